@@ -8,6 +8,13 @@ if TYPE_CHECKING:
     from tenalgos.algorithms.knn import KNeighborsClassifier as KNeighborsClassifier
     from tenalgos.algorithms.knn import KNeighborsRegressor as KNeighborsRegressor
     from tenalgos.algorithms.knn import NearestNeighbors as NearestNeighbors
+    from tenalgos.algorithms.likelihood import gaussian_log_likelihood as gaussian_log_likelihood
+    from tenalgos.algorithms.mixture import GaussianMixture as GaussianMixture
+    from tenalgos.algorithms.naive_bayes import BernoulliNB as BernoulliNB
+    from tenalgos.algorithms.naive_bayes import CategoricalNB as CategoricalNB
+    from tenalgos.algorithms.naive_bayes import GaussianNB as GaussianNB
+    from tenalgos.algorithms.naive_bayes import MixedNB as MixedNB
+    from tenalgos.algorithms.naive_bayes import MultinomialNB as MultinomialNB
     from tenalgos.algorithms.pairwise import pairwise_distances as pairwise_distances
     from tenalgos.core.memory import set_memory_limit as set_memory_limit
     from tenalgos.core.selection import available_backends as available_backends
@@ -18,11 +25,18 @@ if TYPE_CHECKING:
 
 # Names load on first use, because importing scikit-learn costs ten times what NumPy does.
 _MODULES = {
+    "BernoulliNB": "algorithms.naive_bayes",
+    "CategoricalNB": "algorithms.naive_bayes",
+    "GaussianMixture": "algorithms.mixture",
+    "GaussianNB": "algorithms.naive_bayes",
     "KMeans": "algorithms.kmeans",
     "KNeighborsClassifier": "algorithms.knn",
     "KNeighborsRegressor": "algorithms.knn",
+    "MixedNB": "algorithms.naive_bayes",
+    "MultinomialNB": "algorithms.naive_bayes",
     "NearestNeighbors": "algorithms.knn",
     "available_backends": "core.selection",
+    "gaussian_log_likelihood": "algorithms.likelihood",
     "get_backend": "core.selection",
     "pairwise_distances": "algorithms.pairwise",
     "read_table": "io.table",

@@ -37,6 +37,10 @@ class CupyBackend(Backend):
             return replacement
         return replacement if gate.admits(self.card, kernel.__name__) else None
 
+    def as_csr(self, matrix: Any, on_host: bool) -> Any:
+        with self.scope():
+            return matrix.tocsr().get() if on_host else matrix.tocsr()
+
     @contextmanager
     def scope(self) -> Iterator[None]:
         with super().scope(), import_cupy().cuda.Device(self.card.number):

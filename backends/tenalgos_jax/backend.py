@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy import sparse
 
 from tenalgos.core.backend import Array, Backend, BackendError, DType, HostArray, Kernel, add
 from tenalgos.core.memory import Scratch
@@ -30,6 +31,19 @@ class JaxBackend(Backend):
     def describe(self) -> str:
         place = f"{self.device.platform}:{self.device.id}"
         return f"JAX {jax.__version__} on {place} ({self.device.device_kind})"
+
+    def as_csr(self, matrix: Any, on_host: bool) -> Any:
+        """JAX's formats may be unsorted and padded, so SciPy puts them in order."""
+        if not hasattr(matrix, "n_batch") or matrix.n_batch or matrix.n_dense:
+            raise ValueError(
+                "A sparse JAX matrix must be a BCOO or BCSR with no batch or dense axes; "
+                "convert it, as with update_layout(n_batch=0, n_dense=0)."
+            )
+        matrix = matrix.to_bcoo() if hasattr(matrix, "to_bcoo") else matrix
+        data, places = self.to_host(matrix.data), self.to_host(matrix.indices)
+        stored = (places < matrix.shape).all(axis=1)  # padding lies out of bounds
+        data = data.astype(np.float32) if data.dtype.name.endswith("float16") else data
+        return sparse.csr_array((data[stored], tuple(places[stored].T)), matrix.shape)
 
     def compile(self, step: Kernel) -> Kernel:
         return _jitted(step)

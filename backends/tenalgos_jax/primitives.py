@@ -5,7 +5,7 @@ import jax.numpy as jnp
 
 from tenalgos.core import block
 from tenalgos.core.backend import Array, Backend, Kernel, step
-from tenalgos.kernels import primitives
+from tenalgos.kernels import gaussian, primitives
 
 
 @step
@@ -27,8 +27,16 @@ def ordered_sum(ops: Backend, terms: Array) -> Array:
     return jax.lax.scan(lambda total, column: (total + column, None), columns[-1], columns)[0]
 
 
+@step
+def precision_factors(ops: Backend, covariances: Array) -> Array:
+    roots = jnp.linalg.cholesky(covariances).mT  # NaN where it fails
+    identities = jnp.broadcast_to(ops.identity(roots.shape[1]), roots.shape)
+    return jax.lax.linalg.triangular_solve(roots, identities, left_side=True)
+
+
 NATIVE: dict[Kernel, Kernel] = {
     primitives.scatter_add: scatter_add,
     primitives.smallest: smallest,
     block.ordered_sum: ordered_sum,
+    gaussian.precision_factors: precision_factors,
 }

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import lapack
 
 from tenalgos.core import block
 from tenalgos.core.backend import Backend, HostArray, Kernel
-from tenalgos.kernels import distance, primitives
+from tenalgos.kernels import distance, gaussian, primitives
 
 _SCIPY_METRICS = {1: "cityblock", 2: "sqeuclidean", math.inf: "chebyshev"}
 
@@ -51,10 +52,20 @@ def all_keys(ops: Backend, left: HostArray, right: HostArray, *, p: float) -> An
     return cdist(left, right, _SCIPY_METRICS[p]) if p in _SCIPY_METRICS else NotImplemented
 
 
+def precision_factors(ops: Backend, covariances: HostArray) -> HostArray:
+    factors = np.full(covariances.shape, np.nan)
+    for covariance, factor in zip(covariances, factors, strict=True):
+        root, failed = lapack.dpotrf(covariance.T)  # in LAPACK's order, which spares a copy
+        if not failed:
+            factor[:] = lapack.dtrtri(root, overwrite_c=True)[0]
+    return factors
+
+
 NATIVE: dict[Kernel, Kernel] = {
     primitives.scatter_add: scatter_add,
     primitives.smallest: smallest,
     block.ordered_sum: ordered_sum,
     block.largest_magnitude: largest_magnitude,
     distance.all_keys: all_keys,
+    gaussian.precision_factors: precision_factors,
 }

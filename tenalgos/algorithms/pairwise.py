@@ -4,16 +4,14 @@ import math
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from scipy import sparse
 
+from tenalgos.algorithms.batches import as_batch, batch_shape, members, stacked
 from tenalgos.core.backend import Array, Backend, DType
 from tenalgos.core.block import Block, points
-from tenalgos.core.checks import as_matrix, as_numbers
 from tenalgos.core.matrix import Matrix, float_type, slice_rows
 from tenalgos.core.memory import check_result_fits
 from tenalgos.core.rows import Rows
-from tenalgos.core.selection import BackendLike, backend_holding, get_backend
+from tenalgos.core.selection import BackendLike, get_backend
 from tenalgos.core.transfer import Home
 from tenalgos.kernels.metric import Metric, metric_named
 from tenalgos.kernels.pairwise import distance_matrix, stacked_distance_matrices
@@ -39,25 +37,20 @@ def pairwise_distances(
     array([[0.],
            [5.]])
     """
-    X = _as_batch(X, "X")
-    Y = X if Y is None else _as_batch(Y, "Y")
+    ops, home = get_backend(backend, X), Home.of(X)
+    X = as_batch(X, "X")
+    Y = X if Y is None else as_batch(Y, "Y")
     (n, n_features), (m, y_features) = X.shape[-2:], Y.shape[-2:]
     chosen = metric_named(metric, p, n_features)
     if y_features != n_features:
         raise ValueError(f"X has {n_features} features and Y has {y_features}; they must agree.")
-    try:
-        batch = np.broadcast_shapes(X.shape[:-2], Y.shape[:-2])
-    except ValueError:
-        raise ValueError(
-            f"The batch axes of X, {X.shape[:-2]}, and of Y, {Y.shape[:-2]}, do not broadcast."
-        ) from None
-    ops, home = get_backend(backend, X), Home.of(X)
+    batch = batch_shape(X=X.shape[:-2], Y=Y.shape[:-2])
     with home.ops.scope(), ops.scope():
         dtype = ops.xp.result_type(float_type(ops, X, "X"), float_type(ops, Y, "Y"))
         n_bytes = math.prod(batch) * n * m * ops.xp.finfo(dtype).bits // 8
         check_result_fits(n_bytes, f"{n:,} x {m:,} distances", "pass fewer rows of X at a time")
         if math.prod(Y.shape[:-2]) == 1:  # one Y for the whole batch makes it one problem
-            flat = distances_between(ops, home, _stacked(X), _stacked(Y), chosen, dtype)
+            flat = distances_between(ops, home, stacked(X), stacked(Y), chosen, dtype)
         else:
             flat = _batched(ops, home, X, Y, batch, chosen, dtype)
         return home.ops.xp.reshape(flat, (*batch, n, m)) if batch else flat
@@ -82,31 +75,13 @@ def distances_between(
     return left.collect(home, of_block)
 
 
-def _as_batch(data: Any, name: str) -> Array:
-    if not (sparse.issparse(data) or isinstance(data, pd.DataFrame)):
-        data = as_numbers(data, name)
-    if data.ndim <= 2:
-        return as_matrix(data, name)
-    if 0 in data.shape:
-        raise ValueError(f"{name} is empty, with shape {tuple(data.shape)}; pass at least one row.")
-    return data
-
-
-def _stacked(data: Array) -> Matrix:
-    """The matrices of a batch, one below the other."""
-    return data if data.ndim == 2 else backend_holding(data).xp.reshape(data, (-1, data.shape[-1]))
-
-
 def _batched(
     ops: Backend, home: Home, X: Any, Y: Any, batch: tuple[int, ...], metric: Metric, dtype: DType
 ) -> Array:
     """(problems x n, m) distances of a batch in which Y varies."""
     (n, n_features), m = X.shape[-2:], Y.shape[-2]
-    left, right = _stacked(X), _stacked(Y)
-    first_rows = [
-        np.broadcast_to(np.arange(0, rows.shape[0], size).reshape(data.shape[:-2]), batch).ravel()
-        for data, rows, size in ((X, left, n), (Y, right, m))
-    ]
+    left, right = stacked(X), stacked(Y)
+    first_rows = n * members(X.shape[:-2], batch), m * members(Y.shape[:-2], batch)
     n_rows = len(first_rows[0]) * n
     if n * m * n_features > _SMALL_PROBLEM:
         problems = (

@@ -8,7 +8,13 @@ from dataclasses import replace
 from time import perf_counter
 from typing import NamedTuple
 
-from tenalgos.conformance import kernel_cases, kmeans_cases, knn_cases, sparse_cases  # noqa: F401
+from tenalgos.conformance import (  # noqa: F401
+    kernel_cases,
+    kmeans_cases,
+    knn_cases,
+    likelihood_cases,
+    sparse_cases,
+)
 from tenalgos.conformance.case import CASES, Case
 from tenalgos.core.backend import KERNELS, Backend
 from tenalgos.core.selection import BackendLike, get_backend

@@ -62,6 +62,10 @@ class Backend:
         """Whether it wants rows this sparse as SciPy CSR blocks, for the Euclidean kernels."""
         return False
 
+    def as_csr(self, matrix: Any, on_host: bool) -> Any:
+        """A sparse matrix of this library as SciPy's CSR or, unless `on_host`, as one like it."""
+        return matrix.tocsr()
+
     def compile(self, step: Kernel) -> Kernel:
         """`step` in the form in which this backend runs it best."""
         return step
@@ -107,6 +111,9 @@ class Backend:
     def full(self, shape: tuple[int, ...], value: float, dtype: DType) -> Array:
         return self.xp.full(shape, value, dtype=dtype, device=self.device)
 
+    def identity(self, size: int) -> Array:
+        return self.cast(self.arange(size)[:, None] == self.arange(size), self.wide)
+
     def empty(self, shape: tuple[int, ...], dtype: DType) -> Array:
         with self.scope():
             return self.xp.empty(shape, dtype=dtype, device=self.device)
@@ -143,11 +150,11 @@ def tiles(rows: int, arrays: Sequence[Array]) -> Iterator[list[Array]]:
 
 
 def leafwise(function: Kernel, *results: Any) -> Any:
-    """Apply `function` to arrays, or field by field to plain or named tuples of arrays."""
+    """Apply `function` to arrays, or leaf by leaf to plain or named tuples of them."""
     if not isinstance(results[0], tuple):
         return function(*results)
     rebuild = getattr(results[0], "_make", tuple)
-    return rebuild(function(*fields) for fields in zip(*results, strict=True))
+    return rebuild(leafwise(function, *fields) for fields in zip(*results, strict=True))
 
 
 def add(first: Any, second: Any) -> Any:

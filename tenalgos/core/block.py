@@ -6,11 +6,24 @@ from tenalgos.core.backend import Array, Backend, kernel, step
 from tenalgos.core.memory import Scratch
 
 
+class Entries(NamedTuple):
+    """Sparse rows on any device, in CSR form. Entries past the last bound are zeros of padding."""
+
+    data: Array  # (entries,) float32 or float64
+    columns: Array  # (entries,) int32
+    bounds: Array  # (rows + 1,) row i has the entries from bounds[i] to bounds[i + 1]
+
+    @property
+    def shape(self) -> tuple[int]:
+        return (self.bounds.shape[0] - 1,)
+
+
 class Block(NamedTuple):
     """Consecutive rows of the input, on the device.
 
     Attributes:
-        values: (rows, d), float32 or float64. Dense, unless the backend `keeps_sparse` rows.
+        values: (rows, d), float32 or float64. Dense, unless the backend `keeps_sparse` rows;
+            `Entries` from `SparseRows`.
         scale: None, or (rows,) wide factors by which kernels multiply the rows. This is how the
             cosine metric gets unit vectors without a float64 copy of the input.
         length: How many rows are data. Any after them are padding, all zero.
@@ -46,6 +59,17 @@ def points_at(ops: Backend, block: Block, rows: Array) -> Array:
 def is_data(ops: Backend, block: Block) -> Array:
     """(rows,) flags that are false for padding."""
     return ops.arange(block.values.shape[0]) < block.length
+
+
+def cells_of(block: Block) -> Array:
+    """The stored cells of a dense block or of one of `Entries`."""
+    return block.values.data if isinstance(block.values, Entries) else block.values
+
+
+def with_cells(block: Block, cells: Array) -> Block:
+    """A block like `block` whose `cells_of` are the given ones."""
+    values = block.values._replace(data=cells) if isinstance(block.values, Entries) else cells
+    return block._replace(values=values, scratch=Scratch(block.scratch.budget))
 
 
 @step

@@ -6,29 +6,44 @@ Some wording is scikit-learn's, because its estimator checks and its users look 
 import math
 from collections.abc import Collection
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from tenalgos.core.backend import Array, HostArray
-from tenalgos.core.matrix import Matrix
+from tenalgos.core.matrix import Matrix, is_sparse
 from tenalgos.core.selection import backend_holding, is_array
 from tenalgos.core.transfer import to_host
+
+Random: TypeAlias = np.random.RandomState | np.random.Generator
 
 SMALLEST_MAGNITUDE, LARGEST_MAGNITUDE = 1e-130, 1e140
 
 
-def as_matrix(data: Any, name: str = "X") -> Matrix:
-    """Check that `data` is a non-empty table of real numbers, without copying it."""
+def as_matrix(data: Any, name: str = "X", *, sparse_on_device: bool = False) -> Matrix:
+    """Check that `data` is a non-empty table of real numbers, without copying it.
+
+    A sparse matrix on a device comes to the host, unless the caller takes `sparse_on_device`.
+    """
     if isinstance(data, pd.DataFrame):
         matrix = _numeric_frame(data, name)
-    elif sparse.issparse(data):
+    elif is_sparse(data):
         _refuse_complex(data.dtype.kind == "c", name)
-        matrix = data.tocsr() if data.ndim == 2 else data
+        on_host = not sparse_on_device
+        matrix = backend_holding(data).as_csr(data, on_host) if data.ndim == 2 else data
     else:
         matrix = as_numbers(data, name)
+    return check_shape(matrix, name)
+
+
+def refuse_sparse(data: Any) -> None:
+    if is_sparse(data):
+        raise TypeError("X is sparse, and this estimator needs dense data; pass X.toarray().")
+
+
+def check_shape(matrix: Matrix, name: str) -> Matrix:
     if matrix.ndim != 2:
         raise ValueError(
             f"{name} must be 2-D, one row per sample, but has shape {tuple(matrix.shape)}. Reshape "
@@ -146,15 +161,73 @@ def as_sample_weight(weights: Any, n_rows: int) -> HostArray | None:
     return host
 
 
-def check_count(value: Any, name: str) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
-        raise ValueError(f"{name} must be a whole number, 1 or more, not {value!r}.")
+def in_units(weights: HostArray | None) -> tuple[HostArray | None, float]:
+    """Weights over a power of two near the largest, so that no sum overflows; and that power."""
+    if weights is None:
+        return None, 1.0
+    unit = math.ldexp(0.5, math.frexp(weights.max())[1])
+    return weights / np.float64(unit), unit
+
+
+def as_parameter(given: Any, name: str, shape: tuple[int, ...], axes: str) -> HostArray:
+    """A finite float64 array of the given shape, whose `axes` an error names."""
+    values = to_host(as_numbers(given, name)).astype(np.float64)
+    if values.shape != shape:
+        raise ValueError(f"The shape of {name} is {values.shape}; it must be ({axes}) = {shape}.")
+    if not np.isfinite(values).all():
+        raise ValueError(f"{name} contains NaN or infinity; give finite numbers.")
+    return values
+
+
+def as_shares(given: Any, name: str, count: int, axes: str) -> HostArray:
+    """`count` probabilities that add up to 1."""
+    shares = as_parameter(given, name, (count,), axes)
+    if shares.min() < 0:
+        raise ValueError(f"{name} must be non-negative, but has {shares.min():g}.")
+    if not math.isclose(shares.sum(), 1, rel_tol=1e-5):
+        raise ValueError(f"The sum of the {name} should be 1, but is {shares.sum():g}.")
+    return shares
+
+
+def as_random(random_state: Any) -> Random:
+    if isinstance(random_state, np.random.Generator):
+        return random_state
+    from sklearn.utils import check_random_state
+
+    return check_random_state(random_state)  # type: ignore[no-any-return]
+
+
+def check_count(value: Any, name: str, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise ValueError(f"{name} must be a whole number, {least} or more, not {value!r}.")
     return int(value)
+
+
+def check_groups(value: Any, name: str, n_rows: int) -> int:
+    """A number of clusters or components, which cannot exceed the rows."""
+    if (k := check_count(value, name)) > n_rows:
+        raise ValueError(
+            f"{name}={k} exceeds the rows of X (n_samples={n_rows}); use at most {n_rows}."
+        )
+    return k
+
+
+def check_flag(value: Any, name: str) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
 
 
 def check_non_negative(value: Any, name: str) -> float:
     if not isinstance(value, Real) or math.isnan(value) or value < 0:
         raise ValueError(f"{name} must be a number, 0 or more, not {value!r}.")
+    return float(value)
+
+
+def check_amount(value: Any, name: str) -> float:
+    """A finite number, 0 or more."""
+    if check_non_negative(value, name) == math.inf:
+        raise ValueError(f"{name} must be finite, not {value!r}.")
     return float(value)
 
 

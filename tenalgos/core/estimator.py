@@ -11,7 +11,7 @@ from sklearn.utils.validation import validate_data
 
 from tenalgos.core.backend import Backend
 from tenalgos.core.checks import as_matrix
-from tenalgos.core.matrix import Matrix
+from tenalgos.core.matrix import Matrix, is_sparse
 from tenalgos.core.selection import BackendLike, get_backend, is_array
 from tenalgos.core.transfer import Home, to_host
 
@@ -33,14 +33,14 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     n_features_in_: int
 
     @contextmanager
-    def _fitting(self, X: Any) -> Iterator[Call]:
+    def _fitting(self, X: Any, reset: bool = True) -> Iterator[Call]:
         """Check `X` and enter the backend's scope. A fit that fails leaves the model as it was."""
         before = dict(vars(self))
         try:
-            matrix = as_matrix(X)
-            self._check_columns(X, matrix, reset=True)
+            matrix = self._as_matrix(X)
+            self._check_columns(X, matrix, reset)
             self._copies: dict[Hashable, tuple[Any, Any]] = {}
-            with self._running(matrix) as call:
+            with self._running(X, matrix) as call:
                 yield call
         except BaseException:
             self.__dict__ = before
@@ -50,27 +50,38 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
     def _predicting(self, X: Any) -> Iterator[Call]:
         """Check that the model is fitted and that `X` suits it, and enter the backend's scope."""
         self._check_fitted()
-        matrix = as_matrix(X)
+        matrix = self._as_matrix(X)
         self._check_columns(X, matrix, reset=False)
-        with self._running(matrix) as call:
+        with self._running(X, matrix) as call:
             yield call
 
     @contextmanager
-    def _running(self, matrix: Matrix) -> Iterator[Call]:
-        call = Call(get_backend(self.backend, matrix), matrix, Home.of(matrix))
+    def _running(self, X: Any, matrix: Matrix) -> Iterator[Call]:
+        held = X if is_array(X) or is_sparse(X) else matrix  # the matrix may have left its device
+        call = Call(get_backend(self.backend, held), matrix, Home.of(held))
         with call.home.ops.scope(), call.ops.scope():
             yield call
 
-    def _on_device(self, ops: Backend, name: str, prepare: Callable[[Any], Copy]) -> Copy:
-        """`prepare(attribute)`, done once for each backend and again if the attribute changes."""
-        attribute = getattr(self, name)
-        # Users may edit a public NumPy attribute in place, so that is compared by value.
-        editable = name.endswith("_") and isinstance(attribute, np.ndarray)
-        source, copy = self._copies.get((ops, name), ((), None))
-        if not (np.array_equal(source, attribute) if editable else source is attribute):
-            copy = prepare(attribute)
-            self._copies[ops, name] = attribute.copy() if editable else attribute, copy
+    def _as_matrix(self, X: Any) -> Matrix:
+        return as_matrix(X)
+
+    def _on_device(self, ops: Backend, names: str, prepare: Callable[..., Copy]) -> Copy:
+        """`prepare(*attributes)`, done once for each backend and again if an attribute changes.
+
+        Args:
+            names: Of the attributes, with spaces between.
+        """
+        attributes = [getattr(self, name) for name in names.split()]
+        copies = self.__dict__.setdefault("_copies", {})  # a user may have set the attributes
+        sources, copy = copies.get((ops, names), (None, None))
+        if sources is None or not _unchanged(sources, attributes):
+            copy = prepare(*attributes)
+            # Users may edit a public NumPy attribute in place, so that is compared by value.
+            copies[ops, names] = _snapshot(attributes) if names.endswith("_") else attributes, copy
         return copy  # type: ignore[no-any-return]
+
+    def _n_features(self) -> int:
+        return self.n_features_in_
 
     def _check_fitted(self) -> None:
         if not self.__sklearn_is_fitted__():
@@ -84,10 +95,10 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             validate_data(self, X, reset=reset, skip_check_array=True, ensure_2d=False)
         if reset:
             self.n_features_in_ = matrix.shape[1]
-        elif matrix.shape[1] != self.n_features_in_:
+        elif matrix.shape[1] != self._n_features():
             raise ValueError(
                 f"X has {matrix.shape[1]} features, but {type(self).__name__} is expecting "
-                f"{self.n_features_in_} features as input; pass the columns it was fitted on."
+                f"{self._n_features()} features as input; pass the columns it was fitted on."
             )
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -102,6 +113,19 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         """Only host arrays, so that the pickle opens on a machine without the backend."""
         state = {name: _for_pickle(value) for name, value in super().__getstate__().items()}
         return state | {"_copies": {}} if "_copies" in state else state
+
+
+def _snapshot(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_snapshot(item) for item in value]
+    return value.copy() if isinstance(value, np.ndarray) else value
+
+
+def _unchanged(before: Any, now: Any) -> bool:
+    if isinstance(before, list) and isinstance(now, list):
+        return len(before) == len(now) and all(map(_unchanged, before, now))
+    both_numpy = isinstance(before, np.ndarray) and isinstance(now, np.ndarray)
+    return before is now or (both_numpy and np.array_equal(before, now))
 
 
 def _for_pickle(value: Any) -> Any:

@@ -8,10 +8,15 @@ import pandas as pd
 from scipy import sparse
 
 from tenalgos.core.backend import Array, Backend, DType, HostArray
-from tenalgos.core.selection import backend_holding
+from tenalgos.core.selection import backend_holding, sparse_library
 from tenalgos.core.transfer import move
 
 Matrix: TypeAlias = Any  # a 2-D array of any library, a DataFrame or a SciPy CSR matrix
+
+
+def is_sparse(data: object) -> bool:
+    """Whether `data` is a sparse matrix of SciPy, CuPy or JAX."""
+    return sparse.issparse(data) or sparse_library(data) is not None
 
 
 def float_type(ops: Backend, matrix: Matrix, name: str) -> DType:

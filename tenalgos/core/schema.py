@@ -7,8 +7,9 @@ import difflib
 import re
 import unicodedata
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
+from functools import cache
 from typing import Any, Self
 
 import numpy as np
@@ -47,6 +48,12 @@ class Column:
         # factorize marks an empty cell with -1, which picks the last entry.
         return np.array([*codes, MISSING], dtype=np.intp).take(np.asarray(rows, dtype=np.intp))
 
+    def extended(self, values: pd.Series) -> Self:
+        """Return the column with the values that it lacks added, sorted or in declared order."""
+        known = set(self.categories)
+        found = pd.factorize(values, sort=True)[1].tolist()
+        return replace(self, categories=(*self.categories, *(v for v in found if v not in known)))
+
 
 @dataclass(frozen=True)
 class Schema:
@@ -69,6 +76,17 @@ class Schema:
                 categories = pd.Categorical(frame.iloc[:, position]).categories.tolist()
             columns.append(Column(names[position], position, found, tuple(categories)))
         return cls(tuple(columns), frame.shape[1])
+
+    def of_kind(self, kind: Kind) -> list[Column]:
+        return [column for column in self.columns if column.kind is kind]
+
+    def extended(self, frame: pd.DataFrame) -> Self:
+        """Return the schema with every category of `frame`, whose columns are in their places."""
+        columns = (
+            c.extended(frame.iloc[:, c.position]) if c.kind is Kind.CATEGORICAL else c
+            for c in self.columns
+        )
+        return replace(self, columns=tuple(columns))
 
     def match(self, frame: pd.DataFrame) -> list[int]:
         """Return where `frame` has these columns: by name, or by position if names are lacking."""
@@ -130,11 +148,16 @@ def fold(value: Hashable) -> float | str:
 def _finder(known: Iterable[Hashable]) -> Callable[[Hashable], int | None]:
     """Return a look-up of the index of a value itself, else of the only one that folds like it."""
     exact = {value: index for index, value in enumerate(known)}
-    folded: dict[float | str, int | None] = {}
-    for value, index in exact.items():
-        key = fold(value)
-        folded[key] = None if key in folded else index
-    return lambda value: exact[value] if value in exact else folded.get(fold(value))
+
+    @cache
+    def folded() -> dict[float | str, int | None]:
+        indices: dict[float | str, int | None] = {}
+        for value, index in exact.items():
+            key = fold(value)
+            indices[key] = None if key in indices else index
+        return indices
+
+    return lambda value: exact[value] if value in exact else folded().get(fold(value))
 
 
 def _are_named(names: Iterable[Hashable]) -> bool:

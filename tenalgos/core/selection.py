@@ -24,6 +24,7 @@ from tenalgos.core.backend import Backend, BackendError, KernelChoice
 BackendLike: TypeAlias = str | Backend | None
 
 _PREFIX = "tenalgos_"
+_SPARSE_MODULES = {"cupy": "cupyx.scipy.sparse", "jax": "jax.experimental.sparse"}
 _scoped: ContextVar[BackendLike] = ContextVar("tenalgos_backend", default=None)
 _default: BackendLike = None
 
@@ -82,8 +83,11 @@ def available_backends() -> dict[str, BackendStatus]:
 
 def backend_holding(data: Any) -> Backend:
     """The backend of the library and device that `data` lives on; NumPy for any host data."""
-    if isinstance(data, np.ndarray) or not is_array(data):
+    if isinstance(data, np.ndarray):
         return _create("numpy")
+    if not is_array(data):
+        owner = sparse_library(data)
+        return _package(owner).holding(data.data) if owner else _create("numpy")
     xp = array_api_compat.array_namespace(data)
     library = xp.__name__.removeprefix("array_api_compat.").partition(".")[0]
     if find_spec(_PREFIX + library) is None:
@@ -95,6 +99,12 @@ def backend_holding(data: Any) -> Backend:
 def is_array(data: object) -> bool:
     """Whether `data` is a dense array of some array API library."""
     return isinstance(data, np.ndarray) or array_api_compat.is_array_api_obj(data)
+
+
+def sparse_library(data: object) -> str | None:
+    """The backend's name if `data` is a sparse matrix on a device."""
+    module = type(data).__module__
+    return next((name for name, home in _SPARSE_MODULES.items() if module.startswith(home)), None)
 
 
 @cache

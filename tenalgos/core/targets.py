@@ -1,11 +1,13 @@
 """Class labels and regression targets: checking, coding and scoring, on the host."""
 
+import warnings
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.exceptions import DataConversionWarning
 from sklearn.metrics import r2_score
 
 from tenalgos.core.backend import Array, HostArray
@@ -27,6 +29,26 @@ def as_regression_targets(y: Any, n_rows: int) -> HostArray:
     targets: HostArray = as_numbers(as_targets(y, n_rows), "y")
     refuse_non_finite(targets, "y")
     return targets
+
+
+def warn_if_column(labels: HostArray) -> None:
+    if labels.shape[1:] == (1,):
+        warnings.warn(
+            "A column-vector y was passed when a 1d array was expected; use y.ravel().",
+            DataConversionWarning,
+            stacklevel=3,
+        )
+
+
+def as_labels(y: Any, n_rows: int) -> HostArray:
+    """One label for each sample."""
+    labels = as_targets(y, n_rows)
+    if labels.size > n_rows:
+        raise ValueError(
+            f"y should be a 1d array, one label per row, but has shape {labels.shape}."
+        )
+    warn_if_column(labels)
+    return labels.reshape(-1)
 
 
 def encode_labels(labels: HostArray) -> tuple[HostArray, HostArray]:
@@ -57,6 +79,12 @@ def labels_for(home: Home, labels: HostArray) -> Array:
     received = home.receive(labels)
     narrowed = received.dtype != getattr(home.ops.xp, labels.dtype.name, None)
     return labels if narrowed and not np.array_equal(to_host(received), labels) else received
+
+
+def labels_at(home: Home, classes: HostArray, codes: Array) -> Array:
+    """`classes[codes]` as `labels_for` gives labels, for codes in an array of the caller's."""
+    held = labels_for(home, classes)
+    return held.take(to_host(codes)) if held is classes else home.ops.xp.take(held, codes)
 
 
 class Classifier(ClassifierMixin):  # type: ignore[misc]

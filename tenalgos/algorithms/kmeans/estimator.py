@@ -1,6 +1,5 @@
 """The `KMeans` estimator."""
 
-import math
 import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
@@ -8,10 +7,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_random_state
 
 from tenalgos.algorithms.kmeans.lloyd import Clustering, assign, lloyd, unit_vectors
-from tenalgos.algorithms.kmeans.starts import STARTS, Random
+from tenalgos.algorithms.kmeans.starts import STARTS
 from tenalgos.algorithms.pairwise import distances_between
 from tenalgos.core import checks
 from tenalgos.core.backend import Array, Backend, step
@@ -19,8 +17,9 @@ from tenalgos.core.block import Block
 from tenalgos.core.estimator import Call, Estimator
 from tenalgos.core.matrix import float_type
 from tenalgos.core.memory import check_result_fits
-from tenalgos.core.rows import PerBlock, Rows
+from tenalgos.core.rows import Rows
 from tenalgos.core.selection import BackendLike
+from tenalgos.core.source import PerBlock
 from tenalgos.kernels.clusters import row_weights
 from tenalgos.kernels.metric import Metric, has_direction, metric_named
 from tenalgos.kernels.nearest import nearest_center
@@ -66,7 +65,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         max_iter: int = 300,
         tol: float = 1e-4,
         verbose: int = 0,
-        random_state: int | Random | None = None,
+        random_state: int | checks.Random | None = None,
         copy_x: bool = True,
         algorithm: str = "lloyd",
         metric: str = "euclidean",
@@ -87,12 +86,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the (n, d) rows of X. A row of weight 2 counts as two rows; y is ignored."""
         with self._fitting(X) as call:
-            k = checks.check_count(self.n_clusters, "n_clusters")
-            if k > (n_rows := call.X.shape[0]):
-                raise ValueError(
-                    f"n_clusters={k} exceeds the rows of X (n_samples={n_rows}); "
-                    f"use at most {n_rows}."
-                )
+            k = checks.check_groups(self.n_clusters, "n_clusters", call.X.shape[0])
             checks.check_choice(self.algorithm, "algorithm", ["lloyd", "elkan"])
             self._metric = metric_named(
                 checks.check_choice(self.metric, "metric", ["euclidean", "cosine"])
@@ -152,9 +146,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         tol = checks.check_non_negative(self.tol, "tol")
         if weights is not None and not rows.reduce(lambda ops, _, w: ops.xp.sum(w), weights) > 0:
             raise ValueError("Every weighted row of X is zero, so the cosine metric is undefined.")
-        random = self.random_state
-        if not isinstance(random, np.random.Generator):
-            random = check_random_state(random)
+        random = checks.as_random(self.random_state)
         # Labels are exact against the centres as the caller gets them, so it must hold their type.
         dtype = rows.dtype if call.home.holds_float64 else call.ops.xp.float32
         best = None
@@ -210,14 +202,13 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
 
 class _Weights(NamedTuple):
     by_block: PerBlock | None  # in units
-    unit: float  # a power of two near the largest weight, so that no sum overflows
+    unit: float
     undirected: float  # taken from rows of zeros, which have no direction
 
     @classmethod
     def of(cls, rows: Rows, sample_weight: Any) -> Self:
-        given = checks.as_sample_weight(sample_weight, rows.n_rows)
-        unit = 1.0 if given is None else math.ldexp(0.5, math.frexp(given.max())[1])
-        by_block = None if given is None else rows.split(given / np.float64(unit))
+        given, unit = checks.in_units(checks.as_sample_weight(sample_weight, rows.n_rows))
+        by_block = None if given is None else rows.split(given)
         if not rows.unit_length:
             return cls(by_block, unit, 0.0)
         kept, dropped = zip(*rows.map(_split_undirected, by_block), strict=True)

@@ -13,7 +13,8 @@ import numpy as np
 from tenalgos.core.backend import Array, Backend, HostArray, step
 from tenalgos.core.block import Block, inverse_norms, widen
 from tenalgos.core.progress import Progress
-from tenalgos.core.rows import PerBlock, Rows
+from tenalgos.core.rows import Rows
+from tenalgos.core.source import PerBlock
 from tenalgos.core.transfer import move
 from tenalgos.kernels.clusters import Totals, cluster_totals, row_weights
 from tenalgos.kernels.distance import pair_keys

@@ -7,15 +7,17 @@ gives one start on every backend and, unless rounding decides, scikit-learn's st
 import math
 from functools import partial
 from itertools import accumulate
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from tenalgos.algorithms.kmeans.lloyd import lloyd
 from tenalgos.core.backend import Array, Backend, HostArray, Kernel, step
 from tenalgos.core.block import Block
+from tenalgos.core.checks import Random
 from tenalgos.core.progress import Progress
-from tenalgos.core.rows import PerBlock, Rows
+from tenalgos.core.rows import Rows
+from tenalgos.core.source import PerBlock
 from tenalgos.core.transfer import Home, move
 from tenalgos.kernels.clusters import (
     candidate_gains,
@@ -26,8 +28,6 @@ from tenalgos.kernels.clusters import (
 )
 from tenalgos.kernels.nearest import nearest_center
 from tenalgos.kernels.primitives import scatter_add
-
-Random: TypeAlias = np.random.RandomState | np.random.Generator
 
 _PARALLEL_ROUNDS = 5
 _KEPT_BLOCKS = 8  # with more, running sums are found twice rather than all held at once

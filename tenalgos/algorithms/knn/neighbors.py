@@ -90,7 +90,7 @@ class NeighborSearch(Estimator):
     def _querying(self, X: Any) -> Iterator[Call]:
         """`_predicting`, with the training rows as the queries if X is None."""
         self._check_fitted()
-        with self._running(self._fit_X) if X is None else self._predicting(X) as call:
+        with self._running(X, self._fit_X) if X is None else self._predicting(X) as call:
             yield call if X is None else call._replace(X=self._stretched(call.X))
 
     def _checked_k(self, n_neighbors: int | None, without_self: bool, n_queries: int) -> int:

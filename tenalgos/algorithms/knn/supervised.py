@@ -1,11 +1,9 @@
 """Classification and regression by the k nearest neighbours (Fix and Hodges, 1951)."""
 
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import numpy as np
-from sklearn.exceptions import DataConversionWarning
 
 from tenalgos.algorithms.knn.neighbors import NeighborSearch
 from tenalgos.core import checks
@@ -20,6 +18,7 @@ from tenalgos.core.targets import (
     as_targets,
     encode_labels,
     labels_for,
+    warn_if_column,
 )
 from tenalgos.core.transfer import Home, move, to_host
 from tenalgos.kernels.primitives import scatter_add
@@ -102,12 +101,7 @@ class KNeighborsClassifier(Classifier, _WeightedNeighbors):
         """Remember the (n, d) rows of X and their labels, (n,) or (n, outputs)."""
         with self._fitting(X) as call:
             labels = as_targets(y, call.X.shape[0])
-            if labels.shape[1:] == (1,):
-                warnings.warn(
-                    "A column-vector y was passed when a 1d array was expected; use y.ravel().",
-                    DataConversionWarning,
-                    stacklevel=2,
-                )
+            warn_if_column(labels)
             self._classes, codes = zip(
                 *map(encode_labels, labels.reshape(len(labels), -1).T), strict=True
             )

@@ -1,0 +1,129 @@
+"""The M step: weights, means and covariances from moments, kept positive definite."""
+
+from typing import NamedTuple
+
+from tenalgos.algorithms.covariance import Kind, diagonals, factors_of, inflation, is_singular
+from tenalgos.core.backend import Array, Backend, step
+from tenalgos.kernels.gaussian import Moments
+
+# The automatic ridge raises a variance to these shares of its column's variance within and across
+# components. They are small so that a tight component beside a broad or distant one keeps its own.
+_FLOOR_WITHIN, _FLOOR_ACROSS = 1e-8, 1e-16
+_OWN_SHARE = 1e-6  # of its diagonal, added to a matrix so that dependent columns leave it definite
+_RESCUE_GROWTH, _MOST_RESCUES = 100.0, 8
+
+# float32 serves only estimates that keep four or more of its digits, and are well within its range.
+_NARROW_INFLATION, _NARROW_DRIFT, _NARROW_RANGE, _NARROW_WEIGHT = 1e3, 1e2, 1e24, 1e-6
+
+
+class Mixture(NamedTuple):
+    """All wide. Covariances and factors are in their `kernel_shape`."""
+
+    weights: Array
+    means: Array
+    covariances: Array
+    factors: Array
+    rescues: Array  # (m,) for each covariance, how many times it has needed more ridge
+
+
+class Estimate(NamedTuple):
+    mixture: Mixture
+    drift: float  # the largest squared move of a mean from its origin, in variances
+    suits_float32: bool
+
+
+def maximize(
+    ops: Backend, moments: Moments, origins: Array, rescues: Array, kind: Kind, ridge: float | None
+) -> Estimate:
+    """The most likely mixture. A covariance that is singular gets the automatic ridge from now on.
+
+    Args:
+        ridge: What to add to every variance, or None for the automatic ridge.
+    """
+    for _ in range(_MOST_RESCUES):
+        mixture, report = _estimate(
+            ops, moments, origins, rescues, ridge or 0.0, kind=kind, automatic=ridge is None
+        )
+        n_singular, drift, is_finite, suits_float32 = ops.to_host(report).tolist()
+        if not (n_singular and is_finite):
+            break
+        rescues = mixture.rescues
+    is_valid = is_finite and not n_singular
+    return Estimate(mixture, drift if is_valid else float("inf"), bool(is_valid and suits_float32))
+
+
+@step
+def _estimate(
+    ops: Backend,
+    moments: Moments,
+    origins: Array,
+    rescues: Array,
+    ridge: float,
+    *,
+    kind: Kind,
+    automatic: bool,
+) -> tuple[Mixture, Array]:
+    xp, eps = ops.xp, float(ops.xp.finfo(ops.wide).eps)
+    weights = moments.mass / xp.sum(moments.mass)
+    shifts, scatter = _about_means(ops, moments, kind)
+    means, variances = ops.cast(origins, ops.wide) + shifts, diagonals(ops, scatter)
+    floors = _floors(ops, weights, means, shifts, variances)
+    if kind == "spherical":
+        scatter = variances = xp.broadcast_to(xp.mean(variances, axis=1)[:, None], variances.shape)
+        floors = xp.mean(floors)
+
+    times = (rescues + float(automatic))[:, None]
+    least = xp.maximum(floors - variances, _OWN_SHARE * variances if scatter.ndim == 3 else 0.0)
+    added = ridge + xp.where(times > 0, least * _RESCUE_GROWTH ** (times - 1), 0.0)
+    if scatter.ndim == 3:
+        covariances = scatter + added[:, :, None] * ops.identity(means.shape[1])
+    else:
+        covariances = scatter + added
+    factors, final = factors_of(ops, covariances), variances + added
+
+    inflations = inflation(ops, covariances, factors)
+    singular = is_singular(ops, inflations) | xp.any(final <= eps * eps * floors, axis=1)
+    drift = xp.max(shifts * shifts / final)
+    suits_float32 = (
+        xp.all((variances > 1 / _NARROW_RANGE) & (variances < _NARROW_RANGE))
+        & xp.all(inflations < _NARROW_INFLATION)
+        & xp.all(weights > _NARROW_WEIGHT)
+        & (drift < _NARROW_DRIFT)
+    )
+    report = xp.count_nonzero(singular), drift, xp.all(xp.isfinite(final)), suits_float32
+    mixture = Mixture(weights, means, covariances, factors, rescues + ops.cast(singular, ops.wide))
+    return mixture, xp.stack([ops.cast(value, ops.wide) for value in report])
+
+
+def _about_means(ops: Backend, moments: Moments, kind: Kind) -> tuple[Array, Array]:
+    """Each mean's shift from its origin, and the covariances. An empty component has zeros."""
+    xp, (mass, first, second) = ops.xp, moments
+    divisor = xp.where(mass > 0, mass, xp.inf)[:, None]
+    shifts = first / divisor
+    if kind == "tied":
+        raw, moved = second / xp.sum(mass), first.T @ shifts / xp.sum(mass)
+    elif kind == "full":
+        raw, moved = second / divisor[:, :, None], shifts[:, :, None] * shifts[:, None, :]
+    else:
+        raw, moved = second / divisor, shifts * shifts
+    scatter = raw - moved
+    # What is left where half the digits have cancelled is rounding, and may be negative.
+    lost = diagonals(ops, scatter) < xp.finfo(ops.wide).eps ** 0.5 * diagonals(ops, raw)
+    if scatter.ndim == 3:
+        scatter, lost = (scatter + scatter.mT) / 2, lost[:, :, None] | lost[:, None, :]
+    return shifts, xp.where(lost, 0.0, scatter)
+
+
+def _floors(ops: Backend, weights: Array, means: Array, shifts: Array, variances: Array) -> Array:
+    """(d,) positive variances that follow each column's scale; a constant one borrows theirs."""
+    xp, eps = ops.xp, ops.xp.finfo(ops.wide).eps
+    weights = weights[:, None]
+    apart = means - xp.sum(weights * means, axis=0)
+    within = xp.sum(weights * variances, axis=0)
+    across = within + xp.sum(weights * apart * apart, axis=0)
+    rounding = eps * xp.sum(weights * (xp.abs(means) + xp.abs(shifts)), axis=0)
+    varies = (within > 0) | (xp.sqrt(across) > 4 * rounding)
+    typical = xp.mean(xp.where(varies, across, 0.0))
+    borrowed = _FLOOR_WITHIN * xp.where(typical > 0, typical, 1.0)
+    floors = xp.where(varies, _FLOOR_WITHIN * within + _FLOOR_ACROSS * across, borrowed)
+    return xp.maximum(floors, xp.finfo(ops.wide).smallest_normal)

@@ -1,0 +1,78 @@
+"""Input for the estimators that take text, categories and missing cells as they are."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tenalgos.core.backend import HostArray
+from tenalgos.core.checks import as_host_array, as_numbers, check_shape, refuse_sparse
+from tenalgos.core.schema import Column, Kind, Schema, find_columns
+
+_NUMBERS = "integer", "floating", "mixed-integer-float", "decimal", "empty"  # as pandas infers them
+_CATEGORIES = "string", "bytes", "boolean", "categorical", "interval"
+
+
+def as_table(data: Any) -> pd.DataFrame:
+    """`data` as a DataFrame that is not empty, on the host."""
+    refuse_sparse(data)
+    if isinstance(data, pd.DataFrame):
+        return check_shape(data, "X")
+    array = as_host_array(data, "X")
+    array = array if array.dtype.kind in "OSU" else as_numbers(array, "X")
+    return pd.DataFrame(check_shape(array, "X"), copy=False)
+
+
+def schema_of(frame: pd.DataFrame, categorical_features: Any) -> Schema:
+    """The kind of each column, with no categories yet."""
+    declared = _declared(frame, categorical_features)
+    columns = (
+        Column(name, at, Kind.CATEGORICAL if at in declared else _kind_of(name, frame.iloc[:, at]))
+        for at, name in enumerate(frame.columns)
+    )
+    return Schema(tuple(columns), frame.shape[1])
+
+
+def _declared(frame: pd.DataFrame, features: Any) -> set[int]:
+    if features is None:
+        return set()
+    keys = np.atleast_1d(as_host_array(features, "categorical_features"))
+    if keys.dtype.kind != "b":
+        try:
+            return set(find_columns(frame.columns, keys.tolist()))
+        except ValueError as error:
+            raise ValueError(f"In categorical_features, {error}.") from None
+    if keys.shape != frame.shape[1:]:
+        raise ValueError(
+            f"categorical_features is a mask of shape {keys.shape}, but X has "
+            f"{frame.shape[1]} columns."
+        )
+    return set(np.flatnonzero(keys).tolist())
+
+
+def _kind_of(name: object, values: pd.Series) -> Kind:
+    found = pd.api.types.infer_dtype(values.dropna() if values.dtype == object else values)
+    if found in _NUMBERS or found in _CATEGORIES:
+        return Kind.NUMERIC if found in _NUMBERS else Kind.CATEGORICAL
+    if found.startswith("mixed"):
+        kinds = sorted({type(cell).__name__ for cell in values.dropna()})
+        raise TypeError(
+            f"Column {name!r} of X mixes {' and '.join(kinds)}. Every cell of the argument must be "
+            "a string, or every one a number; correct it, or name it in categorical_features."
+        )
+    raise ValueError(
+        f"Column {name!r} of X holds {found} values; convert them to real numbers, or name it in "
+        "categorical_features."
+    )
+
+
+def numbers_in(frame: pd.DataFrame, column: Column, first_row: int = 0) -> HostArray:
+    """A numeric column, with NaN for missing cells. Floats keep their type."""
+    name = f"Column {column.name!r} of X"
+    values: HostArray = as_numbers(frame.iloc[:, column.position], name)
+    if values.dtype.kind == "f" and (infinite := np.isinf(values)).any():
+        raise ValueError(
+            f"{name} contains infinity at row {first_row + infinite.argmax()}; "
+            "use NaN for a missing value."
+        )
+    return values
