@@ -5,6 +5,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from tenalgos.core.backend import Array, Backend, BackendError, HostArray, Kernel
 from tenalgos_numpy.primitives import NATIVE
@@ -55,8 +56,8 @@ def _fused(kernel: Kernel) -> Kernel | None:
     from tenalgos_numpy.sparse import SPARSE
 
     def for_either_layout(ops: Backend, data: Any, *rest: Any, **constants: Any) -> Any:
-        is_dense = isinstance(getattr(data, "values", data), np.ndarray)
-        replacement = (FUSED if is_dense else SPARSE).get(kernel)
+        is_scipy = sparse.issparse(getattr(data, "values", data))
+        replacement = (SPARSE if is_scipy else FUSED).get(kernel)
         return replacement(ops, data, *rest, **constants) if replacement else NotImplemented
 
     return for_either_layout if kernel in FUSED else None

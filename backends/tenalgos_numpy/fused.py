@@ -2,17 +2,29 @@
 
 from typing import Any
 
-from tenalgos.core import block
+from tenalgos.core import block, survey
 from tenalgos.core.backend import HostArray, Kernel
 from tenalgos.core.block import Block
-from tenalgos.kernels import clusters, distance, nearest, pairwise
-from tenalgos_numpy import centers, neighbors, rowwise, seeding, totals
-from tenalgos_numpy.jit import unless_uncached
+from tenalgos.kernels import classes, clusters, distance, gaussian, nearest, pairwise, posterior
+from tenalgos_numpy import (
+    by_class,
+    cells,
+    centers,
+    em,
+    entries,
+    neighbors,
+    reports,
+    rowwise,
+    seeding,
+    totals,
+)
+from tenalgos_numpy.jit import stored_cells, unless_uncached
 from tenalgos_numpy.pairwise import distance_matrix
 
 # Within these limits, the portable kernels finish a fit or a search in about a second.
 _ROWS, _CELLS, _PAIRS = 2**15, 4_000_000, 10**8
 _PRODUCTS, _DIFFERENCES, _POWERS = 3 * 10**10, 2 * 10**9, 10**8
+_TERMS, _TYPICAL_PASSES = 2 * 10**8, 50
 
 
 def _is_small(n_rows: int, n_features: int) -> bool:
@@ -42,6 +54,30 @@ def _few_pairs(rows: Block, probes: HostArray, *rest: Any, **constants: Any) -> 
     return _few_rows(rows) and pairs <= _PAIRS and pairs * probes.shape[1] <= most
 
 
+def _few_stored(data: Any, *rest: Any, **constants: Any) -> bool:
+    share = data.length / _all_rows(data) if isinstance(data, Block) else 1
+    return bool(stored_cells(data).size <= share * _CELLS)
+
+
+def _few_scores(data: Any, linear: classes.Linear, **constants: Any) -> bool:
+    most = _PRODUCTS // 10 if isinstance(data, Block) else _TERMS
+    return _few_stored(data) and stored_cells(data).size * len(linear.offsets) <= most
+
+
+def _few_terms(
+    rows: Block, gaussians: gaussian.Gaussians, n_passes: int = 1, **constants: Any
+) -> bool:
+    terms = n_passes * _all_rows(rows) * gaussians.means.size
+    products = terms * gaussians.means.shape[1] * (gaussians.factors.ndim == 3)
+    return bool(terms <= _TERMS and products <= _PRODUCTS)
+
+
+def _few_iterated_terms(
+    rows: Block, weights: Any, gaussians: gaussian.Gaussians, origins: Any
+) -> bool:
+    return _few_terms(rows, gaussians, n_passes=_TYPICAL_PASSES)
+
+
 FUSED: dict[Kernel, Kernel] = {
     block.largest_magnitude: unless_uncached(_few_cells, rowwise.largest_magnitude),
     block.inverse_norms: unless_uncached(_few_cells, rowwise.inverse_norms),
@@ -54,4 +90,15 @@ FUSED: dict[Kernel, Kernel] = {
     clusters.candidate_gains: unless_uncached(_few_rows, seeding.candidate_gains),
     clusters.gain_bounds: unless_uncached(_few_rows, seeding.gain_bounds),
     clusters.running_mass: unless_uncached(_few_rows, seeding.running_mass),
+    survey.cell_range: unless_uncached(_few_stored, cells.cell_range),
+    posterior.summarize: unless_uncached(_few_stored, reports.summarize),
+    gaussian.gaussian_scores: unless_uncached(_few_terms, reports.gaussian_scores),
+    gaussian.em_statistics: unless_uncached(_few_iterated_terms, em.em_statistics),
+    classes.class_moments: unless_uncached(_few_stored, by_class.class_moments),
+    classes.class_sums: unless_uncached(_few_stored, by_class.class_sums),
+    classes.linear_scores: unless_uncached(_few_scores, reports.linear_scores),
+    classes.sparse_class_sums: unless_uncached(_few_stored, entries.sparse_class_sums),
+    classes.sparse_scores: unless_uncached(_few_scores, entries.sparse_scores),
+    classes.code_limits: unless_uncached(_few_stored, cells.code_limits),
+    classes.one_hot: unless_uncached(_few_stored, cells.one_hot),
 }

@@ -12,8 +12,10 @@ from typing import Any, TypeVar, cast
 import numpy as np
 from numba import njit
 from numba.core import event
+from numba.extending import overload
 
 from tenalgos.core.backend import Backend, HostArray, Kernel
+from tenalgos.core.block import Block, Entries
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -34,6 +36,19 @@ _uncached: set[Hashable] = set()
 def inline(function: Function) -> Function:
     """A piece of compiled kernels."""
     return cast(Function, njit(forceinline=True, no_cpython_wrapper=True, **OPTIONS)(function))
+
+
+def by_type(choose: Callable[[Any], Callable[..., Any]]) -> Callable[..., Any]:
+    """A piece of compiled kernels whose body `choose` picks by the type of its first argument."""
+
+    def function(*arguments: Any) -> Any:
+        raise TypeError("This runs only in compiled code.")
+
+    @overload(function, jit_options={"forceinline": True, **OPTIONS}, strict=False)  # type: ignore[untyped-decorator]
+    def body(first: Any, *rest: Any) -> Any:
+        return choose(first)
+
+    return function
 
 
 def compiled(function: Function) -> Function:
@@ -79,6 +94,12 @@ class _CompilerWatch(event.Listener):  # type: ignore[misc]
 event.register("numba:compile", _CompilerWatch())
 
 
+def stored_cells(data: Any) -> Any:
+    """The array behind a kernel's first argument: a block, sparse entries or an array."""
+    values = data.values if isinstance(data, Block) else data
+    return values.data if isinstance(values, Entries) else values
+
+
 def unless_uncached(is_small: Callable[..., bool], fused: Kernel) -> Kernel:
     """`fused`, declining small work for which it would have to compile."""
 
@@ -86,9 +107,9 @@ def unless_uncached(is_small: Callable[..., bool], fused: Kernel) -> Kernel:
     def run(ops: Backend, data: Any, *rest: Any, **constants: Any) -> Any:
         if ops.kernels == "fused" or not is_small(data, *rest, **constants):
             return fused(ops, data, *rest, **constants)
-        values = getattr(data, "values", data)
+        values = stored_cells(data)
         # Looking on disk is slow, so a miss is remembered for work that takes the same route.
-        variant = fused, values.dtype, values.shape[1], len(values).bit_length()
+        variant = fused, values.dtype, values.shape[1:], len(values).bit_length()
         if variant in _uncached:
             return NotImplemented
         token = _may_compile.set(False)

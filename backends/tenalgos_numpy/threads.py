@@ -16,6 +16,7 @@ Result = TypeVar("Result")
 _LEAST_WORK = 2**22  # multiply-adds or so; less is done before another thread wakes
 _MOST_WORK = 2**34  # a fraction of a second, so that Ctrl-C is answered soon
 _TASKS_PER_THREAD = 2
+_MOST_PARTS, _MOST_TABLE_BYTES = 64, 2**25
 
 
 def thread_count() -> int:
@@ -56,6 +57,16 @@ def even_ranges(length: int, n_parts: int, multiple: int = 1) -> list[slice]:
     """At most `n_parts` ranges, each but the last a multiple of `multiple` long."""
     size = -(-length // (n_parts * multiple)) * multiple
     return [slice(start, min(start + size, length)) for start in range(0, length, size)]
+
+
+def parts(n_rows: int, least_rows: int, table_bytes: int) -> tuple[int, int]:
+    """The size and number of the parts that each sum their rows into a table of their own.
+
+    They do not depend on the thread count, so neither do the bits of the sums.
+    """
+    n_parts = min(n_rows // least_rows, max(_MOST_TABLE_BYTES // table_bytes, 2), _MOST_PARTS)
+    size = -(-n_rows // (64 << max(int(n_parts).bit_length() - 1, 0))) * 64
+    return size, -(-n_rows // size)
 
 
 def run(task: Callable[[Any], Result], items: Sequence[Any]) -> list[Result]:

@@ -1,6 +1,6 @@
 """The register tile: a panel of rows, one in each lane, against four probes.
 
-Every distance kernel is this tile with a different ending.
+Every distance and likelihood kernel is this tile with a different ending.
 """
 
 import math
@@ -9,11 +9,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from numba import types
-from numba.extending import overload
 
 from tenalgos.core.backend import HostArray
 from tenalgos_numpy import simd
-from tenalgos_numpy.jit import OPTIONS, inline, unsigned
+from tenalgos_numpy.jit import by_type, inline, unsigned
 from tenalgos_numpy.levels import FLOAT32_RUN, Error, Level
 from tenalgos_numpy.powers import exp2, log2
 from tenalgos_numpy.quantize import RADIUS
@@ -24,27 +23,21 @@ Scores: TypeAlias = tuple[Vector, Vector, Vector, Vector]
 _REGISTER_BYTES = simd.REGISTER_BITS // 8
 
 
-def new_panel(level: Level) -> HostArray:
+def panel_for(n_features: int, dtype: Any) -> HostArray:
     """Room for a panel, feature by feature. The last row takes the lengths of quantized rows."""
-    dtype = level.probes.dtype
     square = simd.register_lanes(dtype)
-    shape = -(-level.rows.shape[1] // square) * square + 1, simd.panel_lanes(dtype)
-    return simd.aligned(shape, dtype)
+    return simd.aligned((-(-n_features // square) * square + 1, simd.panel_lanes(dtype)), dtype)
+
+
+def new_panel(level: Level) -> HostArray:
+    return panel_for(level.rows.shape[1], level.probes.dtype)
 
 
 def _by_precision(
     quantized: Callable[..., Any], floating: Callable[..., Any]
 ) -> Callable[..., Any]:
     """A function of a panel that is `quantized` for int32 panels and `floating` for others."""
-
-    def function(panel: HostArray, *rest: Any) -> Any:
-        raise TypeError("This runs only in compiled code.")
-
-    @overload(function, jit_options={"forceinline": True, **OPTIONS}, strict=False)  # type: ignore[untyped-decorator]
-    def choose(panel: Any, *rest: Any) -> Any:
-        return quantized if panel.dtype == types.int32 else floating
-
-    return function
+    return by_type(lambda panel: quantized if panel.dtype == types.int32 else floating)
 
 
 @inline
@@ -59,12 +52,17 @@ def new_ids(panel: HostArray) -> HostArray:
 
 
 @inline
-def fill_panel(panel: HostArray, level: Level, ids: HostArray, at: int) -> None:
-    """Put rows `ids[at:]` in the lanes. `ids` must reach to the end of the next panel."""
+def _transpose(panel: HostArray, rows: HostArray, ids: HostArray, at: int) -> None:
     square = _REGISTER_BYTES // simd.cell_bytes(panel)
     for lane in range(0, lanes(panel), square):
-        for column in range(0, level.rows.shape[1], square):
-            simd.transpose_square(level.rows, ids, at + lane, column, panel, lane)
+        for column in range(0, rows.shape[1], square):
+            simd.transpose_square(rows, ids, at + lane, column, panel, lane)
+
+
+@inline
+def fill_panel(panel: HostArray, level: Level, ids: HostArray, at: int) -> None:
+    """Put rows `ids[at:]` in the lanes. `ids` must reach to the end of the next panel."""
+    _transpose(panel, level.rows, ids, at)
     _finish_panel(panel, level, ids, at)
 
 
@@ -91,7 +89,7 @@ def _stored_lengths(panel: HostArray) -> Vector:
 panel_lengths = _by_precision(_stored_lengths, lambda panel: panel_zeros(panel))
 
 
-def _sweep(term: Callable[..., Vector]) -> Callable[..., Scores]:
+def sweep_of(term: Callable[..., Vector]) -> Callable[..., Scores]:
     """The loop over features, with `term(total, feature, probe's feature)` as its body."""
 
     @inline
@@ -151,8 +149,8 @@ def _add_products(total: Vector, x: Vector, y: Any) -> Vector:
     return simd.add_pair_products(total, x, y)
 
 
-_fused_squares, _sizes = _in_runs(_sweep(_fuse_square)), _in_runs(_sweep(add_size))
-_exact_squares, _largest, _products = map(_sweep, (add_square, keep_largest, _add_products))
+_fused_squares, _sizes = _in_runs(sweep_of(_fuse_square)), _in_runs(sweep_of(add_size))
+_exact_squares, _largest, _products = map(sweep_of, (add_square, keep_largest, _add_products))
 
 
 @inline
@@ -163,7 +161,7 @@ def _squares(panel: HostArray, level: Level, which: Any) -> Scores:
 
 
 @inline
-def _four_from(probes: HostArray, first: int) -> Any:
+def four_from(probes: HostArray, first: int) -> Any:
     """Past the end, the last probe repeats."""
     last = len(probes) - 1
     return (
@@ -184,7 +182,7 @@ def _product_score(products: Vector, lengths: Vector, probe_length: Any, error: 
 
 
 def _quantized_tile(panel: HostArray, level: Level, first: int, p: float | None) -> Scores:
-    which, probe_lengths = _four_from(level.probes, first), level.probe_lengths
+    which, probe_lengths = four_from(level.probes, first), level.probe_lengths
     a, b, c, d = _products(panel, level.probes, which, 0, level.probes.shape[1])
     lengths, error = panel_lengths(panel), level.error
     return (
@@ -209,7 +207,7 @@ def _minkowski(
 
 
 def _floating_tile(panel: HostArray, level: Level, first: int, p: float | None) -> Scores:
-    probes, which = level.probes, _four_from(level.probes, first)
+    probes, which = level.probes, four_from(level.probes, first)
     if p is None:
         return _squares(panel, level, which)
     if p == 2:
@@ -229,12 +227,20 @@ tile = _by_precision(_quantized_tile, _floating_tile)
 
 
 @inline
-def fill_from(panel: HostArray, level: Level, ids: HostArray, first: int, stop: int) -> Any:
+def transpose_from(panel: HostArray, rows: HostArray, ids: HostArray, first: int, stop: int) -> Any:
     """Put the rows from `first` on in the lanes. Returns a bit for each that is below `stop`."""
     for lane in range(2 * lanes(panel)):
         ids[lane] = first + lane if first + lane < stop else first
-    fill_panel(panel, level, ids, 0)
+    _transpose(panel, rows, ids, 0)
     return first_bits(min(stop - first, lanes(panel)))
+
+
+@inline
+def fill_from(panel: HostArray, level: Level, ids: HostArray, first: int, stop: int) -> Any:
+    """`transpose_from` for the rows of a level."""
+    real = transpose_from(panel, level.rows, ids, first, stop)
+    _finish_panel(panel, level, ids, 0)
+    return real
 
 
 @inline

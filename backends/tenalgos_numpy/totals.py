@@ -27,7 +27,7 @@ from tenalgos_numpy.rowwise import (
 )
 from tenalgos_numpy.simd import (
     ROW_LANES,
-    aligned,
+    aligned_zeros,
     fma,
     lane_sum,
     lanes_of,
@@ -42,7 +42,6 @@ from tenalgos_numpy.simd import (
 from tenalgos_numpy.tile import next_bit
 
 _MOST_TRAFFIC = 1e3  # times the present total: the digits that cancellation may cost
-_MOST_PARTS, _MOST_BYTES = 64, 2**25
 _RUN, _AHEAD = 4096, 16
 _WEIGHT, _SQUARES, _WEIGHT_TRAFFIC, _SQUARES_TRAFFIC = range(4)
 
@@ -90,9 +89,8 @@ def cluster_totals(
 def _new_ledger(n_rows: int, centers: HostArray) -> _Ledger:
     k, n_features = centers.shape
     width = -(-n_features // ROW_LANES) * ROW_LANES
-    n_parts = max(min(n_rows // (16 * k + _RUN), _MOST_BYTES // (8 * k * width), _MOST_PARTS), 1)
-    tables = aligned((n_parts + 1, k, width), np.float64)
-    tables.fill(0)
+    _, n_parts = threads.parts(n_rows, 16 * k + _RUN, 8 * k * width)
+    tables = aligned_zeros((n_parts + 1, k, width), np.float64)
     tables[0, :, :n_features] = centers
     return _Ledger(tables[0], tables[1:], np.zeros((n_parts, k, 4)))
 

@@ -8,7 +8,7 @@ import sys
 
 import typer
 
-from tenalgos.cli import backends, check, kmeans, knn
+from tenalgos.cli import backends, check, gmm, kmeans, knn, nb
 from tenalgos.cli.pipeline import command
 
 app = typer.Typer(
@@ -18,7 +18,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for _function in (kmeans.kmeans, knn.knn, backends.backends, check.check):
+for _function in (kmeans.kmeans, knn.knn, gmm.gmm, nb.nb, backends.backends, check.check):
     app.command()(command(_function))
 
 

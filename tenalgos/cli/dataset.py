@@ -5,11 +5,13 @@ import time
 import warnings
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from sklearn.metrics import adjusted_rand_score
 from sklearn.model_selection import train_test_split
 
 from tenalgos.cli.options import Job
@@ -23,47 +25,76 @@ _FEWEST_ROWS_TO_NUMBER = 20  # fewer count up by chance
 
 
 class Examples(NamedTuple):
-    X: NDArray[Any]  # (n, d), finite
+    X: Any  # (n, d): an array or, where text is taken, a DataFrame
     y: NDArray[np.intp]  # (n,) codes of the label; empty without one
 
 
 class Dataset:
-    """A job's table as numeric features and a coded label. `report` says what was done."""
+    """A job's table as features and a coded label. `report` says what was done.
 
-    def __init__(self, job: Job, label: str | None) -> None:
+    Args:
+        takes_text, takes_missing: What the estimator can use. Text columns are otherwise left out,
+            and missing cells refused.
+    """
+
+    def __init__(
+        self, job: Job, label: str | None, *, takes_text: bool = False, takes_missing: bool = False
+    ) -> None:
         self.report = Report()
-        self._job = job
+        self._job, self._takes_text, self._takes_missing = job, takes_text, takes_missing
         self._set_aside = [*([] if label is None else [label]), *(job.ignore or [])]
         frame = self._read(job.file)
         with _naming(job.file):
             aside = find_columns(frame.columns, self._set_aside)
             kinds = {at: Kind.of(dtype) for at, dtype in enumerate(frame.dtypes) if at not in aside}
-            numeric = [at for at, kind in kinds.items() if kind is Kind.NUMERIC]
-            if not numeric:
+            used = [at for at, kind in kinds.items() if takes_text or kind is Kind.NUMERIC]
+            if not used:
+                wanted = "column" if takes_text else "numeric column"
                 raise ValueError(
-                    f"no numeric column is left among {listing(map(repr, frame.columns))}; "
+                    f"no {wanted} is left among {listing(map(repr, frame.columns))}; "
                     "check --sep, --decimal and --ignore"
                 )
-            self._features = Schema.infer(frame, numeric)
+            self._features = Schema.infer(frame, used)
             self._label = Schema.infer(frame, [] if label is None else aside[:1], Kind.CATEGORICAL)
             self.examples = self._encode(frame)
 
-        rows, names = len(frame), frame.columns[numeric].tolist()
+        rows, names = len(frame), frame.columns[used].tolist()
         shape = f"{rows:,} rows, {frame.shape[1]:,} columns"
         self.report.add("Data", f"{job.file}: {shape}", file=job.file, rows=rows)
         self.report.add("Features", f"{len(names):,} ({listing(names)})", features=names)
-        text = frame.columns[[at for at, kind in kinds.items() if kind is Kind.CATEGORICAL]]
+        text = frame.columns[sorted(kinds.keys() - used)]
         self.report.fields["left_out"] = text.tolist()
         if len(text):
             self.report.add("Left out", f"{listing(text)} (not numeric)")
+        if takes_text:
+            categorical = [column.name for column in self._features.of_kind(Kind.CATEGORICAL)]
+            self.report.add("Categorical", listing(categorical) or "none", categorical=categorical)
         for column in self._label.columns:
             classes = len(column.categories)
             summary = f"{column.name} ({classes:,} classes)"
             self.report.add("Label", summary, label=column.name, classes=classes)
             _warn_of_doubtful_classes(column)
-        _warn_of_row_numbers(names[0], self.examples.X[:, 0])
+        _warn_of_row_numbers(names[0], frame.iloc[:, used[0]].to_numpy())
 
-    def split(self, test_file: str | None, seed: int) -> tuple[Examples, Examples]:
+    def evaluate(self, classifier: Any, test_file: str | None, seed: int, **settings: Any) -> None:
+        """Train the classifier, and report its accuracy with the settings that are worth naming."""
+        train, test = self._split(test_file, seed)
+        with self.timed():
+            predicted = classifier.fit(train.X, train.y).predict(test.X)
+        right, rows = int((predicted == test.y).sum()), len(predicted)
+        details = ", ".join([f"{right:,} of {rows:,}", *(f"{n}={v}" for n, v in settings.items())])
+        self.report.add(
+            "Accuracy", f"{right / rows:.4f} ({details})", **settings, accuracy=right / rows
+        )
+
+    def compare_with_label(self, groups: NDArray[Any]) -> None:
+        """Report how well groups that were found agree with the label, if there is one."""
+        if self._label.columns:
+            score = adjusted_rand_score(self.examples.y, groups)
+            summary = f"{score:.4f} (adjusted Rand index)"
+            self.report.add("Agreement", summary, adjusted_rand_index=score)
+
+    def _split(self, test_file: str | None, seed: int) -> tuple[Examples, Examples]:
         """Return examples to train and to test on: `test_file`'s, or a share of every class."""
         unseen: list[Hashable] = []
         if test_file is None:
@@ -112,15 +143,25 @@ class Dataset:
     def _labels_in(self, frame: pd.DataFrame) -> pd.Series:
         return frame.iloc[:, self._label.match(frame)[0]]
 
+    def _features_in(self, frame: pd.DataFrame) -> Any:
+        numeric = replace(self._features, columns=tuple(self._features.of_kind(Kind.NUMERIC)))
+        X = numeric.numbers(frame) if numeric.columns else np.empty(0)
+        if X.size and not np.isfinite([X.min(), X.max()]).all():  # this allocates nothing
+            refused = np.isinf(X) if self._takes_missing else ~np.isfinite(X)
+            row, at = np.unravel_index(refused.argmax(), X.shape)
+            if refused[row, at]:
+                raise ValueError(
+                    f"column {numeric.columns[at].name!r} is "
+                    f"{'missing' if np.isnan(X[row, at]) else 'infinite'} in data row {row + 1}; "
+                    "correct or delete such rows, or leave the column out with --ignore"
+                )
+        if not self._takes_text:
+            return X
+        names = [column.name for column in self._features.columns]
+        return frame.iloc[:, self._features.match(frame)].set_axis(names, axis=1)
+
     def _encode(self, frame: pd.DataFrame) -> Examples:
-        X = self._features.numbers(frame)
-        if not np.isfinite([X.min(), X.max()]).all():  # unlike isfinite(X), allocates nothing
-            row, at = np.unravel_index(np.isfinite(X).argmin(), X.shape)
-            raise ValueError(
-                f"column {self._features.columns[at].name!r} is "
-                f"{'missing' if np.isnan(X[row, at]) else 'infinite'} in data row {row + 1}; "
-                "correct or delete such rows, or leave the column out with --ignore"
-            )
+        X = self._features_in(frame)
         if not self._label.columns:
             return Examples(X, np.empty(0, np.intp))
         (label,) = self._label.columns
@@ -173,7 +214,8 @@ def _warn_of_doubtful_classes(label: Column) -> None:
 
 
 def _warn_of_row_numbers(name: Hashable, values: NDArray[Any]) -> None:
-    numbered = len(values) >= _FEWEST_ROWS_TO_NUMBER and values[0] in (0, 1)
+    is_long = len(values) >= _FEWEST_ROWS_TO_NUMBER
+    numbered = is_long and values.dtype.kind in "iuf" and values[0] in (0, 1)
     if numbered and np.array_equal(values, np.arange(len(values)) + values[0]):
         warnings.warn(
             f"column {name!r} only numbers the rows; leave it out with --ignore", stacklevel=2

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from typer import Option
 
 import tenalgos as ta
-from tenalgos.cli.options import Job, Seed
+from tenalgos.cli.options import Job, KnownGroups, Seed
 from tenalgos.cli.output import Report, listing
 
 
@@ -23,14 +23,10 @@ def kmeans(
         int | None, Option(min=1, help="Keep the best of this many starts. Default: 1, random 10.")
     ] = None,
     max_iter: Annotated[int, Option(min=1, help="The most iterations of one start.")] = 300,
-    label: Annotated[
-        str | None,
-        Option(metavar="COLUMN", help="Leave this column out, and compare the clusters with it."),
-    ] = None,
+    label: KnownGroups = None,
 ) -> Report:
     """Cluster the rows of a table with k-means."""
     import numpy as np
-    from sklearn.metrics import adjusted_rand_score
 
     from tenalgos.cli.dataset import Dataset
 
@@ -48,13 +44,9 @@ def kmeans(
         model.fit(data.examples.X)
 
     report, sizes = data.report, np.bincount(model.labels_, minlength=k).tolist()
-    iterations, converged = int(model.n_iter_), bool(model.converged_)
-    ending = "converged" if converged else "not converged"
-    report.add("Iterations", f"{iterations}, {ending}", iterations=iterations, converged=converged)
+    report.add_iterations(int(model.n_iter_), bool(model.converged_))
     centers = model.cluster_centers_.tolist()
     report.add("Clusters", f"{k:,} of sizes {listing(sizes)}", k=k, sizes=sizes, centers=centers)
     report.add("Inertia", f"{model.inertia_:.6g}", inertia=float(model.inertia_))
-    if label is not None:
-        score = adjusted_rand_score(data.examples.y, model.labels_)
-        report.add("Agreement", f"{score:.4f} (adjusted Rand index)", adjusted_rand_index=score)
+    data.compare_with_label(model.labels_)
     return report

@@ -5,20 +5,15 @@ from typing import Annotated, Literal
 from typer import Option
 
 import tenalgos as ta
-from tenalgos.cli.options import Job, Seed
+from tenalgos.cli.options import Job, Label, Seed, TestFile
 from tenalgos.cli.output import Report
 
 
 def knn(
     job: Job,
-    label: Annotated[
-        str, Option(metavar="COLUMN", help="The column to predict, by name or position.")
-    ],
+    label: Label,
     k: Annotated[int, Option(min=1, help="The number of neighbours that vote.")] = 5,
-    test: Annotated[
-        str | None,
-        Option(metavar="FILE", help="The table to test on. Default: a quarter of every class."),
-    ] = None,
+    test: TestFile = None,
     metric: Annotated[
         Literal["euclidean", "cosine", "manhattan", "chebyshev", "minkowski"],
         Option(help="The distance between rows."),
@@ -35,12 +30,6 @@ def knn(
     if p != 2 and metric != "minkowski":
         raise ValueError(f"--p has no effect with --metric {metric}; drop one of them")
     data = Dataset(job, label)
-    train, held_out = data.split(test, seed)
     model = ta.KNeighborsClassifier(k, weights=weights, metric=metric, p=p, backend=job.backend)
-    with data.timed():
-        predicted = model.fit(train.X, train.y).predict(held_out.X)
-
-    right, rows = int((predicted == held_out.y).sum()), len(predicted)
-    summary = f"{right / rows:.4f} ({right:,} of {rows:,}, k={k})"
-    data.report.add("Accuracy", summary, k=k, accuracy=right / rows)
+    data.evaluate(model, test, seed, k=k)
     return data.report

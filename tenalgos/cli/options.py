@@ -6,6 +6,15 @@ from typing import Annotated
 from typer import Argument, Option
 
 Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="Seed of the random choices.")]
+Label = Annotated[str, Option(metavar="COLUMN", help="The column to predict, by name or position.")]
+KnownGroups = Annotated[
+    str | None,
+    Option(metavar="COLUMN", help="Leave this column out, and compare the clusters with it."),
+]
+TestFile = Annotated[
+    str | None,
+    Option(metavar="FILE", help="The table to test on. Default: a quarter of every class."),
+]
 
 
 @dataclass

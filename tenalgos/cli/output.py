@@ -23,6 +23,10 @@ class Report:
         self.lines.append((heading, text))
         self.fields.update(fields)
 
+    def add_iterations(self, count: int, converged: bool) -> None:
+        ending = "converged" if converged else "not converged"
+        self.add("Iterations", f"{count}, {ending}", iterations=count, converged=converged)
+
     def print(self, as_json: bool) -> None:
         if as_json:
             typer.echo(json.dumps(self.fields))

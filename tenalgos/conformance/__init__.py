@@ -9,10 +9,12 @@ from time import perf_counter
 from typing import NamedTuple
 
 from tenalgos.conformance import (  # noqa: F401
+    bayes_cases,
     kernel_cases,
     kmeans_cases,
     knn_cases,
     likelihood_cases,
+    mixture_cases,
     sparse_cases,
 )
 from tenalgos.conformance.case import CASES, Case

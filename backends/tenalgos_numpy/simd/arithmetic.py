@@ -16,7 +16,7 @@ from tenalgos_numpy.simd.emitter import (
     register,
     vector_among,
 )
-from tenalgos_numpy.simd.host import ROW_LANES, panel_lanes
+from tenalgos_numpy.simd.host import ROW_LANES, panel_lanes, register_lanes
 
 
 def _same(a: Any, b: Any) -> Any:
@@ -58,10 +58,18 @@ for _operator, _result, _emit in [
     register(_operator, _result, _emit, _PAIRS)
 
 
-@operation(lambda panel: VectorType(panel.dtype, panel_lanes(str(panel.dtype))))
-def panel_zeros(e: Emitter) -> Any:
-    """panel_zeros(array): a panel's width of zeros, in the array's type."""
-    return ir.Constant(e.context.get_value_type(e.result), None)
+def _zeros(lanes: Callable[[str], int]) -> Callable[..., Any]:
+    """A function of an array that gives a vector of zeros in the array's type."""
+
+    @operation(lambda array: VectorType(array.dtype, lanes(str(array.dtype))))
+    def zeros(e: Emitter) -> Any:
+        return ir.Constant(e.context.get_value_type(e.result), None)
+
+    return zeros
+
+
+panel_zeros, register_zeros = _zeros(panel_lanes), _zeros(register_lanes)
+pair_zeros = _zeros(lambda dtype: 2 * register_lanes(dtype))
 
 
 @operation(lambda: VectorType(types.float64, ROW_LANES))
@@ -116,6 +124,11 @@ def sqrt(e: Emitter) -> Any:
 @operation(lambda vector: vector)
 def rint(e: Emitter) -> Any:
     return e.math("rint", *e.values)
+
+
+@operation(lambda vector: vector)
+def floor(e: Emitter) -> Any:
+    return e.math("floor", *e.values)
 
 
 @operation(_same)

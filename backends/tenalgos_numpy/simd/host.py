@@ -16,7 +16,8 @@ _FEATURES = (binding.get_host_cpu_features().flatten() if _TARGET is None else _
 REGISTER_BITS = 512 if "+avx512bw" in _FEATURES else 256 if "+avx2" in _FEATURES else 128
 HAS_INTEGER_PRODUCTS = "+avx2" in _FEATURES  # elsewhere they are no quicker than float32
 ROW_LANES = 16  # of the float64 vectors that run along one row
-_PANEL_REGISTERS = 4 if REGISTER_BITS == 512 or "+neon" in _FEATURES else 2  # of 32, or of 16
+N_REGISTERS = 32 if REGISTER_BITS == 512 or "+neon" in _FEATURES else 16
+_PANEL_REGISTERS = N_REGISTERS // 8
 
 
 @cache
@@ -34,3 +35,9 @@ def aligned(shape: tuple[int, ...], dtype: Any) -> HostArray:
     """An empty array that starts on a cache line; a load that straddles two counts as two."""
     raw: Any = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + 64, np.uint8)
     return np.ndarray(shape, dtype, raw, -ctypes.addressof(ctypes.c_char.from_buffer(raw)) % 64)
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> HostArray:
+    array = aligned(shape, dtype)
+    array.fill(0)
+    return array

@@ -1,0 +1,187 @@
+"""The M step's sums over a run of rows whose shares are known, with features in the lanes.
+
+A run is summed in the Gaussians' type, and is short enough for float32. Runs add up in float64.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tenalgos.core.backend import HostArray
+from tenalgos_numpy.jit import by_type, inline, unsigned
+from tenalgos_numpy.joint import Diagonal
+from tenalgos_numpy.simd import (
+    N_REGISTERS,
+    Vector,
+    aligned_zeros,
+    convert,
+    fma,
+    lanes_of,
+    load,
+    load_part,
+    pair_zeros,
+    panel_zeros,
+    register_lanes,
+    register_zeros,
+    sqrt,
+    store,
+    unset_bits,
+)
+from tenalgos_numpy.tile import PROBES, four_from, next_bit
+
+RUN = 256  # the most rows in one sum
+_TALL = 8  # rows of a tile of second moments
+
+
+class Sums(NamedTuple):
+    """`Moments` in float64, padded to whole tiles. Matrices are filled up to the diagonal only."""
+
+    mass: HostArray
+    first: HostArray
+    second: HostArray
+
+
+class Members(NamedTuple):
+    """Room for the rows that have a share in one component."""
+
+    rows: HostArray
+    roots: HostArray  # of their shares
+    scaled: HostArray  # root x (row - origin)
+
+
+def padded_width(n_features: int, dtype: Any) -> int:
+    return n_features + -n_features % max(register_lanes(dtype), _TALL)
+
+
+def new_members(n_features: int, dtype: Any) -> Members:
+    width = padded_width(n_features, dtype)
+    # Rows that are a multiple of four cache lines apart would crowd into few sets of the cache.
+    width += _TALL * 2 * (width * np.dtype(dtype).itemsize % 256 == 0)
+    room = RUN + 128
+    return Members(
+        np.empty(room, np.int32), np.zeros(room, dtype), aligned_zeros((RUN, width), dtype)
+    )
+
+
+@inline
+def _add_to(sums: HostArray, row: Any, column: int, terms: Vector) -> None:
+    store(sums, (row, column), load(sums, (row, column), terms) + convert(terms, np.float64))
+
+
+@inline
+def _enter(state: Any, x: Vector, share: Any) -> Any:
+    origin, first, second = state
+    apart = x - origin
+    weighted = apart * share
+    return origin, first + weighted, fma(weighted, apart, second)
+
+
+def _add_diagonals(
+    model: Any,
+    values: HostArray,
+    shares: HostArray,
+    origins: HostArray,
+    members: Members,
+    sums: Sums,
+) -> None:
+    """A tile is four components by one register of features."""
+    zero, k = register_zeros(origins), len(origins)
+    for first in range(0, k, PROBES):
+        which = four_from(origins, first)
+        for column in range(0, values.shape[1], lanes_of(zero)):
+            a = load_part(origins, (which[0], column), zero), zero, zero
+            b = load_part(origins, (which[1], column), zero), zero, zero
+            c = load_part(origins, (which[2], column), zero), zero, zero
+            d = load_part(origins, (which[3], column), zero), zero, zero
+            for row in range(unsigned(0), unsigned(len(values))):
+                x = convert(load_part(values, (row, column), zero), origins)
+                a = _enter(a, x, shares[which[0], row])
+                b = _enter(b, x, shares[which[1], row])
+                c = _enter(c, x, shares[which[2], row])
+                d = _enter(d, x, shares[which[3], row])
+            for j in range(first, min(first + PROBES, k)):
+                _add_to(sums.first, j, column, a[1])
+                _add_to(sums.second, j, column, a[2])
+                a, b, c = b, c, d
+
+
+@inline
+def _times_four(tile: Any, x: Vector, row: HostArray, i: int) -> Any:
+    return (
+        fma(x, row[unsigned(i)], tile[0]),
+        fma(x, row[unsigned(i + 1)], tile[1]),
+        fma(x, row[unsigned(i + 2)], tile[2]),
+        fma(x, row[unsigned(i + 3)], tile[3]),
+    )
+
+
+@inline
+def _add_tile(scaled: HostArray, i: int, column: int, zero: Vector, second: HostArray) -> int:
+    """Products of eight features from `i` on with a vector of them; returns the next column."""
+    upper = lower = zero, zero, zero, zero
+    for member in range(unsigned(0), unsigned(len(scaled))):
+        row = scaled[member]
+        x = load(row, column, zero)
+        upper, lower = _times_four(upper, x, row, i), _times_four(lower, x, row, i + 4)
+    for offset in range(4):
+        _add_to(second, i + offset, column, upper[offset])
+        _add_to(second, i + 4 + offset, column, lower[offset])
+    return column + lanes_of(zero)  # type: ignore[no-any-return]
+
+
+@inline
+def _add_members(
+    values: HostArray, members: Members, count: int, origins: HostArray, j: int, sums: Sums
+) -> None:
+    zero, n_features, (rows, roots, scaled) = register_zeros(origins), values.shape[1], members
+    for column in range(0, n_features, lanes_of(zero)):
+        origin, first = load_part(origins, (j, column), zero), zero
+        for i in range(unsigned(0), unsigned(count)):
+            x = convert(load_part(values, (rows[i], column), zero), origins)
+            apart = (x - origin) * roots[i]
+            store(scaled, (i, column), apart)
+            first = fma(apart, roots[i], first)
+        _add_to(sums.first, j, column, first)
+    second = sums.second[min(j, len(sums.second) - 1)]
+    for i in range(0, n_features, _TALL):
+        column, end = 0, min(i + _TALL, n_features)
+        while column < end:
+            if N_REGISTERS >= 32 and column + lanes_of(zero) < end:
+                column = _add_tile(scaled[:count], i, column, pair_zeros(origins), second)
+            else:
+                column = _add_tile(scaled[:count], i, column, zero, second)
+
+
+def _add_matrices(
+    model: Any,
+    values: HostArray,
+    shares: HostArray,
+    origins: HostArray,
+    members: Members,
+    sums: Sums,
+) -> None:
+    """Each component takes only the rows that have a share in it, which is often few."""
+    like, (rows, roots, _) = panel_zeros(shares), members
+    for j in range(len(origins)):
+        count = 0
+        for at in range(0, len(values), lanes_of(like)):
+            sharing = unset_bits(load(shares, (j, at), like) == 0)
+            while sharing:
+                lane, sharing = next_bit(sharing)
+                rows[unsigned(count)], roots[unsigned(count)] = (
+                    at + lane,
+                    shares[j, unsigned(at + lane)],
+                )
+                count += 1
+            is_last = at + lanes_of(like) >= len(values)
+            if count > RUN - lanes_of(like) or (is_last and count):
+                for i in range(0, count, lanes_of(register_zeros(roots))):
+                    store(roots, i, sqrt(load(roots, i, register_zeros(roots))))
+                _add_members(values, members, count, origins, j, sums)
+                count = 0
+
+
+# add_run(model, values, shares, origins, members, sums), with (k, whole panels) shares.
+add_run = by_type(
+    lambda model: _add_diagonals if model.instance_class is Diagonal else _add_matrices
+)
