@@ -48,6 +48,21 @@ def program_tile(
 
 
 @jit
+def store_tile(
+    matrix: tl.tensor,
+    tile: tl.tensor,
+    rows: tl.tensor,
+    own_rows: tl.tensor,
+    columns: tl.tensor,
+    own_columns: tl.tensor,
+    n_columns: tl.tensor,
+) -> None:
+    """Store a `program_tile` of a matrix, without its repeats."""
+    own = own_rows[:, None] & own_columns[None, :]
+    tl.store(matrix + rows[:, None] * n_columns + columns[None, :], tile, own)
+
+
+@jit
 def load_points(
     values: tl.tensor, scale: tl.tensor, rows: tl.tensor, features: tl.tensor, n_features: tl.tensor
 ) -> tl.tensor:

@@ -2,9 +2,11 @@
 
 from tenalgos.core import block
 from tenalgos.core.backend import Kernel
-from tenalgos.kernels import clusters, distance
+from tenalgos.kernels import classes, clusters, distance
+from tenalgos.kernels import gaussian as portable_gaussian
+from tenalgos.kernels import posterior as portable_posterior
 from tenalgos.kernels import shortlist as portable_shortlist
-from tenalgos_cupy import keys, shortlist, totals
+from tenalgos_cupy import gaussian, keys, linear, moments, posterior, shortlist, totals
 
 FUSED: dict[Kernel, Kernel] = {
     portable_shortlist.guess_centers: shortlist.guess_centers,
@@ -15,4 +17,11 @@ FUSED: dict[Kernel, Kernel] = {
     clusters.closest_keys: keys.closest_keys,
     clusters.candidate_gains: keys.candidate_gains,
     clusters.cluster_totals: totals.cluster_totals,
+    portable_gaussian.gaussian_scores: gaussian.gaussian_scores,
+    portable_gaussian.em_statistics: moments.em_statistics,
+    portable_posterior.summarize: posterior.summarize,
+    classes.linear_scores: linear.linear_scores,
+    classes.sparse_scores: linear.sparse_scores,
+    classes.class_moments: totals.class_moments,
+    classes.class_sums: totals.class_sums,
 }

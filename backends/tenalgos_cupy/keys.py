@@ -11,7 +11,15 @@ from tenalgos.core.block import Block
 from tenalgos.kernels.clusters import row_weights
 from tenalgos.kernels.nearest import as_block
 from tenalgos_cupy import tiles
-from tenalgos_cupy.addressing import block_arrays, jit, load_points, program_tile, span, tile_count
+from tenalgos_cupy.addressing import (
+    block_arrays,
+    jit,
+    load_points,
+    program_tile,
+    span,
+    store_tile,
+    tile_count,
+)
 from tenalgos_cupy.backend import CupyBackend
 
 _ORDERS = 1, 2, math.inf  # any other needs powers, and their guard against overflow
@@ -110,8 +118,7 @@ def _all_keys(
 ) -> None:
     rows, own_rows, columns, own_columns = program_tile(n_rows, n_probes, ROWS, PROBES)
     found = _keys(values, None, rows[:, None], probes, columns[None, :], n_features, P)
-    own = own_rows[:, None] & own_columns[None, :]
-    tl.store(keys + rows[:, None] * n_probes + columns[None, :], found, own)
+    store_tile(keys, found, rows, own_rows, columns, own_columns, n_probes)
 
 
 def all_keys(ops: CupyBackend, left: Array, right: Array, *, p: float) -> Any:

@@ -8,6 +8,14 @@ PAIRS: Tile = {"ROWS": 256, "warps": 8}
 ALL_PAIRS: Tile = {"ROWS": 64, "PROBES": 64, "warps": 8}
 GAINS: Tile = {"ROWS": 256, "PROBES": 8, "warps": 8}
 TOTALS: Tile = {"ROWS": 32, "FEATURES": 32, "warps": 4}
+REPORTS: Tile = {"ROWS": 128, "PROBES": 8, "warps": 8}
+SPARSE: Tile = {"ROWS": 16, "ENTRIES": 8, "PROBES": 16, "warps": 8}
+DIAGONAL_MOMENTS: dict[int, Tile] = {  # by bytes per number
+    4: {"ROWS": 16, "PROBES": 16, "FEATURES": 32, "warps": 16},
+    8: {"ROWS": 16, "PROBES": 8, "FEATURES": 32, "warps": 8},
+}
+
+_FEW_CLASSES = 32  # up to this, a narrow tile wastes less on repeats
 
 # By compute capability and bytes per number. Those for sm_80 also serve every card that is not
 # listed, so they keep within the 99 KiB of shared memory of the smallest.
@@ -21,3 +29,27 @@ _PRODUCTS: dict[tuple[int, int], Tile] = {
 
 def product_tile(capability: int, itemsize: int) -> Tile:
     return _PRODUCTS.get((capability, itemsize), _PRODUCTS[80, itemsize]) | {"vector_loads": True}
+
+
+def linear_tile(capability: int, k: int) -> Tile:
+    return product_tile(capability, 8) | ({"ROWS": 128, "PROBES": 16} if k <= _FEW_CLASSES else {})
+
+
+def diagonal_tile(k: int) -> Tile:
+    rows, probes = (128, 8) if k <= _FEW_CLASSES else (64, 64)
+    return {"ROWS": rows, "PROBES": probes, "warps": 8}
+
+
+def whitening_tile(itemsize: int, n_features: int) -> Tile:
+    return {"ROWS": 512 // itemsize, "warps": 8, "stages": 2} | _matrix_tile(n_features)
+
+
+def full_moments_tile(itemsize: int, n_features: int) -> Tile:
+    warps = 2 if itemsize == 4 else 4  # more would repeat each other's products; fewer would spill
+    return {"ROWS": 32, "warps": warps} | _matrix_tile(n_features)
+
+
+def _matrix_tile(n_features: int) -> Tile:
+    """The side of the squares into which a d x d matrix is cut, and whether one is enough."""
+    side = 16 if n_features <= 16 else 32
+    return {"FEATURES": side, "ONE_TILE": n_features <= side, "vector_loads": True}

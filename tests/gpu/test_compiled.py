@@ -8,9 +8,12 @@ from itertools import product
 import numpy as np
 import pytest
 
+from tenalgos.core.block import Entries
+from tenalgos.kernels import classes, gaussian
 from tenalgos.kernels.clusters import candidate_gains, cluster_totals
 from tenalgos.kernels.distance import all_keys, pair_keys
 from tenalgos.kernels.nearest import as_block
+from tenalgos.kernels.posterior import summarize
 from tenalgos.kernels.shortlist import group_floors, guess_centers
 from tenalgos_cupy.backend import CupyBackend
 
@@ -37,8 +40,17 @@ VARIANTS = [
     *product(["pair_keys"], TYPES, ["plain"], [8], [1, math.inf]),
     *product(["all_keys"], ["float64"], ["plain"], [8], [1, 2, math.inf]),
 ]
+# Shape, type of the rows, type of the Gaussians, components and features.
+ARITHMETIC = ("float32", "float32"), ("float32", "float64"), ("float64", "float64")
+MIXTURES = [
+    *(("full", *types, 3, d) for types in ARITHMETIC for d in (7, 32, 37)),
+    *(("diagonal", *types, k, 8) for types in ARITHMETIC for k in (3, 40)),
+    *(("missing", "float32", "float64", k, 8) for k in (3, 40)),
+]
 SHARED_MEMORY = {80: 99 * 1024, 90: 227 * 1024}  # sm_80's tiles also serve smaller cards
 MOST_SPILLED = 32  # bytes a thread: the odd address, never a tile
+
+on_each_card = pytest.mark.parametrize("card", [A100, H100], ids=lambda c: f"sm_{c.capability}")
 
 
 class Launching(StandIn):
@@ -64,10 +76,8 @@ def dump_of(launch):
     return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
 
-@pytest.mark.parametrize("card", [A100, H100], ids=lambda card: f"sm_{card.capability}")
-@pytest.mark.parametrize(("call", "dtype", "scale", "n_features", "p"), VARIANTS)
-def test_variant(cupy, card, call, dtype, scale, n_features, p):
-    launch = launched(cupy, card, call, np.ones((9, n_features), dtype), scale, p)
+def checked_units(card, launch):
+    """Make the checks that every program must pass, and return its tensor-core instructions."""
     ptx, ttir, dump = text_of(launch, ".ptx"), text_of(launch, ".ttir"), dump_of(launch)
     assert f".target sm_{card.capability}" in ptx
     assert f".entry {launch.name}(" in ptx
@@ -82,18 +92,66 @@ def test_variant(cupy, card, call, dtype, scale, n_features, p):
 
     assert not re.search(r"arith\.muli .*: (tensor<\S*x)?i32", ttir), "An offset may wrap."
     assert not re.search(r"\b(atom|red)\.", ptx), "Atomics make sums vary."
+    return set(re.findall(r"\b(wgmma\.mma_async|mma\.sync)\S*\.(tf32|f64)\b", ptx))
+
+
+@on_each_card
+@pytest.mark.parametrize(("call", "dtype", "scale", "n_features", "p"), VARIANTS)
+def test_variant(cupy, card, call, dtype, scale, n_features, p):
+    launch = launched(cupy, card, call, np.ones((9, n_features), dtype), scale, p)
+    units, ptx = checked_units(card, launch), text_of(launch, ".ptx")
     # ptxas may fuse any product and sum that do not name their rounding.
     assert not re.search(r"\b(fma\.\w+|mad\.\w+|mul|add|sub)\.f64", ptx)
     assert "ftz" not in ptx
 
-    units = set(re.findall(r"\b(wgmma\.mma_async|mma\.sync)\S*\.(tf32|f64)\b", ptx))
     if call not in PRODUCTS:
         assert not units
     elif dtype == "float64":
         assert units == {("mma.sync", "f64")}
     else:
         assert units == {("wgmma.mma_async" if card is H100 else "mma.sync", "tf32")}
-        assert len(re.findall(r"tt\.dot .*inputPrecision = tf32 ", ttir)) == 3
+        assert len(re.findall(r"tt\.dot .*inputPrecision = tf32 ", text_of(launch, ".ttir"))) == 3
+
+
+@on_each_card
+@pytest.mark.parametrize(("shape", "dtype", "arithmetic", "k", "d"), MIXTURES)
+def test_mixture_variant(cupy, card, shape, dtype, arithmetic, k, d):
+    means = np.ones((k, d), arithmetic)
+    factors = np.ones((k, d, d), arithmetic) if shape == "full" else means
+    model = gaussian.Gaussians(means, factors, means[:, 0], means if shape == "missing" else None)
+    block = as_block(np.ones((9, d), dtype))
+    gaussian.em_statistics(stand_in(card, kind=Launching), block, None, model, means)
+    scores, ending, moments = (checked_units(card, launch) for launch in cupy.launches)
+    assert not ending
+    if shape != "full":
+        assert not scores | moments
+    elif arithmetic == "float64":
+        assert scores == moments == {("mma.sync", "f64")}
+    else:
+        assert scores == {("wgmma.mma_async" if card is H100 else "mma.sync", "tf32")}
+        assert moments == {("mma.sync", "tf32")}  # wgmma needs 64 rows of output
+        ttir = "".join(text_of(launch, ".ttir") for launch in cupy.launches)
+        assert ttir.count("tt.dot ") == ttir.count("inputPrecision = tf32x3") > 0
+
+
+@on_each_card
+@pytest.mark.parametrize(("dtype", "k", "d"), [*product(TYPES, [3], [7, 8]), ("float32", 40, 8)])
+def test_naive_bayes_variant(cupy, card, dtype, k, d):
+    ops, block = stand_in(card, kind=Launching), as_block(np.ones((9, d), dtype))
+    linear = classes.Linear(np.ones((d, k)), np.ones(k))
+    classes.linear_scores(ops, block, linear, report="joint", dtype=ops.wide)
+    classes.sparse_scores(ops, Entries(np.ones(9, dtype), ZEROS, np.arange(10)), linear)
+    classes.class_moments(ops, block, None, ZEROS, np.ones((k, d)))
+    classes.class_sums(ops, block, None, ZEROS, k=k)
+    dense, *others = (checked_units(card, launch) for launch in cupy.launches)
+    assert (dense, others) == ({("mma.sync", "f64")}, [set()] * 3)
+
+
+@on_each_card
+@pytest.mark.parametrize("report", ["best", "total", "posterior", "log_posterior"])
+def test_report_variant(cupy, card, report):
+    summarize(stand_in(card, kind=Launching), np.ones((9, 3)), report=report, dtype=np.float64)
+    assert not checked_units(card, cupy.launches.pop())
 
 
 def test_only_aligned_rows_get_vector_loads(cupy):

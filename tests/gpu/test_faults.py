@@ -20,7 +20,7 @@ FAULTS = {
         ", features < n_features, 0.0",
         "",
     ),
-    "no mask on the store": ("all_keys", "keys._all_keys", "found, own)", "found)"),
+    "no mask on the store": ("all_keys", "addressing.store_tile", "tile, own)", "tile)"),
     "no slack": ("group_floors", "shortlist.product_slack", "return slack_of", "return 0.0  #"),
     "no allowance for underflow": ("group_floors", "shortlist._prepare", "16 * n_features", "0"),
     "heads only": ("group_floors", "shortlist._floors", "tl.dot(left - head,", "tl.dot(0 * head,"),
@@ -55,8 +55,32 @@ FAULTS = {
         "range(n_features - 1, -1, -1)",
     ),
     "no row scale": ("pair_keys", "addressing.load_points", "scale is not None", "False"),
-    "repeated rows count": ("cluster_totals", "totals._chunk_totals", ", own[:, None], 0.0", ""),
+    "repeated rows count": ("cluster_totals", "totals._load_members", ", own[:, None], 0.0", ""),
     "repeated rows gain": ("candidate_gains", "keys._candidate_gains", ", own_rows, 0.0", ""),
+    "the last of tied classes": ("summarize", "posterior._normalize", "tl.min(", "tl.max("),
+    "odds from zero": ("summarize", "posterior._normalize", "[0] - highest", "[0]"),
+    "plain TF32": ("em_statistics", "gaussian.product", '"tf32x3"', '"tf32"'),
+    "a square of the factor is left out": (
+        "em_statistics",
+        "gaussian._full_scores",
+        "column + 1",
+        "column",
+    ),
+    "repeated rows have shares": ("em_statistics", "moments._full_moments", ", own, 0.0", ""),
+    "small shares are skipped": ("em_statistics", "moments._full_moments", "> 0:", "> 0.5:"),
+    "no weights": ("em_statistics", "posterior._normalize", "kept * ", "kept + 0 * "),
+    "missing cells count": (
+        "class_moments",
+        "totals._chunk_moments",
+        "points == points, w",
+        "w == w, w",
+    ),
+    "a row runs into the next": (
+        "sparse_scores",
+        "linear._sparse_scores",
+        "entries < ",
+        "entries <= ",
+    ),
 }
 
 

@@ -24,12 +24,20 @@ PROGRAMS = {
     "closest_keys": "_pair_keys",
     "candidate_gains": "_candidate_gains",
     "cluster_totals": "_chunk_totals",
+    "gaussian_scores": "_diagonal_scores",
+    "em_statistics": "_diagonal_moments",
+    "summarize": "_normalize",
+    "linear_scores": "_linear_scores",
+    "sparse_scores": "_sparse_scores",
+    "class_moments": "_chunk_moments",
+    "class_sums": "_chunk_moments",
 }
 # Cases of estimators name no kernels; these must reach the programs listed.
 WHOLE = {
     "kmeans_labels_are_exact": {"_guess_centers", "_chunk_totals", "_candidate_gains"},
     "neighbors_are_exact_on_uneven_blocks": {"_pair_keys"},
     "votes_and_means_equal_brute_force": {"_group_floors", "_pair_keys"},
+    "mixture_follows_em_on_uneven_blocks": {"_diagonal_scores", "_diagonal_moments", "_normalize"},
 }
 GENERAL_ORDERS = "3", "1.5", "0.5", "minkowski"  # which are left to the portable kernels
 
@@ -53,6 +61,8 @@ def test_conformance(name):
     case.run(ops)
     family, _, value = name.partition(":")
     expected = WHOLE.get(family, {PROGRAMS[k] for k in case.kernels if k in PROGRAMS})
+    if value.startswith(("full", "tied")):
+        expected = {program.replace("diagonal", "full") for program in expected}
     if value not in GENERAL_ORDERS:
         assert expected <= set(ops.launches)
 
