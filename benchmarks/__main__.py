@@ -6,11 +6,12 @@ import os
 import sys
 from functools import partial
 
-from benchmarks import kmeans, knn, measure
+from benchmarks import bayes, kmeans, knn, measure, mixture
 from benchmarks.workload import Workload, place
 from tenalgos import get_backend
 
-WORKLOADS = {workload.name: workload for file in (kmeans, knn) for workload in file.WORKLOADS}
+_FILES = kmeans, knn, mixture, bayes
+WORKLOADS = {workload.name: workload for file in _FILES for workload in file.WORKLOADS}
 _COLUMNS = "Work", "Seconds", "Peers", "Ratio", "Target", "Of floor", "First call", "Memory / input"
 
 

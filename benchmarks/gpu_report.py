@@ -24,6 +24,8 @@ _STAGES = [
     ("Conformance", 270, ["-m", "tenalgos", "check", "--backend", "cupy"]),
     ("k-means", 170, [*_BENCHMARK, "k-means"]),
     ("kNN", 170, [*_BENCHMARK, "kNN"]),
+    ("EM", 170, [*_BENCHMARK, "EM"]),
+    ("Naive Bayes", 90, [*_BENCHMARK, "NB"]),
 ]
 
 

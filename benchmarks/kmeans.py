@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import tenalgos as ta
-from benchmarks.workload import Peer, Workload, noise, squared_distances
+from benchmarks.workload import Peer, Workload, blobs, noise, squared_distances
 from tenalgos.core.transfer import to_host
 
 ITERATIONS = 10
@@ -116,13 +116,6 @@ def from_a_start(
 
 
 def with_defaults(suite: str, target: float, n: int, d: int, k: int, spread: float) -> Workload:
-    def make() -> Any:
-        from sklearn.datasets import make_blobs
-
-        return (
-            make_blobs(n, d, centers=k, cluster_std=spread, random_state=0)[0].astype("float32"),
-        )
-
     def peer(module: str) -> Peer:
         def run(X: Any) -> Any:
             return _fit(import_module(f"{module}.cluster").KMeans(k, random_state=0), X)
@@ -133,7 +126,7 @@ def with_defaults(suite: str, target: float, n: int, d: int, k: int, spread: flo
         f"k-means defaults {n:,} x {d}, k={k}, blobs of sd {spread}",
         suite,
         target,
-        make,
+        lambda: (blobs(n, d, k, spread),),
         lambda backend, X: _fit(ta.KMeans(k, random_state=0, backend=backend), X),
         {"numpy": {"sk": peer("sklearn"), "intelex": peer("sklearnex")}},
         partial(_check, 0.1),  # another random start ends in another local optimum

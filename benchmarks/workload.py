@@ -38,6 +38,13 @@ def noise(*shape: int, dtype: str = "float32", seed: int = 0) -> Any:
     return np.random.default_rng(seed).standard_normal(shape, dtype=np.dtype(dtype))
 
 
+def blobs(n: int, d: int, k: int, sd: float) -> Any:
+    """float32 rows about k centres that are uniform from -10 to 10."""
+    from sklearn.datasets import make_blobs
+
+    return make_blobs(n, d, centers=k, cluster_std=sd, random_state=0)[0].astype("float32")
+
+
 def place(library: str, arrays: Arrays) -> Arrays:
     """Host arrays as arrays of `library`, on its GPU if it has one."""
     if library == "torch":

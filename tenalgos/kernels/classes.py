@@ -77,7 +77,7 @@ def _row_of_each(ops: Backend, entries: Entries) -> Array:
     """Padding goes to the last row."""
     places = ops.arange(entries.data.shape[0], entries.bounds.dtype)
     rows = ops.xp.searchsorted(entries.bounds, places, side="right") - 1
-    return ops.xp.clip(rows, max=entries.shape[0] - 1)
+    return ops.xp.minimum(rows, entries.shape[0] - 1)
 
 
 @kernel
