@@ -9,6 +9,7 @@ from functools import partial
 from benchmarks import bayes, kmeans, knn, measure, mixture
 from benchmarks.workload import Workload, place
 from tenalgos import get_backend
+from tenalgos.core.matrix import size_in_bytes
 
 _FILES = kmeans, knn, mixture, bayes
 WORKLOADS = {workload.name: workload for file in _FILES for workload in file.WORKLOADS}
@@ -32,7 +33,7 @@ def report(workload: Workload, backend: str, options: argparse.Namespace) -> tup
     except AssertionError as error:
         return [workload.name, f"WRONG ANSWER: {' '.join(str(error).split()):.200}"], False
 
-    input_bytes = sum(array.nbytes for array in host)
+    input_bytes = sum(map(size_in_bytes, host))
     del contenders, placed, answers
     flop_rate, read_rate = measure.hardware("cupy" if library == "cupy" else "numpy")
     floor = max(workload.flops / flop_rate, workload.passes * input_bytes / read_rate)

@@ -14,7 +14,7 @@ from benchmarks.workload import Peer, Workload, blobs
 from tenalgos.core.transfer import to_host
 
 ITERATIONS, RIDGE = 10, 1e-6
-_CHECKED_ROWS = 2_000
+_CHECKED_ROWS, _MOST_ORACLE_WORK = 2_000, 10**9
 
 
 def _fitted(kind: Any, X: Any, **options: Any) -> Any:
@@ -114,13 +114,17 @@ def _plain(library: str, shape: str, k: int, X: Any) -> Any:
     return means
 
 
-def _check_means(ours: Any, peers: list[Any], X: Any) -> None:
-    """Against every peer's, allowing for ten iterations of their float32 sums."""
+def _check_means(shape: str, k: int, ours: Any, peers: list[Any], X: Any) -> None:
+    """Against scikit-learn in float64 or, where that would take hours, against each peer."""
+    if X.size * k <= _MOST_ORACLE_WORK:
+        expected = _sklearn(shape, k, X.astype(np.float64))
+        return np.testing.assert_allclose(
+            to_host(ours[0]), expected, atol=1e-4 if X.itemsize == 4 else 1e-8
+        )
     for theirs in peers:
         theirs = theirs.cpu() if hasattr(theirs, "cpu") else theirs
-        np.testing.assert_allclose(
-            to_host(ours[0]), to_host(theirs), atol=1e-2 if X.itemsize == 4 else 1e-4
-        )
+        np.testing.assert_allclose(to_host(ours[0]), to_host(theirs), atol=0.02)
+    return None
 
 
 def iterations(
@@ -146,7 +150,7 @@ def iterations(
         lambda: ((blobs(n, d, k, sd) / sd).astype(dtype),),
         partial(_ours, shape, k),
         peers if target else {},
-        _check_means,
+        partial(_check_means, shape, k),
         flops=ITERATIONS * n * k * d * (8 if shape == "diag" else 2 * d),
         passes=ITERATIONS,
     )

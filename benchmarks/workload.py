@@ -47,6 +47,8 @@ def blobs(n: int, d: int, k: int, sd: float) -> Any:
 
 def place(library: str, arrays: Arrays) -> Arrays:
     """Host arrays as arrays of `library`, on its GPU if it has one."""
+    if library == "numpy":
+        return arrays
     if library == "torch":
         torch = import_module("torch")
         device = "cuda" if torch.cuda.is_available() else "cpu"

@@ -9,9 +9,10 @@ from scipy import sparse
 
 from tenalgos.core.backend import Array, Backend, BackendError, HostArray, Kernel
 from tenalgos_numpy.primitives import NATIVE
-from tenalgos_numpy.threads import thread_count
+from tenalgos_numpy.threads import even_ranges, run, thread_count
 
 _SPARSE_DENSITY = 0.02  # fuller rows are quicker in dense tiles
+_LARGE_CELLS, _PIECE_CELLS = 2**20, 2**17
 
 
 @dataclass(frozen=True)
@@ -41,10 +42,24 @@ class NumpyBackend(Backend):
         return np.asarray(array)
 
     def cast(self, array: Array, dtype: np.dtype) -> Array:
-        return np.asarray(array, dtype, order="C")
+        if array.size < _LARGE_CELLS or (array.dtype == dtype and array.flags.c_contiguous):
+            return np.asarray(array, dtype, order="C")
+        return _copied(array, dtype)
 
     def contiguous(self, array: Array) -> Array:
-        return array if array.flags.c_contiguous and array.flags.aligned else array.copy()
+        return (
+            array
+            if array.flags.c_contiguous and array.flags.aligned
+            else _copied(array, array.dtype)
+        )
+
+
+def _copied(array: HostArray, dtype: np.dtype[Any]) -> HostArray:
+    """In C order, by all threads, and in pieces that the cache holds while they are transposed."""
+    copy = np.empty(array.shape, dtype)
+    pieces = even_ranges(len(array), array.size // _PIECE_CELLS + 1) if array.size else []
+    run(lambda some: np.copyto(copy[some], array[some], "unsafe"), pieces)
+    return copy
 
 
 _BACKEND = NumpyBackend("numpy", np, "cpu")

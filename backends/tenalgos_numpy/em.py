@@ -30,6 +30,7 @@ from tenalgos_numpy.simd import (
 from tenalgos_numpy.tile import lanes, new_ids, panel_for, transpose_from
 
 _SHARES_BYTES = 2**21
+_PART_WORK, _PART_ROWS = 2**28, 2**12  # either makes a part worth its own table
 _MIRROR = 32  # rows of a square that is mirrored while it is in the cache
 
 
@@ -50,13 +51,14 @@ def em_statistics(
         joint.model_of(gaussians),
     )
     (k, n_features), dtype, shape = origins.shape, origins.dtype, gaussians.factors.shape
-    width, run, work_per_class = moments.padded_width(n_features, dtype), RUN, 4 * n_features + 32
+    width, run = moments.padded_width(n_features, dtype), RUN
     if has_matrices := len(shape) == 3:
         # A long run gives each component enough rows even if none shares them.
         run = RUN * max(min(k, _SHARES_BYTES // (RUN * k * dtype.itemsize)), 1)
-        work_per_class += n_features * width
     padded = (shape[0], width, width) if has_matrices else (k, width)
-    size, n_parts = threads.parts(len(values), max(2**11, 4 * n_features), 8 * math.prod(padded))
+    work_per_row = 2 * joint.work_per_row(model, width)
+    least_rows = min(max(_PART_WORK // work_per_row, RUN), _PART_ROWS)
+    size, n_parts = threads.parts(len(values), least_rows, 8 * math.prod(padded))
     likelihoods = np.zeros(n_parts)
     sums = Sums(
         *(aligned_zeros((n_parts, *each), np.float64) for each in ((k,), (k, width), padded))
@@ -74,7 +76,9 @@ def em_statistics(
         given = optional(None if weights is None else weights[some])
         _pass(values[some], given, model, origins, size, work, members, likelihoods[parts], own)
 
-    threads.run(task, threads.ranges(n_parts, size * (k * work_per_class + 32 * width), multiple=1))
+    threads.run(
+        task, threads.ranges(n_parts, size * work_per_row, multiple=1)
+    )
     if has_matrices:
         _add_and_mirror(sums.second, second := np.empty(shape))
     else:

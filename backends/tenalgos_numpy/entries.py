@@ -27,6 +27,25 @@ def _frozen(entries: Entries) -> Entries:
 
 
 @compiled
+def _has_repeats(columns: HostArray, bounds: HostArray, last_rows: HostArray) -> bool:
+    found = False
+    for row in range(1, len(bounds)):
+        for at in range(unsigned(bounds[row - 1]), unsigned(bounds[row])):
+            found |= last_rows[unsigned(columns[at])] == row
+            last_rows[unsigned(columns[at])] = row
+    return found
+
+
+def has_repeats(ops: Backend, entries: Entries, *, d: int) -> bool:
+    (_, columns, bounds), (n_rows,) = _frozen(entries), entries.shape
+
+    def task(some: slice) -> bool:
+        return _has_repeats(columns, bounds[some.start : some.stop + 1], np.zeros(d, np.int32))
+
+    return any(threads.run(task, threads.ranges(n_rows, 32 * len(columns) / n_rows)))
+
+
+@compiled
 def _add_classes(
     entries: Entries, weights: HostArray, labels: HostArray, first: int, sums: HostArray
 ) -> None:

@@ -10,7 +10,8 @@ import numpy as np
 from tenalgos.core.backend import HostArray, Kernel
 from tenalgos.kernels.classes import Linear
 from tenalgos.kernels.gaussian import Gaussians
-from tenalgos_numpy.jit import by_type, frozen, inline, unsigned
+from tenalgos_numpy import threads
+from tenalgos_numpy.jit import by_type, compiled, frozen, inline, unsigned
 from tenalgos_numpy.powers import exp
 from tenalgos_numpy.simd import (
     Vector,
@@ -24,7 +25,11 @@ from tenalgos_numpy.simd import (
     store,
     where,
 )
-from tenalgos_numpy.tile import PROBES, four_from, sweep_of
+from tenalgos_numpy.tile import PROBES, Scores, four_from, products
+
+# By the bytes of a number, how many deviations apart means may be before whitening rows about one
+# origin would cost digits that subtracting each mean first keeps.
+_MOST_APART = {4: 1e2, 8: 1e4}
 
 
 class Diagonal(NamedTuple):
@@ -38,8 +43,17 @@ class Diagonal(NamedTuple):
 class Triangular(NamedTuple):
     offsets: HostArray
     means: HostArray
-    factors: HostArray  # (k or 1, d, d up to whole tiles)
+    factors: HostArray  # (k or 1, rows, 4), as `_pack` lays them out
     largest: float
+
+
+class Shared(NamedTuple):
+    """Gaussians with one factor, by which a panel is whitened once for all of them."""
+
+    offsets: HostArray
+    origin: HostArray
+    factor: HostArray
+    whitened: Diagonal
 
 
 class Weighted(NamedTuple):
@@ -53,23 +67,56 @@ class Given(NamedTuple):
     offsets: HostArray  # only their number counts
 
 
-def model_of(gaussians: Gaussians) -> Diagonal | Triangular:
+def model_of(gaussians: Gaussians) -> Diagonal | Triangular | Shared:
     means, factors, offsets = (frozen(np.ascontiguousarray(array)) for array in gaussians[:3])
     largest = float(np.finfo(means.dtype).max)
     if factors.ndim == 2:
         heights = means[:0] if gaussians.heights is None else frozen(gaussians.heights)
         return Diagonal(offsets, means, factors, heights, largest)
-    if overhang := -factors.shape[2] % PROBES:
-        factors = frozen(
-            np.concatenate(
-                [factors, np.zeros_like(factors, shape=(*factors.shape[:2], overhang))], axis=2
+    n_tiles = -(-means.shape[1] // PROBES)
+    packed = np.zeros((len(factors), PROBES * n_tiles * (n_tiles + 1) // 2, PROBES), means.dtype)
+    threads.run(
+        lambda some: _pack(factors[some], packed[some]),
+        threads.ranges(len(factors), 32 * factors[0].size, multiple=1),
+    )
+    if len(factors) < len(means):
+        origin = np.sort(means, axis=0)[len(means) // 2]
+        apart = (means - origin).astype(np.float64)
+        if np.einsum("ki,ij->kj", abs(apart), abs(factors[0])).max() < _MOST_APART[means.itemsize]:
+            whitened = frozen(
+                np.einsum("ki,ij->kj", apart, factors[0]).astype(means.dtype, order="C")
             )
-        )
-    return Triangular(offsets, means, factors, largest)
+            unit = Diagonal(offsets, whitened, frozen(np.ones_like(whitened)), means[:0], largest)
+            return Shared(offsets, origin, packed[0], unit)
+    return Triangular(offsets, means, packed, largest)
+
+
+@inline
+def _start_of(column: int) -> int:
+    """The first packed row of the tile that starts at a column."""
+    return column * (column + PROBES) // (2 * PROBES)
+
+
+@compiled
+def _pack(factors: HostArray, packed: HostArray) -> None:
+    """Tile after tile in the order of use; a tile is four columns, down to the diagonal."""
+    n_features = factors.shape[1]
+    for j in range(len(factors)):
+        for top in range(0, n_features, 2 * PROBES):  # a few rows, which then stay in the cache
+            for column in range(top, n_features, PROBES):
+                for f in range(top, min(top + 2 * PROBES, column + PROBES, n_features)):
+                    for i in range(min(PROBES, n_features - column)):
+                        packed[j, _start_of(column) + f, i] = factors[j, f, column + i]
 
 
 def weighted_of(linear: Linear) -> Weighted:
     return Weighted(frozen(linear.offsets), frozen(linear.coefficients).T)
+
+
+def work_per_row(model: Any, n_features: int) -> int:
+    k = len(model.offsets)
+    n_triangles = k if isinstance(model, Triangular) else isinstance(model, Shared)
+    return 16 * n_features + k * (2 * n_features + 32) + n_triangles * n_features**2 // 2
 
 
 def new_scores(model: Any) -> HostArray:
@@ -123,36 +170,42 @@ def _against_diagonal(model: Diagonal, panel: HostArray, scores: HostArray) -> N
         _diagonal_scores(panel, model, scores)
 
 
+@inline
+def _whiten(panel: HostArray, origin: HostArray, packed: HostArray, column: int) -> Scores:
+    """Four columns of (x - origin) @ factor."""
+    a = b = c = d = panel_zeros(panel)
+    tile = packed[_start_of(column) :]
+    for f in range(unsigned(0), unsigned(min(column + PROBES, len(origin)))):
+        apart = load(panel, (f, 0), a) - origin[f]
+        a, b = fma(apart, tile[f, 0], a), fma(apart, tile[f, 1], b)
+        c, d = fma(apart, tile[f, 2], c), fma(apart, tile[f, 3], d)
+    return a, b, c, d
+
+
 def _against_triangular(model: Triangular, panel: HostArray, scores: HostArray) -> None:
-    """A tile is four columns of a factor, down to the diagonal."""
-    k, n_features = model.means.shape
-    for j in range(k):
-        mean, factor = model.means[j], model.factors[min(j, len(model.factors) - 1)]
-        squares = panel_zeros(panel)
-        for column in range(0, n_features, PROBES):
-            a = b = c = d = panel_zeros(panel)
-            for f in range(unsigned(0), unsigned(min(column + PROBES, n_features))):
-                apart = load(panel, (f, 0), a) - mean[f]
-                a = fma(apart, factor[f, unsigned(column)], a)
-                b = fma(apart, factor[f, unsigned(column + 1)], b)
-                c = fma(apart, factor[f, unsigned(column + 2)], c)
-                d = fma(apart, factor[f, unsigned(column + 3)], d)
+    for j in range(len(model.means)):
+        packed, squares = model.factors[min(j, len(model.factors) - 1)], panel_zeros(panel)
+        for column in range(0, model.means.shape[1], PROBES):
+            a, b, c, d = _whiten(panel, model.means[j], packed, column)
             squares = fma(d, d, fma(c, c, fma(b, b, fma(a, a, squares))))
         _keep(scores, j, squares, model, j)
 
 
-@inline
-def _add_product(total: Vector, x: Vector, y: Any) -> Vector:
-    return fma(x, y, total)
-
-
-_products = sweep_of(_add_product)
+def _against_shared(model: Shared, panel: HostArray, scores: HostArray) -> None:
+    """From the last column to the first, so that the panel can be whitened in place."""
+    n_features = len(model.origin)
+    for column in range((n_features - 1) // PROBES * PROBES, -1, -PROBES):
+        a, b, c, d = _whiten(panel, model.origin, model.factor, column)
+        for f in range(column, min(column + PROBES, n_features)):
+            store(panel, (f, 0), a)
+            a, b, c = b, c, d
+    _diagonal_scores(panel, model.whitened, scores)
 
 
 def _against_weighted(model: Weighted, panel: HostArray, scores: HostArray) -> None:
     for first in range(0, len(model.offsets), PROBES):
         which = four_from(model.offsets, first)
-        tile = _products(panel, model.coefficients, which, 0, model.coefficients.shape[1])
+        tile = products(panel, model.coefficients, which, 0, model.coefficients.shape[1])
         for i in range(PROBES):
             store(scores, (first + i, 0), tile[i] + model.offsets[which[i]])
 
@@ -165,6 +218,7 @@ def _as_given(model: Given, panel: HostArray, scores: HostArray) -> None:
 _SCORERS: dict[type, Kernel] = {
     Diagonal: _against_diagonal,
     Triangular: _against_triangular,
+    Shared: _against_shared,
     Weighted: _against_weighted,
     Given: _as_given,
 }

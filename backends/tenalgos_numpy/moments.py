@@ -14,22 +14,24 @@ from tenalgos_numpy.simd import (
     N_REGISTERS,
     Vector,
     aligned_zeros,
+    compress,
     convert,
+    count_true,
     fma,
+    lane_numbers,
     lanes_of,
     load,
     load_part,
     pair_zeros,
-    panel_zeros,
     register_lanes,
     register_zeros,
     sqrt,
     store,
-    unset_bits,
 )
-from tenalgos_numpy.tile import PROBES, four_from, next_bit
+from tenalgos_numpy.tile import PROBES, four_from
 
 RUN = 256  # the most rows in one sum
+_MEMBERS_BYTES, _FEWEST_MEMBERS = 2**14, 128  # they should stay in the first-level cache
 _TALL = 8  # rows of a tile of second moments
 
 
@@ -54,13 +56,12 @@ def padded_width(n_features: int, dtype: Any) -> int:
 
 
 def new_members(n_features: int, dtype: Any) -> Members:
-    width = padded_width(n_features, dtype)
-    # Rows that are a multiple of four cache lines apart would crowd into few sets of the cache.
-    width += _TALL * 2 * (width * np.dtype(dtype).itemsize % 256 == 0)
-    room = RUN + 128
-    return Members(
-        np.empty(room, np.int32), np.zeros(room, dtype), aligned_zeros((RUN, width), dtype)
-    )
+    itemsize = np.dtype(dtype).itemsize
+    row_bytes = padded_width(n_features, dtype) * itemsize
+    row_bytes += 64 * (row_bytes % 256 == 0)  # or the rows would crowd into few sets of the cache
+    most = min(max(_MEMBERS_BYTES // row_bytes, _FEWEST_MEMBERS), RUN)
+    scaled = aligned_zeros((most, row_bytes // itemsize), dtype)
+    return Members(np.empty(most, np.int32), np.zeros(most + 16, dtype), scaled)
 
 
 @inline
@@ -161,22 +162,19 @@ def _add_matrices(
     sums: Sums,
 ) -> None:
     """Each component takes only the rows that have a share in it, which is often few."""
-    like, (rows, roots, _) = panel_zeros(shares), members
+    like, (rows, roots, scaled) = register_zeros(shares), members
     for j in range(len(origins)):
         count = 0
         for at in range(0, len(values), lanes_of(like)):
-            sharing = unset_bits(load(shares, (j, at), like) == 0)
-            while sharing:
-                lane, sharing = next_bit(sharing)
-                rows[unsigned(count)], roots[unsigned(count)] = (
-                    at + lane,
-                    shares[j, unsigned(at + lane)],
-                )
-                count += 1
+            some = load(shares, (j, at), like)
+            sharing = some > 0
+            store(rows, count, compress(lane_numbers(like) + at, sharing))
+            store(roots, count, compress(some, sharing))
+            count += count_true(sharing)
             is_last = at + lanes_of(like) >= len(values)
-            if count > RUN - lanes_of(like) or (is_last and count):
-                for i in range(0, count, lanes_of(register_zeros(roots))):
-                    store(roots, i, sqrt(load(roots, i, register_zeros(roots))))
+            if count > len(scaled) - lanes_of(like) or (is_last and count):
+                for i in range(0, count, lanes_of(like)):
+                    store(roots, i, sqrt(load(roots, i, like)))
                 _add_members(values, members, count, origins, j, sums)
                 count = 0
 

@@ -84,8 +84,7 @@ def _scan(
         )
         return work.seen
 
-    per_class = n_features * (n_features // 2 if isinstance(model, joint.Triangular) else 2)
-    seen = threads.run(task, threads.ranges(n_rows, 16 * n_features + k * (per_class + 32)))
+    seen = threads.run(task, threads.ranges(n_rows, joint.work_per_row(model, n_features)))
     result = outputs.best if is_best else outputs.narrow if is_narrow else outputs.wide
     return result if is_per_class(report) else result.reshape(-1), seen
 

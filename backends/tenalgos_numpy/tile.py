@@ -89,7 +89,7 @@ def _stored_lengths(panel: HostArray) -> Vector:
 panel_lengths = _by_precision(_stored_lengths, lambda panel: panel_zeros(panel))
 
 
-def sweep_of(term: Callable[..., Vector]) -> Callable[..., Scores]:
+def _sweep(term: Callable[..., Vector]) -> Callable[..., Scores]:
     """The loop over features, with `term(total, feature, probe's feature)` as its body."""
 
     @inline
@@ -145,12 +145,15 @@ def keep_largest(total: Vector, x: Vector, y: Any) -> Vector:
 
 
 @inline
-def _add_products(total: Vector, x: Vector, y: Any) -> Vector:
+def _add_pair_products(total: Vector, x: Vector, y: Any) -> Vector:
     return simd.add_pair_products(total, x, y)
 
 
-_fused_squares, _sizes = _in_runs(sweep_of(_fuse_square)), _in_runs(sweep_of(add_size))
-_exact_squares, _largest, _products = map(sweep_of, (add_square, keep_largest, _add_products))
+products = _sweep(inline(lambda total, x, y: fma(x, y, total)))
+_fused_squares, _sizes = _in_runs(_sweep(_fuse_square)), _in_runs(_sweep(add_size))
+_exact_squares, _largest, _pair_products = map(
+    _sweep, (add_square, keep_largest, _add_pair_products)
+)
 
 
 @inline
@@ -173,17 +176,17 @@ def four_from(probes: HostArray, first: int) -> Any:
 
 
 @inline
-def _product_score(products: Vector, lengths: Vector, probe_length: Any, error: Error) -> Vector:
+def _product_score(dots: Vector, lengths: Vector, probe_length: Any, error: Error) -> Vector:
     """|x|² + |y|² - 2 |x| |y| cos, with each part moved as far down as its error can reach."""
     kept = np.float32(1 - error.per_square)
     squares = fma(lengths * kept, lengths, kept * probe_length * probe_length)
-    along = fma(convert(products, np.float32), lengths, lengths * (error.per_product * RADIUS**2))
+    along = fma(convert(dots, np.float32), lengths, lengths * (error.per_product * RADIUS**2))
     return fma(along, np.float32(-2 / RADIUS**2) * probe_length, squares)
 
 
 def _quantized_tile(panel: HostArray, level: Level, first: int, p: float | None) -> Scores:
     which, probe_lengths = four_from(level.probes, first), level.probe_lengths
-    a, b, c, d = _products(panel, level.probes, which, 0, level.probes.shape[1])
+    a, b, c, d = _pair_products(panel, level.probes, which, 0, level.probes.shape[1])
     lengths, error = panel_lengths(panel), level.error
     return (
         _product_score(a, lengths, probe_lengths[which[0]], error),

@@ -59,10 +59,8 @@ def inflation(ops: Backend, covariances: Array, factors: Array) -> Array:
     It is 1 for independent features, whatever their units, and says how much rounding can grow.
     """
     xp = ops.xp
-    scaled = (
-        factors * xp.sqrt(diagonals(ops, covariances))[(..., None) if factors.ndim == 3 else ...]
-    )
-    each = xp.sum(scaled * scaled, axis=2) if factors.ndim == 3 else scaled * scaled
+    precisions = xp.vecdot(factors, factors) if factors.ndim == 3 else factors * factors
+    each = precisions * diagonals(ops, covariances)
     return xp.max(xp.where(xp.isnan(each), xp.inf, each), axis=1)
 
 

@@ -8,7 +8,7 @@ from scipy import sparse, special
 
 from tenalgos.conformance.case import as_block, case, expect_close, expect_equal, held, put, require
 from tenalgos.core.backend import Backend, HostArray
-from tenalgos.core.block import Block
+from tenalgos.core.block import Block, has_repeats
 from tenalgos.core.rows import Rows
 from tenalgos.core.source import RowSource
 from tenalgos.core.sparse_rows import SparseRows
@@ -155,9 +155,9 @@ def em_statistics_of_float32_rows_in_the_wide_type(ops: Backend, variant: str) -
     _expect_statistics(ops, *_mixture(ops, shape, "float32", int(k), int(d)), None, ops.wide)
 
 
-@case(gaussian.precision_factors)
-def precision_factors_invert_or_say_that_they_cannot(ops: Backend) -> None:
-    roots = np.random.default_rng(0).normal(size=(4, 11, 40))
+@case(gaussian.precision_factors, each=[11, 70])
+def precision_factors_invert_or_say_that_they_cannot(ops: Backend, d: int) -> None:
+    roots = np.random.default_rng(0).normal(size=(4, d, 150))
     covariances = roots @ roots.mT
     covariances[1, 6, 6], covariances[2] = -1, 0
     factors = to_host(gaussian.precision_factors(ops, *_wide(ops, covariances)))
@@ -231,6 +231,13 @@ def one_odd_cell_shows_in_the_range(ops: Backend, text: str) -> None:
         classes.linear_scores(ops, used, linear, report="best", dtype=ops.wide)
         for block in (fresh, used, _only_block(SparseRows(ops, sparse.csr_array(X)))):
             expect_equal(cell_range(ops, block), [min(0, odd), max(1, odd), np.isnan(odd)])
+
+
+@case(has_repeats)
+def repeats_are_found_within_a_row_only(ops: Backend) -> None:
+    for columns, expected in (([4, 0, 2, 2, 0], False), ([4, 0, 2, 0, 0], True)):
+        rows = SparseRows(ops, sparse.csr_array((np.ones(5, np.float32), columns, [0, 3, 3, 5])))
+        require(bool(has_repeats(ops, _only_block(rows).values, d=5)) == expected, f"Of {columns}.")
 
 
 @case(classes.code_limits)

@@ -72,6 +72,25 @@ def with_cells(block: Block, cells: Array) -> Block:
     return block._replace(values=values, scratch=Scratch(block.scratch.budget))
 
 
+def row_of_each(ops: Backend, entries: Entries) -> Array:
+    """The row of each entry. Padding goes to the last."""
+    places = ops.arange(entries.data.shape[0], entries.bounds.dtype)
+    rows = ops.xp.searchsorted(entries.bounds, places, side="right") - 1
+    return ops.xp.minimum(rows, entries.shape[0] - 1)
+
+
+@kernel
+@step
+def has_repeats(ops: Backend, entries: Entries, *, d: int) -> Array:
+    """Whether any cell of sparse rows with d features has more than one entry."""
+    xp, places = ops.xp, ops.arange(entries.data.shape[0])
+    cells = ops.cast(row_of_each(ops, entries), ops.index) * d + ops.cast(
+        entries.columns, ops.index
+    )
+    cells = xp.sort(xp.where(places < entries.bounds[-1], cells, -1 - places))
+    return xp.any(cells[1:] == cells[:-1])
+
+
 @step
 def pad(ops: Backend, array: Array, *, length: int) -> Array:
     """`array` with rows of zeros added, up to `length` rows."""

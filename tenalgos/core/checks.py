@@ -97,7 +97,7 @@ def as_numbers(data: Any, name: str) -> Array:
             f"{name} holds text such as {str(text)!r} where numbers are needed; "
             "convert, encode or drop it."
         )
-    if array.size and np.ndim(array.flat[0]):
+    if array.ndim and array.size and np.ndim(array.flat[0]):
         return as_numbers(array.tolist(), name)
     return np.where(pd.isna(array), np.nan, array).astype(np.float64)
 

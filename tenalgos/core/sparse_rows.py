@@ -3,13 +3,15 @@
 from itertools import pairwise
 
 import numpy as np
+from scipy import sparse
 
-from tenalgos.core.backend import Backend
-from tenalgos.core.block import Block, Entries
-from tenalgos.core.matrix import Matrix, float_type
+from tenalgos.core.backend import Array, Backend, HostArray
+from tenalgos.core.block import Block, Entries, has_repeats
+from tenalgos.core.matrix import Matrix, canonical_csr, float_type
 from tenalgos.core.memory import Budget, Scratch, within_limit
+from tenalgos.core.selection import backend_holding
 from tenalgos.core.source import RowSource, Span
-from tenalgos.core.transfer import move, to_host
+from tenalgos.core.transfer import host_dtype, move, to_host
 
 _ENTRY_BYTES = 16  # its value and column, and what a kernel makes of them
 
@@ -19,14 +21,19 @@ class SparseRows(RowSource):
 
     Args:
         result_bytes: What the caller computes for each row; blocks shrink to keep it small.
+        whole_cells: Add up the entries of a cell that has several.
     """
 
-    def __init__(self, ops: Backend, matrix: Matrix, *, result_bytes: int = 0) -> None:
+    def __init__(
+        self, ops: Backend, matrix: Matrix, *, result_bytes: int = 0, whole_cells: bool = False
+    ) -> None:
         self.ops, (self.n_rows, self.n_features) = ops, matrix.shape
         if self.n_features >= 2**31:
             raise ValueError(f"X has {self.n_features:,} features; the most is 2**31 - 1.")
         self.dtype = float_type(ops, matrix.data, "X")
         self._matrix, self._bounds = matrix, to_host(matrix.indptr).astype(np.int64)
+        with backend_holding(matrix).scope():
+            self._may_repeat = whole_cells and not matrix.has_canonical_format
         # Rows differ in length, so the cuts follow the bytes that come before each.
         block_bytes = within_limit(ops.block_bytes, share=0.25)
         row_bytes = max(4 * result_bytes, 96)
@@ -37,18 +44,27 @@ class SparseRows(RowSource):
         self._spans = [Span(a, b, None, Scratch(budget)) for a, b in pairwise(cuts)]
 
     def _block(self, span: Span) -> Block:
-        ops, length = self.ops, span.stop - span.start
         bounds = self._bounds[span.start : span.stop + 1]
-        data, columns = (
-            a[bounds[0] : bounds[-1]] for a in (self._matrix.data, self._matrix.indices)
-        )
+        some, bounds = slice(int(bounds[0]), int(bounds[-1])), bounds - bounds[0]
+        data, columns = self._matrix.data[some], self._matrix.indices[some]
+        entries, length = self._entries(data, columns, bounds), span.stop - span.start
+        # Looking is much quicker than sorting, and rows that are unsorted seldom have repeats.
+        if self._may_repeat and has_repeats(self.ops, entries, d=self.n_features):
+            part = sparse.csr_array(
+                (to_host(data), to_host(columns), bounds), (length, self.n_features)
+            )
+            part = canonical_csr(part, host_dtype(self.dtype, self.ops.xp))
+            entries = self._entries(part.data, part.indices, part.indptr)
+        return Block(entries, None, length, span.start, span.scratch)
+
+    def _entries(self, data: Array, columns: Array, bounds: HostArray) -> Entries:
+        ops, length = self.ops, len(bounds) - 1
         if data.shape[0] == 0:  # kernels need not allow for empty arrays
             data = columns = np.zeros(1, np.int32)
         if ops.padded(length) > length:
             bounds = np.pad(bounds, (0, ops.padded(length) - length), "edge")
-        entries = Entries(
+        return Entries(
             self._load(data, self.dtype),
             self._load(columns, ops.xp.int32),
-            move(ops, bounds - bounds[0], ops.index),
+            move(ops, bounds, ops.index),
         )
-        return Block(entries, None, length, span.start, span.scratch)

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from tenalgos.core.backend import Array, Backend, DType, kernel, step
-from tenalgos.core.block import Block, Entries, is_data
+from tenalgos.core.block import Block, Entries, is_data, row_of_each
 from tenalgos.kernels.clusters import row_weights
 from tenalgos.kernels.posterior import Report, reported
 from tenalgos.kernels.primitives import scatter_add
@@ -73,20 +73,13 @@ def linear_scores(
     return ops.map_tiles(of_tile, ops.tile_rows(16 * max(linear.coefficients.shape)), block.values)
 
 
-def _row_of_each(ops: Backend, entries: Entries) -> Array:
-    """Padding goes to the last row."""
-    places = ops.arange(entries.data.shape[0], entries.bounds.dtype)
-    rows = ops.xp.searchsorted(entries.bounds, places, side="right") - 1
-    return ops.xp.minimum(rows, entries.shape[0] - 1)
-
-
 @kernel
 @step
 def sparse_class_sums(
     ops: Backend, entries: Entries, weights: Array | None, labels: Array, *, k: int, d: int
 ) -> Array:
     """`class_sums` of sparse rows with d features."""
-    xp, rows = ops.xp, _row_of_each(ops, entries)
+    xp, rows = ops.xp, row_of_each(ops, entries)
     cells = ops.cast(xp.take(labels, rows), ops.index) * d + ops.cast(entries.columns, ops.index)
     terms = ops.cast(entries.data, ops.wide)
     terms = terms if weights is None else terms * xp.take(weights, rows)
@@ -97,7 +90,7 @@ def sparse_class_sums(
 @step
 def sparse_scores(ops: Backend, entries: Entries, linear: Linear) -> Array:
     """(rows, k) scores of sparse rows."""
-    xp, rows = ops.xp, _row_of_each(ops, entries)
+    xp, rows = ops.xp, row_of_each(ops, entries)
     data = ops.cast(entries.data, ops.wide)[:, None]
 
     def of_classes(coefficients: Array) -> Array:

@@ -14,6 +14,7 @@ from tenalgos_numpy.simd.emitter import (
     VectorType,
     operation,
     register,
+    type_suffix,
     vector_among,
 )
 from tenalgos_numpy.simd.host import ROW_LANES, panel_lanes, register_lanes
@@ -160,6 +161,25 @@ def flags_of(e: Emitter) -> Any:
     """Lane i is true if bit i of the word is set."""
     word = e.builder.trunc(e.values[0], ir.IntType(e.result.lanes))
     return e.builder.bitcast(word, e.context.get_value_type(e.result))
+
+
+@operation(lambda like: VectorType(types.int32, like.lanes))
+def lane_numbers(e: Emitter) -> Any:
+    return e.context.get_value_type(e.result)(list(range(e.result.lanes)))
+
+
+@operation(lambda flags: types.intp)
+def count_true(e: Emitter) -> Any:
+    word = e.builder.bitcast(e.values[0], ir.IntType(e.types[0].lanes))
+    return e.builder.zext(e.builder.ctpop(word), ir.IntType(64))
+
+
+@operation(lambda vector, flags: vector)
+def compress(e: Emitter) -> Any:
+    """The flagged lanes, moved to the front, and then zeros."""
+    vector, flags = e.values
+    name = f"llvm.experimental.vector.compress.{type_suffix(vector.type)}"
+    return e.call(name, vector.type, vector, flags, ir.Constant(vector.type, None))
 
 
 @operation(lambda word: types.intp)

@@ -39,5 +39,5 @@ def aligned(shape: tuple[int, ...], dtype: Any) -> HostArray:
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> HostArray:
     array = aligned(shape, dtype)
-    array.fill(0)
+    array.fill(0)  # np.zeros would fault in small pages, one by one
     return array

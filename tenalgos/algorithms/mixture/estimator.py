@@ -317,9 +317,12 @@ def _fits_float32(ops: Backend, covariances: Array) -> Array:
 
 @step
 def _attributes(ops: Backend, mixture: Mixture, *, kind: Kind, dtype: Any) -> tuple[Array, ...]:
-    factors = mixture.factors
-    precisions = factors @ factors.mT if factors.ndim == 3 else factors * factors
-    shaped = (covariance.for_users(a, kind) for a in (mixture.covariances, precisions, factors))
+    covariances, factors = ops.cast(mixture.covariances, dtype), ops.cast(mixture.factors, dtype)
+    if factors.ndim == 3:
+        covariances, precisions = covariances / 2 + covariances.mT / 2, factors @ factors.mT
+    else:
+        precisions = factors * factors
+    shaped = (covariance.for_users(array, kind) for array in (covariances, precisions, factors))
     return tuple(ops.cast(array, dtype) for array in (mixture.weights, mixture.means, *shaped))
 
 

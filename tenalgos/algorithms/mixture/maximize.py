@@ -65,21 +65,18 @@ def _estimate(
 ) -> tuple[Mixture, Array]:
     xp, eps = ops.xp, float(ops.xp.finfo(ops.wide).eps)
     weights = moments.mass / xp.sum(moments.mass)
-    shifts, scatter = _about_means(ops, moments, kind)
-    means, variances = ops.cast(origins, ops.wide) + shifts, diagonals(ops, scatter)
+    shifts, variances = _about_means(ops, moments, kind)
+    means, has_matrices = ops.cast(origins, ops.wide) + shifts, moments.second.ndim == 3
     floors = _floors(ops, weights, means, shifts, variances)
     if kind == "spherical":
-        scatter = variances = xp.broadcast_to(xp.mean(variances, axis=1)[:, None], variances.shape)
+        variances = xp.broadcast_to(xp.mean(variances, axis=1)[:, None], variances.shape)
         floors = xp.mean(floors)
 
     times = (rescues + float(automatic))[:, None]
-    least = xp.maximum(floors - variances, _OWN_SHARE * variances if scatter.ndim == 3 else 0.0)
-    added = ridge + xp.where(times > 0, least * _RESCUE_GROWTH ** (times - 1), 0.0)
-    if scatter.ndim == 3:
-        covariances = scatter + added[:, :, None] * ops.identity(means.shape[1])
-    else:
-        covariances = scatter + added
-    factors, final = factors_of(ops, covariances), variances + added
+    least = xp.maximum(floors - variances, _OWN_SHARE * variances if has_matrices else 0.0)
+    final = variances + ridge + xp.where(times > 0, least * _RESCUE_GROWTH ** (times - 1), 0.0)
+    covariances = _matrices(ops, moments, shifts, variances > 0, final) if has_matrices else final
+    factors = factors_of(ops, covariances)
 
     inflations = inflation(ops, covariances, factors)
     singular = is_singular(ops, inflations) | xp.any(final <= eps * eps * floors, axis=1)
@@ -96,22 +93,31 @@ def _estimate(
 
 
 def _about_means(ops: Backend, moments: Moments, kind: Kind) -> tuple[Array, Array]:
-    """Each mean's shift from its origin, and the covariances. An empty component has zeros."""
+    """Each mean's shift from its origin, and the variances. An empty component has zeros."""
     xp, (mass, first, second) = ops.xp, moments
     divisor = xp.where(mass > 0, mass, xp.inf)[:, None]
-    shifts = first / divisor
+    shifts, raw = first / divisor, diagonals(ops, second)
+    moved = first * shifts
     if kind == "tied":
-        raw, moved = second / xp.sum(mass), first.T @ shifts / xp.sum(mass)
-    elif kind == "full":
-        raw, moved = second / divisor[:, :, None], shifts[:, :, None] * shifts[:, None, :]
-    else:
-        raw, moved = second / divisor, shifts * shifts
-    scatter = raw - moved
+        moved, divisor = xp.sum(moved, axis=0), xp.sum(mass)
     # What is left where half the digits have cancelled is rounding, and may be negative.
-    lost = diagonals(ops, scatter) < xp.finfo(ops.wide).eps ** 0.5 * diagonals(ops, raw)
-    if scatter.ndim == 3:
-        scatter, lost = (scatter + scatter.mT) / 2, lost[:, :, None] | lost[:, None, :]
-    return shifts, xp.where(lost, 0.0, scatter)
+    is_lost = raw - moved < xp.finfo(ops.wide).eps ** 0.5 * raw
+    return shifts, xp.where(is_lost, 0.0, (raw - moved) / divisor)
+
+
+def _matrices(
+    ops: Backend, moments: Moments, shifts: Array, varies: Array, diagonal: Array
+) -> Array:
+    """Covariances with the given diagonal. A feature that does not vary is independent."""
+    xp, (mass, first, second) = ops.xp, moments
+    if second.shape[0] < mass.shape[0]:
+        scatter, mass = (first.T @ shifts)[None, ...], xp.sum(mass, keepdims=True)
+    else:
+        scatter = first[:, :, None] * shifts[:, None, :]
+    scatter -= second  # in place, since these may be large
+    scatter *= xp.where(varies, -1 / mass[:, None], 0.0)[:, :, None]
+    scatter *= ops.cast(varies, ops.wide)[:, None, :]
+    return xp.where(ops.identity(shifts.shape[1]) > 0, diagonal[:, :, None], scatter)
 
 
 def _floors(ops: Backend, weights: Array, means: Array, shifts: Array, variances: Array) -> Array:

@@ -156,11 +156,8 @@ class BernoulliNB(_CountingNB):
     def _rows(self, call: Call, result_bytes: int = 0) -> RowSource:
         if not is_sparse(call.X):
             return super()._rows(call, result_bytes + 4 * call.X.shape[1])  # for the flags
-        matrix = call.X
-        if self.binarize is not None and not matrix.has_canonical_format:
-            matrix = matrix.copy()
-            matrix.sum_duplicates()  # a threshold applies to a cell, not to its parts
-        return super()._rows(call._replace(X=matrix), result_bytes)
+        # A threshold applies to a cell, not to its parts.
+        return SparseRows(call.ops, call.X, result_bytes=result_bytes, whole_cells=True)
 
     def _counts(self, ops: Backend, block: Block) -> Block:
         if self.binarize is None:
