@@ -284,3 +284,44 @@ def test_a_name_that_the_terminal_cannot_show_is_escaped():
     result = python("-m", "tenalgos", "kmeans", "names.csv", "--k", "1", PYTHONIOENCODING="cp1251")
     assert r"gr\xf6\xdfe" in result.stdout
     assert result.stdout.split()[-2:] == ["Inertia", "2"]
+
+
+def test_gmm_picks_the_lowest_bic():
+    result = fields("gmm sample:iris --k 1-3,5 --label species")
+    assert [row["k"] for row in result["tried"]] == [1, 2, 3, 5]
+    assert (result["k"], round(result["bic"], 1), result["converged"]) == (2, 574.0, True)
+    assert result["adjusted_rand_index"] == pytest.approx(0.5681, abs=1e-4)
+
+
+def test_gmm_with_one_count_reports_the_components():
+    result = fields("gmm squares.csv --k 2 --covariance diag")
+    assert sorted(np.round(result["means"], 9).tolist()) == [[1, 1], [11, 1]]
+    np.testing.assert_allclose(result["covariances"], 1)
+    assert not fields("gmm sample:iris --k 3 --max-iter 1")["converged"]
+
+
+@pytest.mark.parametrize("k", ["0", "3-2", "two", "2,", "-1", "9", "9-10000000000000"])
+def test_gmm_refuses_counts_that_it_cannot_try(k):
+    assert f"--k {k} " in error(f"gmm squares.csv --k={k}")
+
+
+def test_nb_takes_text_and_missing_cells():
+    write("train.csv", "sky,heat,go\nsun,30,yes\nsun,?,yes\n?,29,yes\nrain,9,no\nrain,12,no\n")
+    write("test.csv", "Go,heat,Sky\nyes,?,SUN\nno,10,snow\nno,?,rain\nno,31,sun\n")
+    result = fields("nb train.csv --label go --test test.csv")
+    assert (result["accuracy"], result["categorical"], result["left_out"]) == (0.75, ["sky"], [])
+    assert fields("nb train.csv --label go --test test.csv --model gaussian")["left_out"] == ["sky"]
+
+
+@pytest.mark.parametrize(
+    "options", ["--bins 4", *(f"--model {m}" for m in ("multinomial", "bernoulli", "categorical"))]
+)
+def test_nb_models(options):
+    assert 0.8 < fields(f"nb sample:digits --label digit {options}")["accuracy"] < 0.95
+
+
+def test_nb_refuses_options_without_effect():
+    assert "--bins has no effect" in error("nb squares.csv --label side --model gaussian --bins 3")
+    assert "--alpha has no effect" in error(
+        "nb squares.csv --label side --model gaussian --alpha 2"
+    )

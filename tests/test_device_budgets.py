@@ -41,6 +41,16 @@ def test_host_reads(device, host_reads):
     assert host_reads in ([1] * n for n in range(1, 6))
 
 
+@pytest.mark.parametrize("device", ["device1", "no_float64"])
+def test_host_reads_of_em(device, host_reads):
+    X = array_api_strict.asarray(noise(3000), device=array_api_strict.Device(device))
+    model = ta.GaussianMixture(3, max_iter=10, tol=0, init_params="random_from_data")
+    with pytest.warns(UserWarning, match="did not converge"):
+        model.fit(X)
+    assert 20 <= len(host_reads) <= 2 * 10 + 10
+    assert max(host_reads) <= 4
+
+
 @pytest.fixture
 def compiles():
     events = []
@@ -67,6 +77,22 @@ def test_jax_compiles_once_for_nearby_sizes(compiles):
     for n_rows in (4900, 5001, 5100):
         work(n_rows, seed=n_rows)
     assert len(compiles) <= 3
+
+
+@pytest.mark.parametrize(
+    "model", [ta.GaussianMixture(2, tol=1), ta.GaussianNB(), ta.BernoulliNB()], ids=repr
+)
+def test_jax_compiles_likelihoods_once_for_nearby_sizes(model, compiles):
+    def work(n_rows):
+        X = noise(n_rows, seed=n_rows)
+        model.set_params(backend="jax").fit(X, X[:, 0] > 0).predict_proba(X)
+
+    work(2900)
+    assert 0 < len(compiles) < 45
+    compiles.clear()
+    for n_rows in (2900, 2950, 3001):
+        work(n_rows)
+    assert compiles == []
 
 
 def test_the_cuda_lowering_asks_for_full_precision():

@@ -34,7 +34,10 @@ def test_the_bits_do_not_depend_on_the_thread_count(monkeypatch):
         monkeypatch.setenv("OMP_NUM_THREADS", str(n_threads))
         assert threads.thread_count() == n_threads
         model = ta.KMeans(40, max_iter=15, random_state=0).fit(X.astype(np.float64))
-        return model.cluster_centers_.tobytes(), model.inertia_
+        mixture = ta.GaussianMixture(4, tol=0.1, random_state=0).fit(X)
+        bayes = ta.GaussianNB().fit(X, model.labels_)
+        arrays = model.cluster_centers_, mixture.covariances_, bayes.var_
+        return model.inertia_, *(array.tobytes() for array in arrays)
 
     assert fit(1) == fit(2) == fit(7)
 
@@ -86,7 +89,12 @@ def test_the_avx2_tiles_with_bounds_checks(tmp_path):
     code = """
 from tenalgos import conformance
 ops = conformance.variants("numpy")[-1]
-for name in ("nearest_center_is_exact:two_far_groups", "k_nearest_is_exact:plain"):
+for name in (
+    "nearest_center_is_exact:two_far_groups", "k_nearest_is_exact:plain",
+    "em_statistics_equal_brute_force:full:float32", "em_statistics_equal_brute_force:diag:float64",
+    "linear_scores_equal_brute_force:float32:19:37", "class_moments_leave_out_missing_cells:float32",
+    "precision_factors_invert_or_say_that_they_cannot:70",
+):
     conformance.CASES[name].run(ops)
 print(ops.describe())
 """

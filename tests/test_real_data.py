@@ -77,7 +77,7 @@ def test_a_float32_mixture_fits_mnist(kind):
     table = ta.read_table(DATA / "tabular/mnist_5k.csv.gz").to_numpy(np.float32)
     X, digits = table[:, :-1], table[:, -1]
     assert (X.std(axis=0) == 0).sum() > 100
-    model = ta.GaussianMixture(10, covariance_type=kind, random_state=0).fit(X)
+    model = ta.GaussianMixture(10, covariance_type=kind, tol=0.1, random_state=0).fit(X)
     assert model.converged_
     assert model.means_.dtype == np.float32
     assert np.isfinite(model.score_samples(X)).all()

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from tenalgos.core import block, survey
+from tenalgos.core import block
 from tenalgos.core.backend import Array, Backend, Kernel
 from tenalgos.kernels import primitives
 
@@ -53,18 +53,8 @@ def largest_magnitude(ops: Backend, values: Array) -> Array:
     return ops.xp.maximum(ops.xp.max(values), -ops.xp.min(values))
 
 
-def cell_range(ops: Backend, cells: block.Block) -> Any:
-    """With no temporaries, unless a cell is NaN: CuPy's reductions propagate it."""
-    xp, values = ops.xp, block.cells_of(cells)
-    lowest, highest = xp.minimum(xp.min(values), 0.0), xp.maximum(xp.max(values), 0.0)
-    if math.isnan(float(lowest)):
-        return NotImplemented
-    return xp.stack([lowest, highest, xp.zeros_like(lowest)])
-
-
 NATIVE: dict[Kernel, Kernel] = {
     primitives.scatter_add: scatter_add,
     primitives.smallest: smallest,
     block.largest_magnitude: largest_magnitude,
-    survey.cell_range: cell_range,
 }

@@ -82,6 +82,11 @@ class JaxBackend(Backend):
     def full(self, shape: tuple[int, ...], value: float, dtype: DType) -> Array:
         return jnp.full(shape, value, dtype)
 
+    def sliceable(self, array: Array) -> Array:
+        """JAX's slices are compiled copies. On the CPU, it shares memory with NumPy both ways."""
+        is_shared = self.device.platform == "cpu" and array.dtype in (jnp.float32, jnp.float64)
+        return np.asarray(array) if is_shared and len(array.devices()) == 1 else array
+
     def padded(self, n_rows: int) -> int:
         grain = max((1 << (n_rows - 1).bit_length()) // (2 * _SIZES_PER_DOUBLING), _SMALLEST_BLOCK)
         return n_rows if n_rows & (n_rows - 1) == 0 else -(-n_rows // grain) * grain

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from tenalgos.core import block
 from tenalgos.core.backend import Array, Backend, Kernel, step
 from tenalgos.kernels import gaussian, primitives
+from tenalgos_jax import diagonal
 
 
 @step
@@ -39,4 +40,6 @@ NATIVE: dict[Kernel, Kernel] = {
     primitives.smallest: smallest,
     block.ordered_sum: ordered_sum,
     gaussian.precision_factors: precision_factors,
+    gaussian.gaussian_scores: diagonal.gaussian_scores,
+    gaussian.em_statistics: diagonal.em_statistics,
 }

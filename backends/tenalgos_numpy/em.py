@@ -76,9 +76,7 @@ def em_statistics(
         given = optional(None if weights is None else weights[some])
         _pass(values[some], given, model, origins, size, work, members, likelihoods[parts], own)
 
-    threads.run(
-        task, threads.ranges(n_parts, size * work_per_row, multiple=1)
-    )
+    threads.run(task, threads.ranges(n_parts, size * work_per_row, multiple=1))
     if has_matrices:
         _add_and_mirror(sums.second, second := np.empty(shape))
     else:

@@ -32,12 +32,12 @@ def _only_block(rows: RowSource) -> Block:
 
 
 def _mixture(
-    ops: Backend, shape: str, dtype: str, k: int = 7, d: int = 37
+    ops: Backend, shape: str, dtype: str, k: int = 7, d: int = 37, n: int = _N_ROWS
 ) -> tuple[HostArray, gaussian.Gaussians]:
     """Rows far from 0, and Gaussians in float32: some overlap, one is far, one has no weight."""
     random = np.random.default_rng(0)
     means = 3000 + 0.3 * random.normal(size=(k, d)) + 30 * (np.arange(k) == 1)[:, None]
-    X = means[np.arange(_N_ROWS) % k] + random.normal(size=(_N_ROWS, d))
+    X = means[np.arange(n) % k] + random.normal(size=(n, d))
     factors = random.uniform(0.8, 1.2, (1 if shape == "tied" else k, d))
     if shape != "diag":
         factors = factors[:, None] * np.eye(d) + np.triu(
@@ -46,6 +46,12 @@ def _mixture(
     offsets = np.where(np.arange(k) == 4, -np.inf, random.normal(size=k))
     rounded = (array.astype(np.float32).astype(np.float64) for array in (means, factors, offsets))
     return held(ops, X.astype(dtype)), gaussian.Gaussians(*rounded)
+
+
+def _named(ops: Backend, variant: str) -> tuple[HostArray, gaussian.Gaussians]:
+    """From "shape:type", and optionally ":k:d:n". Sizes choose among a backend's tiles."""
+    shape, dtype, *sizes = variant.split(":")
+    return _mixture(ops, shape, dtype, *map(int, sizes))
 
 
 def _scores(X: HostArray, model: gaussian.Gaussians) -> HostArray:
@@ -85,17 +91,18 @@ def reports_survive_underflow_and_ties(ops: Backend) -> None:
 
 
 @case(
-    gaussian.gaussian_scores, each=["full:float32", "tied:float64", "diag:float32", "diag:float64"]
+    gaussian.gaussian_scores,
+    each=["full:float32", "tied:float64", "diag:float32", "diag:float64:40:5", "full:float32:3:32"],
 )
 def gaussian_scores_equal_brute_force(ops: Backend, variant: str) -> None:
-    X, model = _mixture(ops, *variant.partition(":")[::2])
+    X, model = _named(ops, variant)
     arguments = ops, as_block(ops, X), gaussian.Gaussians(*_wide(ops, *model[:3]))
     _expect_reports(ops, lambda **o: gaussian.gaussian_scores(*arguments, **o), _scores(X, model))
 
 
-@case(gaussian.gaussian_scores)
-def gaussian_scores_leave_out_missing_cells(ops: Backend) -> None:
-    X, model = _mixture(ops, "diag", "float32")
+@case(gaussian.gaussian_scores, each=["diag:float32", "diag:float32:40:5"])
+def gaussian_scores_leave_out_missing_cells(ops: Backend, variant: str) -> None:
+    X, model = _named(ops, variant)
     heights, missing = np.log(model.factors), np.random.default_rng(1).random(X.shape) < 0.2
     missing[3] = True
     terms = ((X[:, None] - model.means) * model.factors) ** 2 / 2
@@ -140,19 +147,38 @@ def _expect_statistics(
     require(moments.second.shape == model.factors.shape, "The second moments have another shape.")
 
 
-@case(gaussian.em_statistics, each=[":".join(v) for v in product(_SHAPES, _TYPES)])
+@case(
+    gaussian.em_statistics,
+    each=[
+        *(f"{shape}:{dtype}" for shape, dtype in product(_SHAPES, _TYPES)),
+        *("full:float32:3:32", "full:float64:3:32", "full:float32:3:8", "diag:float32:40:5"),
+        *("full:float32:2:3:8500", "diag:float32:2:3:8500", "tied:float32:1:5"),
+    ],
+)
 def em_statistics_equal_brute_force(ops: Backend, variant: str) -> None:
-    X, model = _mixture(ops, *variant.partition(":")[::2])
-    weights = np.random.default_rng(0).choice([0, 0.5, 1], len(X)) if "32" in variant else None
+    X, model = _named(ops, variant)
+    weights = np.random.default_rng(0).choice([0, 0.5, 1], len(X)) if "float32" in variant else None
     _expect_statistics(ops, X, model, weights, Rows(ops, X).dtype)
 
 
 @case(
-    gaussian.em_statistics, each=["full:1:1", "full:3:70", "full:70:3", "diag:1:1", "diag:70:150"]
+    gaussian.em_statistics,
+    each=["full:1:1", "full:3:32", "full:3:70", "full:70:3", "diag:1:1", "diag:70:150"],
 )
 def em_statistics_of_float32_rows_in_the_wide_type(ops: Backend, variant: str) -> None:
     shape, k, d = variant.split(":")
     _expect_statistics(ops, *_mixture(ops, shape, "float32", int(k), int(d)), None, ops.wide)
+
+
+@case(gaussian.em_statistics, gaussian.gaussian_scores, each=["tied", "diag"])
+def shortcuts_for_close_means_hold(ops: Backend, shape: str) -> None:
+    """A backend may measure all from one origin where that cancels little."""
+    X, model = _mixture(ops, shape, "float32", d=5)
+    model = model._replace(means=model.means - 30 * (np.arange(7) == 1)[:, None])
+    X = X.clip(max=3003)
+    _expect_statistics(ops, X, model, None, ops.xp.float32)
+    arguments = ops, as_block(ops, X), gaussian.Gaussians(*_wide(ops, *model[:3]))
+    _expect_reports(ops, lambda **o: gaussian.gaussian_scores(*arguments, **o), _scores(X, model))
 
 
 @case(gaussian.precision_factors, each=[11, 70])
@@ -168,11 +194,11 @@ def precision_factors_invert_or_say_that_they_cannot(ops: Backend, d: int) -> No
 
 
 def _labelled(ops: Backend, dtype: str) -> tuple[HostArray, HostArray, HostArray]:
-    """Counts with empty rows at both ends, labels that leave class 2 empty, and weights."""
+    """Counts with empty rows at both ends, labels of one large class and one empty, and weights."""
     random = np.random.default_rng(0)
     X = random.poisson(0.3, (_N_ROWS, 37)).astype(dtype)
     X[[0, 50, -1]] = 0
-    labels = random.choice(np.array([0, 1, 3, 4, 5], np.int32), _N_ROWS)
+    labels = random.choice(np.array([0, 1, 3, 4, 5], np.int32), _N_ROWS, p=[0.02] * 4 + [0.92])
     return held(ops, X), labels, random.choice([0, 0.5, 3], _N_ROWS)
 
 
@@ -207,10 +233,15 @@ def class_sums_are_exact(ops: Backend, dtype: str) -> None:
         expect_equal(classes.sparse_class_sums(ops, entries, given, state[1], k=6, d=37), expected)
 
 
-@case(classes.linear_scores, classes.sparse_scores, each=_TYPES)
-def linear_scores_equal_brute_force(ops: Backend, dtype: str) -> None:
-    X, random = _labelled(ops, dtype)[0], np.random.default_rng(1)
-    coefficients, offsets = random.normal(size=(37, 19)), random.normal(size=19)
+@case(
+    classes.linear_scores,
+    classes.sparse_scores,
+    each=["float32:19:37", "float64:40:37", "float32:3:32"],
+)
+def linear_scores_equal_brute_force(ops: Backend, variant: str) -> None:
+    (dtype, k, d), random = variant.split(":"), np.random.default_rng(1)
+    X = _labelled(ops, dtype)[0][:, : int(d)]
+    coefficients, offsets = random.normal(size=(int(d), int(k))), random.normal(size=int(k))
     offsets[0] = -np.inf
     linear, joint = classes.Linear(*_wide(ops, coefficients, offsets)), X @ coefficients + offsets
     _expect_reports(

@@ -152,6 +152,15 @@ def the_ridge_swamps_no_component(ops: Backend, other: str) -> None:
     expect_close(ops, model.covariances_.ravel()[order], groups.var(axis=1), within=1e-3)
 
 
+@case(heavy=True)
+def a_variance_far_below_the_start_keeps_its_digits(ops: Backend) -> None:
+    X = _column((0, 1e-3, 300), (14, 1e-3, 300)).astype(np.float32)
+    start = {"weights_init": [0.5, 0.5], "means_init": [[0], [14]], "precisions_init": [[1], [1]]}
+    model = _fitted(ops, X, 2, covariance_type="diag", max_iter=1, **start)
+    expected = X.astype(np.float64).reshape(2, 300).var(axis=1)
+    expect_close(ops, model.covariances_.ravel(), expected, within=1e-5)
+
+
 @case(each=["auto", 1e-6, 0], heavy=True)
 def dependent_columns_give_a_finite_fit(ops: Backend, ridge: Any) -> None:
     a, b = np.random.default_rng(0).normal(0, 100, (2, 600)).astype(np.float32)

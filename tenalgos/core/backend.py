@@ -118,6 +118,10 @@ class Backend:
         with self.scope():
             return self.xp.empty(shape, dtype=dtype, device=self.device)
 
+    def sliceable(self, array: Array) -> Array:
+        """An array of this library, or a view of it from which blocks are cheaper to cut."""
+        return array
+
     def cuts(self, n_rows: int, most: int) -> Sequence[int]:
         """Where to cut `n_rows` into blocks of at most `most` rows; both ends are included."""
         return [*range(0, n_rows, most), n_rows]

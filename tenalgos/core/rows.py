@@ -59,7 +59,7 @@ class Rows(RowSource):
         self.ops, self.name, self.unit_length = ops, name, unit_length
         self.n_rows, self.n_features = matrix.shape
         self.dtype = float_type(ops, matrix, name)
-        self._matrix = matrix
+        self._matrix = backend_holding(matrix).sliceable(matrix)
         self._host_dtype = host_dtype(self.dtype, ops.xp)
         self._row_bytes = self.n_features * self._host_dtype.itemsize
         self._stays_sparse = (

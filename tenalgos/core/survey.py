@@ -16,25 +16,35 @@ class Survey(NamedTuple):
 
 
 @kernel
-@step
 def cell_range(ops: Backend, block: Block) -> Array:
     """(3,) the lowest and the highest of 0 and the cells that are not NaN; and 1 if any is NaN.
 
     A fused kernel that has read the block may have kept this, so ask after using a block.
     """
+    found = _extremes(ops, cells_of(block))
+    return _without_missing(ops, cells_of(block)) if ops.to_host(found)[2] else found
+
+
+@step
+def _extremes(ops: Backend, cells: Array) -> Array:
+    """With no temporary array. A sum is NaN if a cell is, whatever a library's max makes of it."""
+    xp = ops.xp
+    may_be_missing = ops.cast(xp.isnan(xp.sum(cells)), cells.dtype)
+    return xp.stack(
+        [xp.minimum(xp.min(cells), 0.0), xp.maximum(xp.max(cells), 0.0), may_be_missing]
+    )
+
+
+@step
+def _without_missing(ops: Backend, cells: Array) -> Array:
     xp = ops.xp
 
-    def of_tile(cells: Array) -> Array:
+    def of_tile(cells: Array) -> tuple[Array, Array]:
         missing = xp.isnan(cells)
-        known = xp.where(missing, 0.0, cells)
-        return xp.stack([-xp.min(known), xp.max(known), ops.cast(xp.any(missing), cells.dtype)])[
-            None, :
-        ]
+        return _extremes(ops, xp.where(missing, 0.0, cells))[None, :2], xp.any(missing)[None]
 
-    cells = cells_of(block)
-    by_tile = ops.map_tiles(of_tile, ops.tile_rows(16 * math.prod(cells.shape[1:])), cells)
-    reach = xp.maximum(xp.max(by_tile, axis=0), 0.0)
-    return xp.stack([-reach[0], reach[1], reach[2]])
+    ends, missing = ops.map_tiles(of_tile, ops.tile_rows(16 * math.prod(cells.shape[1:])), cells)
+    return xp.stack([xp.min(ends), xp.max(ends), ops.cast(xp.any(missing), cells.dtype)])
 
 
 def survey(ops: Backend, block: Block, *, non_negative: bool = False) -> Survey:

@@ -57,16 +57,32 @@ def vanishing(ops: Backend, dtype: DType) -> float:
     return float(ops.xp.finfo(dtype).eps) ** 2
 
 
+def scored(ops: Backend, offsets: Array, squares: Array) -> Array:
+    """(..., n, k) scores, from squared distances in deviations."""
+    most = largest_square(ops, squares.dtype)
+    return offsets[..., None, :] - ops.xp.where(squares < most, squares, most) / 2
+
+
 def log_joint(ops: Backend, values: Array, gaussians: Gaussians) -> Array:
     """(..., n, k) scores of (..., n, d) rows; the Gaussians may have the same leading axes."""
     xp, (means, factors, offsets, heights) = ops.xp, gaussians
-    apart = ops.cast(values, means.dtype)[..., None, :, :] - means[..., None, :]  # (..., k, n, d)
-    whitened = apart @ factors if factors.ndim > means.ndim else apart * factors[..., None, :]
+    values = ops.cast(values, means.dtype)
+    if factors.ndim > means.ndim:
+        whitened = (values[..., None, :, :] - means[..., None, :]) @ factors
+        return scored(ops, offsets, xp.sum(whitened * whitened, axis=-1).mT)
+    whitened = (values[..., None, :] - means[..., None, :, :]) * factors[..., None, :, :]
     terms = whitened * whitened
     if heights is not None:
-        terms = xp.where(xp.isnan(apart), 2 * heights[..., None, :], terms)
-    squares, most = xp.sum(terms, axis=-1), largest_square(ops, means.dtype)
-    return (offsets[..., None] - xp.where(squares < most, squares, most) / 2).mT
+        terms = xp.where(xp.isnan(values)[..., None, :], 2 * heights[..., None, :, :], terms)
+    return scored(ops, offsets, xp.sum(terms, axis=-1))
+
+
+def shares_of(ops: Backend, joint: Array, weights: Array) -> tuple[Array, Array]:
+    """The weighted sum of the rows' log totals, and the (n, k) values of r."""
+    xp, (posterior, totals) = ops.xp, normalize(ops, joint)
+    posterior = xp.where(posterior > vanishing(ops, joint.dtype), posterior, 0.0)
+    shares = posterior * ops.cast(weights, joint.dtype)[:, None]
+    return xp.sum(weights * ops.cast(totals, ops.wide)), shares
 
 
 def moments_of(
@@ -119,13 +135,10 @@ def em_statistics(
     Returns:
         The weighted sum of the rows' log totals, and the block's moments.
     """
-    xp, dtype, shape = ops.xp, origins.dtype, gaussians.factors.shape
+    shape = gaussians.factors.shape
 
     def of_tile(values: Array, weights: Array) -> tuple[Array, Moments]:
-        posterior, totals = normalize(ops, log_joint(ops, values, gaussians))
-        posterior = xp.where(posterior > vanishing(ops, dtype), posterior, 0.0)
-        shares = posterior * ops.cast(weights, dtype)[:, None]
-        likelihood = xp.sum(weights * ops.cast(totals, ops.wide))
+        likelihood, shares = shares_of(ops, log_joint(ops, values, gaussians), weights)
         return likelihood, moments_of(ops, values, shares, origins, shape)
 
     rows, weights = rows_per_tile(ops, origins, shape), row_weights(ops, block, weights)
