@@ -92,7 +92,8 @@ ops = conformance.variants("numpy")[-1]
 for name in (
     "nearest_center_is_exact:two_far_groups", "k_nearest_is_exact:plain",
     "em_statistics_equal_brute_force:full:float32", "em_statistics_equal_brute_force:diag:float64",
-    "linear_scores_equal_brute_force:float32:19:37", "class_moments_leave_out_missing_cells:float32",
+    "linear_scores_equal_brute_force:float32:19:37",
+    "class_moments_leave_out_missing_cells:float32",
     "precision_factors_invert_or_say_that_they_cannot:70",
 ):
     conformance.CASES[name].run(ops)

@@ -176,10 +176,10 @@ def count_true(e: Emitter) -> Any:
 
 @operation(lambda vector, flags: vector)
 def compress(e: Emitter) -> Any:
-    """The flagged lanes, moved to the front, and then zeros."""
+    """The flagged lanes, moved to the front. The rest is undefined."""
     vector, flags = e.values
     name = f"llvm.experimental.vector.compress.{type_suffix(vector.type)}"
-    return e.call(name, vector.type, vector, flags, ir.Constant(vector.type, None))
+    return e.call(name, vector.type, vector, flags, ir.Constant(vector.type, ir.Undefined))
 
 
 @operation(lambda word: types.intp)
