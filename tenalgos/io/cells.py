@@ -58,12 +58,12 @@ def convert(column: pa.ChunkedArray, decimal: str | None) -> Converted:
     if share is None or share >= 0.5:
         is_number = pc.match_substring_regex(text, pattern)
         if pc.all(is_number, min_count=0).as_py():
-            return Converted(by_row(_parse(text, decimal)))
+            return Converted(by_row(parse_numbers(text, decimal)))
         stray = pc.index(by_row(is_number), False).as_py()
     return Converted(by_row(text), stray, pc.any(pc.match_substring_regex(raw, r"[\r\n]")).as_py())
 
 
-def _parse(numbers: pa.ChunkedArray, decimal: str | None) -> pa.ChunkedArray:
+def parse_numbers(numbers: pa.ChunkedArray, decimal: str | None) -> pa.ChunkedArray:
     if decimal:
         numbers = pc.replace_substring_regex(numbers, _THOUSANDS[decimal], "")
     numbers = pc.replace_substring(pc.replace_substring(numbers, ",", "."), _MINUS, "-")

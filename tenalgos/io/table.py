@@ -22,18 +22,18 @@ def read_table(
     encoding: str = "utf-8",
     allow_text: Collection[str | int] = (),
 ) -> pd.DataFrame:
-    """Read a CSV or TSV file (gzip too), a `.npy` array, or `sample:iris`, `digits` or `wine`.
+    """Read CSV, TSV or ARFF (gzip too), a `.npy` array, or `sample:iris`, `digits` or `wine`.
 
     Args:
         sep: The character between cells. Found from the file by default.
         header: Whether the first row names the columns. Found from the file by default.
         decimal: The decimal mark, "." or ",". Found from the file by default.
         allow_text: Names or positions of columns to read as text if they mix numbers and text.
-            Any other such column is refused.
+            Any other such column is refused. In ARFF the declared type alone decides.
 
     Returns:
         Columns of numbers or of text, with NaN for missing cells. Without a header, the columns
-        are named by their positions.
+        are named by their positions. Nominal ARFF attributes are categoricals in declared order.
 
     Raises:
         ValueError: The file is malformed or can be read in two ways. It names line and remedy.
@@ -50,10 +50,21 @@ def read_table(
             raise ValueError("this is a folder or a pipe; give a file")
         if file.suffix.lower() == ".npy":
             return _read_npy(file)
+        if file.name.lower().endswith((".arff", ".arff.gz")):
+            return _read_arff(TextFile(file, encoding), sep=sep, header=header, decimal=decimal)
         layout = find_layout(TextFile(file, encoding), sep, header, decimal)
         return read_delimited(layout, allow_text)
     except ValueError as error:
         raise ValueError(f"{file}: {error}") from error
+
+
+def _read_arff(file: TextFile, **layout_options: object) -> pd.DataFrame:
+    for name, value in layout_options.items():
+        if value is not None:
+            raise ValueError(f"{name} does not apply to ARFF, whose layout is fixed; leave it out")
+    from tenalgos.io.arff import read_arff  # scipy.io is slow to import
+
+    return read_arff(file)
 
 
 def _read_npy(path: Path) -> pd.DataFrame:

@@ -39,7 +39,7 @@ class TextFile:
                 yield from text
         except UnicodeError:
             raise ValueError(
-                f"this is not {self.encoding} text; save it as CSV in UTF-8, "
+                f"this is not {self.encoding} text; save it as text in UTF-8, "
                 "or name its encoding (such as cp1252 or utf-16) with the encoding option"
             ) from None
         except OSError as error:
