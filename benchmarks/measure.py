@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from joblib import Parallel, cpu_count, delayed
 
-from benchmarks.workload import Workload, finished, noise, place
+from benchmarks.workload import SelfTimed, Workload, finished, noise, place
 
 _SETTLE_SECONDS = 0.25  # for the last contender's threads to stop spinning
 _SHORTEST_TIMING = 0.1  # quicker calls are repeated, and the best counts
@@ -24,7 +24,7 @@ _SHORTEST_TIMING = 0.1  # quicker calls are repeated, and the best counts
 def seconds(call: Callable[[], Any]) -> tuple[float, Any]:
     start = time.perf_counter()
     result = finished(call())
-    return time.perf_counter() - start, result
+    return result if isinstance(result, SelfTimed) else (time.perf_counter() - start, result)
 
 
 def race(

@@ -22,6 +22,13 @@ class Peer(NamedTuple):
         return find_spec(self.module) is not None
 
 
+class SelfTimed(NamedTuple):
+    """What a peer returns if it runs in another process, whose start is not part of the job."""
+
+    seconds: float
+    answer: Any
+
+
 class Workload(NamedTuple):
     name: str
     suite: str

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from tenalgos.algorithms.adaboost import AdaBoostClassifier as AdaBoostClassifier
     from tenalgos.algorithms.kmeans import KMeans as KMeans
     from tenalgos.algorithms.knn import KNeighborsClassifier as KNeighborsClassifier
     from tenalgos.algorithms.knn import KNeighborsRegressor as KNeighborsRegressor
@@ -16,6 +17,9 @@ if TYPE_CHECKING:
     from tenalgos.algorithms.naive_bayes import MixedNB as MixedNB
     from tenalgos.algorithms.naive_bayes import MultinomialNB as MultinomialNB
     from tenalgos.algorithms.pairwise import pairwise_distances as pairwise_distances
+    from tenalgos.algorithms.trees import C45Classifier as C45Classifier
+    from tenalgos.algorithms.trees import DecisionTreeClassifier as DecisionTreeClassifier
+    from tenalgos.algorithms.trees import DecisionTreeRegressor as DecisionTreeRegressor
     from tenalgos.core.memory import set_memory_limit as set_memory_limit
     from tenalgos.core.selection import available_backends as available_backends
     from tenalgos.core.selection import get_backend as get_backend
@@ -25,8 +29,12 @@ if TYPE_CHECKING:
 
 # Names load on first use, because importing scikit-learn costs ten times what NumPy does.
 _MODULES = {
+    "AdaBoostClassifier": "algorithms.adaboost",
     "BernoulliNB": "algorithms.naive_bayes",
+    "C45Classifier": "algorithms.trees",
     "CategoricalNB": "algorithms.naive_bayes",
+    "DecisionTreeClassifier": "algorithms.trees",
+    "DecisionTreeRegressor": "algorithms.trees",
     "GaussianMixture": "algorithms.mixture",
     "GaussianNB": "algorithms.naive_bayes",
     "KMeans": "algorithms.kmeans",

@@ -325,3 +325,23 @@ def test_nb_refuses_options_without_effect():
     assert "--alpha has no effect" in error(
         "nb squares.csv --label side --model gaussian --alpha 2"
     )
+
+
+@pytest.mark.parametrize("option", ["--categorical doors", "--model categorical"])
+def test_nb_takes_numbers_among_text_as_categories(option):
+    write("cars.csv", "doors,kind\n" + "2,small\n3,big\n4,small\n5more,big\n" * 8)
+    assert "--categorical" in error("nb cars.csv --label kind")
+    assert fields(f"nb cars.csv --label kind {option}")["accuracy"] == 1
+
+
+def test_nb_names_a_negative_count_by_its_place_in_the_file():
+    write("counts.csv", SQUARES.replace("12,0", "12,-1"))
+    assert "'y' is negative in data row 7" in error(
+        "nb counts.csv --label side --model multinomial"
+    )
+
+
+def test_gmm_warns_of_a_collapsed_winner():
+    np.save("rounded.npy", np.random.default_rng(0).normal(size=(300, 2)).round())
+    assert "collapsed" in run("gmm rounded.npy").stderr
+    assert run("gmm sample:iris").stderr == ""

@@ -65,6 +65,8 @@ def test_warm_starts_continue_one_run(kind):
     np.testing.assert_allclose(steps.covariances_, whole.covariances_, 1e-10, 1e-10)
     with pytest.raises(ValueError, match="n_components is 2"):
         steps.set_params(n_components=2).fit(X)
+    with pytest.raises(ValueError, match=f"5 {kind} components"):
+        steps.set_params(n_components=5, covariance_type=KINDS[KINDS.index(kind) - 1]).fit(X)
     with pytest.raises(ValueError, match="expecting 5 features"):
         steps.set_params(n_components=5).fit(X[:, :2])
 

@@ -227,3 +227,11 @@ def test_adjustments_are_announced():
         ).all()
     with pytest.warns(UserWarning, match="Column 1 of X has values that are not whole"):
         assert ta.CategoricalNB().fit([[0, 1.5]], [0]).n_categories_.tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("factor", [1e20, 1e-25])
+def test_variances_beyond_float32_reach_a_jax_caller(factor):
+    rows, labels = jax.numpy.asarray([[0.0], [1], [10], [11]]) * factor, [0, 0, 1, 1]
+    assert ta.GaussianNB().fit(rows, labels).score(rows, labels) == 1
+    covariances = ta.GaussianMixture(2, covariance_type="diag").fit(rows).covariances_
+    np.testing.assert_allclose(np.asarray(covariances), factor**2 / 4, rtol=1e-5)

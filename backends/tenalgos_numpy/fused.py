@@ -5,7 +5,19 @@ from typing import Any
 from tenalgos.core import block, survey
 from tenalgos.core.backend import HostArray, Kernel
 from tenalgos.core.block import Block
-from tenalgos.kernels import classes, clusters, distance, gaussian, nearest, pairwise, posterior
+from tenalgos.kernels import (
+    cases,
+    classes,
+    clusters,
+    descent,
+    distance,
+    gaussian,
+    groups,
+    nearest,
+    pairwise,
+    posterior,
+    splits,
+)
 from tenalgos_numpy import (
     by_class,
     cells,
@@ -21,10 +33,16 @@ from tenalgos_numpy import (
 )
 from tenalgos_numpy.jit import stored_cells, unless_uncached
 from tenalgos_numpy.pairwise import distance_matrix
+from tenalgos_numpy.trees.cuts import best_cuts
+from tenalgos_numpy.trees.descent import descend
+from tenalgos_numpy.trees.partition import partition
+from tenalgos_numpy.trees.sorting import sort_columns
+from tenalgos_numpy.trees.sums import group_sums, slot_sums
 
 # Within these limits, the portable kernels finish a fit or a search in about a second.
 _ROWS, _CELLS, _PAIRS = 2**15, 4_000_000, 10**8
 _PRODUCTS, _DIFFERENCES, _POWERS = 3 * 10**10, 2 * 10**9, 10**8
+_LISTED_TERMS = 10**6
 _TERMS, _TYPICAL_PASSES = 2 * 10**8, 50
 
 
@@ -79,6 +97,15 @@ def _few_iterated_terms(
     return _few_terms(rows, gaussians, n_passes=_TYPICAL_PASSES)
 
 
+def _few_listed(level: cases.Cases, lists: cases.Lists, *rest: Any, **constants: Any) -> bool:
+    nodes = next((part for part in rest if isinstance(part, splits.Nodes)), None)
+    return bool(lists.cases.size * (nodes.means.shape[1] + 4 if nodes else 6) <= _LISTED_TERMS)
+
+
+def _few_cases(level: cases.Cases, *rest: Any, **constants: Any) -> bool:
+    return level.length <= _ROWS
+
+
 FUSED: dict[Kernel, Kernel] = {
     block.largest_magnitude: unless_uncached(_few_cells, rowwise.largest_magnitude),
     block.inverse_norms: unless_uncached(_few_cells, rowwise.inverse_norms),
@@ -104,4 +131,10 @@ FUSED: dict[Kernel, Kernel] = {
     classes.sparse_scores: unless_uncached(_few_scores, entries.sparse_scores),
     classes.code_limits: unless_uncached(_few_stored, cells.code_limits),
     classes.one_hot: unless_uncached(_few_stored, cells.one_hot),
+    cases.sort_columns: unless_uncached(_few_stored, sort_columns),
+    cases.slot_sums: unless_uncached(_few_cases, slot_sums),
+    cases.partition: unless_uncached(_few_listed, partition),
+    splits.best_cuts: unless_uncached(_few_listed, best_cuts),
+    groups.group_sums: unless_uncached(_few_listed, group_sums),
+    descent.descend: unless_uncached(_few_rows, descend),
 }

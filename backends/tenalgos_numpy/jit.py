@@ -15,14 +15,17 @@ from numba.core import event
 from numba.extending import overload
 
 from tenalgos.core.backend import Backend, HostArray, Kernel
-from tenalgos.core.block import Block, Entries
+from tenalgos.core.block import Block
+from tenalgos.kernels import criteria
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Kernels allocate nothing. Without reference counts, threads that share an array do not contend.
 OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
-_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
+# The criteria of trees are compiled from their portable definitions.
+_FILES = [*sorted(Path(__file__).parent.rglob("*.py")), Path(criteria.__file__)]
+_SOURCES = b"".join(path.read_bytes() for path in _FILES)
 _VERSION = sha256(_SOURCES).hexdigest()[:8]
 
 # Integer casts for compiled code. An unsigned index spares Numba's test for a negative one.
@@ -78,7 +81,7 @@ class _CompilerWatch(event.Listener):  # type: ignore[misc]
     announced = False
 
     def on_start(self, started: Any) -> None:
-        if not started.data["dispatcher"].py_func.__module__.startswith(__package__):
+        if not started.data["dispatcher"].py_func.__module__.startswith("tenalgos"):
             return
         if not _may_compile.get():
             raise _NotCachedError
@@ -95,9 +98,9 @@ event.register("numba:compile", _CompilerWatch())
 
 
 def stored_cells(data: Any) -> Any:
-    """The array behind a kernel's first argument: a block, sparse entries or an array."""
+    """The array behind a kernel's first argument: a block, a tuple of arrays or an array."""
     values = data.values if isinstance(data, Block) else data
-    return values.data if isinstance(values, Entries) else values
+    return values[0] if isinstance(values, tuple) else values
 
 
 def unless_uncached(is_small: Callable[..., bool], fused: Kernel) -> Kernel:

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -33,19 +33,35 @@ class Dataset:
     """A job's table as features and a coded label. `report` says what was done.
 
     Args:
-        takes_text, takes_missing: What the estimator can use. Text columns are otherwise left out,
-            and missing cells refused.
+        takes_text, takes_missing, takes_negative: What the estimator can use. Text columns are
+            otherwise left out, and such cells refused.
+        categorical: Columns to take as text even if they have numbers, or True for all.
     """
 
     def __init__(
-        self, job: Job, label: str | None, *, takes_text: bool = False, takes_missing: bool = False
+        self,
+        job: Job,
+        label: str | None,
+        *,
+        takes_text: bool = False,
+        takes_missing: bool = False,
+        takes_negative: bool = True,
+        categorical: list[str] | Literal[True] | None = None,
     ) -> None:
         self.report = Report()
-        self._job, self._takes_text, self._takes_missing = job, takes_text, takes_missing
+        self._job, self._takes_text, self._categorical = job, takes_text, categorical or []
+        self._takes_missing, self._takes_negative = takes_missing, takes_negative
         self._set_aside = [*([] if label is None else [label]), *(job.ignore or [])]
         frame = self._read(job.file)
         with _naming(job.file):
             aside = find_columns(frame.columns, self._set_aside)
+            declared = (
+                range(frame.shape[1])
+                if categorical is True
+                else find_columns(frame.columns, categorical or [])
+            )
+            for at in declared:
+                frame.isetitem(at, frame.iloc[:, at].astype("category"))
             kinds = {at: Kind.of(dtype) for at, dtype in enumerate(frame.dtypes) if at not in aside}
             used = [at for at, kind in kinds.items() if takes_text or kind is Kind.NUMERIC]
             if not used:
@@ -67,8 +83,8 @@ class Dataset:
         if len(text):
             self.report.add("Left out", f"{listing(text)} (not numeric)")
         if takes_text:
-            categorical = [column.name for column in self._features.of_kind(Kind.CATEGORICAL)]
-            self.report.add("Categorical", listing(categorical) or "none", categorical=categorical)
+            named = [column.name for column in self._features.of_kind(Kind.CATEGORICAL)]
+            self.report.add("Categorical", listing(named) or "none", categorical=named)
         for column in self._label.columns:
             classes = len(column.categories)
             summary = f"{column.name} ({classes:,} classes)"
@@ -137,7 +153,7 @@ class Dataset:
             header=job.header,
             decimal=job.decimal,
             encoding=job.encoding,
-            allow_text=self._set_aside,
+            allow_text=self._categorical is True or [*self._set_aside, *self._categorical],
         )
 
     def _labels_in(self, frame: pd.DataFrame) -> pd.Series:
@@ -146,13 +162,20 @@ class Dataset:
     def _features_in(self, frame: pd.DataFrame) -> Any:
         numeric = replace(self._features, columns=tuple(self._features.of_kind(Kind.NUMERIC)))
         X = numeric.numbers(frame) if numeric.columns else np.empty(0)
-        if X.size and not np.isfinite([X.min(), X.max()]).all():  # this allocates nothing
-            refused = np.isinf(X) if self._takes_missing else ~np.isfinite(X)
+        lowest = -np.inf if self._takes_negative else 0
+        if X.size and not (np.isfinite(ends := [X.min(), X.max()]).all() and ends[0] >= lowest):
+            refused = (np.isinf(X) if self._takes_missing else ~np.isfinite(X)) | (lowest > X)
             row, at = np.unravel_index(refused.argmax(), X.shape)
             if refused[row, at]:
+                fault = (
+                    "missing"
+                    if np.isnan(X[row, at])
+                    else "infinite"
+                    if np.isinf(X[row, at])
+                    else "negative"
+                )
                 raise ValueError(
-                    f"column {numeric.columns[at].name!r} is "
-                    f"{'missing' if np.isnan(X[row, at]) else 'infinite'} in data row {row + 1}; "
+                    f"column {numeric.columns[at].name!r} is {fault} in data row {row + 1}; "
                     "correct or delete such rows, or leave the column out with --ignore"
                 )
         if not self._takes_text:

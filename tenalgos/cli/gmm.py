@@ -59,6 +59,12 @@ def gmm(
         best = models[scores.index(min(scores))]
         groups, likelihood = best.predict(X), best.score(X)
 
+    if len(models) > 1 and _has_collapsed(best):
+        warnings.warn(
+            f"with k={best.n_components} a component has collapsed onto a few rows or repeated "
+            "values, which BIC rewards; try a lower --k, or --covariance tied",
+            stacklevel=2,
+        )
     tried = [
         {"k": model.n_components, "bic": score, "converged": model.converged_}
         for model, score in zip(models, scores, strict=True)
@@ -83,6 +89,15 @@ def gmm(
     report.add("Likelihood", f"{likelihood:.6g} (mean log)", log_likelihood=likelihood)
     data.compare_with_label(groups)
     return report
+
+
+def _has_collapsed(model: "ta.GaussianMixture") -> bool:
+    """Whether, in some column, one component is hundreds of times narrower than another."""
+    precisions = model.precisions_
+    if model.covariance_type == "tied":
+        return False
+    precisions = precisions.diagonal(axis1=1, axis2=2) if precisions.ndim == 3 else precisions
+    return bool((precisions.max(axis=0) / 1e5 > precisions.min(axis=0)).any())
 
 
 def _ranges(text: str) -> list[tuple[int, int]]:

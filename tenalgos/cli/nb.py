@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from typer import Option
 
 import tenalgos as ta
-from tenalgos.cli.options import Job, Label, Seed, TestFile
+from tenalgos.cli.options import Categorical, Job, Label, Seed, TestFile
 from tenalgos.cli.output import Report
 
 
@@ -24,6 +24,7 @@ def nb(
         int | None, Option(min=2, help="Cut each numeric column into at most this many categories.")
     ] = None,
     alpha: Annotated[float, Option(min=0, help="What to add to every count.")] = 1,
+    categorical: Categorical = None,
     seed: Seed = 0,
 ) -> Report:
     """Measure how well naive Bayes predicts a label. Missing cells are allowed."""
@@ -33,14 +34,22 @@ def nb(
         raise ValueError(f"--bins has no effect with --model {model}; drop one of them")
     if alpha != 1 and model == "gaussian":
         raise ValueError("--alpha has no effect with --model gaussian; drop one of them")
-    data = Dataset(job, label, takes_text=model in ("mixed", "categorical"), takes_missing=True)
-    every_column = [True] * data.examples.X.shape[1]
+    if categorical and model != "mixed":
+        raise ValueError(f"--categorical has no effect with --model {model}; drop one of them")
+    data = Dataset(
+        job,
+        label,
+        takes_text=model in ("mixed", "categorical"),
+        takes_missing=True,
+        takes_negative=model != "multinomial",
+        categorical=True if model == "categorical" else categorical,
+    )
     estimator = {
         "mixed": ta.MixedNB(bins, alpha=alpha),
         "gaussian": ta.GaussianNB(),
         "multinomial": ta.MultinomialNB(alpha=alpha),
         "bernoulli": ta.BernoulliNB(alpha=alpha),
-        "categorical": ta.MixedNB(alpha=alpha, categorical_features=every_column),
+        "categorical": ta.MixedNB(alpha=alpha),
     }[model]
     data.report.add(
         "Model", model + (f", at most {bins} bins" if bins else ""), model=model, bins=bins

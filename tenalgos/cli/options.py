@@ -11,6 +11,12 @@ KnownGroups = Annotated[
     str | None,
     Option(metavar="COLUMN", help="Leave this column out, and compare the clusters with it."),
 ]
+Categorical = Annotated[
+    list[str] | None,
+    Option(
+        metavar="COLUMN", help="Take a column as categories even if it has numbers. Repeatable."
+    ),
+]
 TestFile = Annotated[
     str | None,
     Option(metavar="FILE", help="The table to test on. Default: a quarter of every class."),

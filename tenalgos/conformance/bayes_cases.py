@@ -19,6 +19,7 @@ from tenalgos.conformance.case import (
     expect_close,
     expect_equal,
     expect_on_device,
+    has_float64,
     held,
     in_uneven_blocks,
     put,
@@ -121,6 +122,18 @@ def gaussian_nb_follows_the_units(ops: Backend, trouble: str) -> None:
     expect_equal(model.predict(X), y)
     variances = [X[y == label].astype(np.float64).var(axis=0) for label in (0, 1)]
     expect_close(ops, model.var_, variances, within=2e-3 if trouble == "far" else 1e-6)
+
+
+@case(each=[0, 1])
+def an_outlier_in_the_first_row_disturbs_no_other_class(ops: Backend, weight: int) -> None:
+    y, X = (
+        np.arange(_N_ROWS) % 2,
+        np.random.default_rng(0).normal(size=(_N_ROWS, 2)).astype(np.float32),
+    )
+    X[0] = 1e37 if has_float64(ops) else 1e15
+    model = GaussianNB(backend=ops).fit(X, y, np.r_[weight, np.ones(_N_ROWS - 1)])
+    expected = [X[start::2].astype(np.float64).var(axis=0) for start in (2 - 2 * weight, 1)]
+    expect_close(ops, model.var_, expected, within=2e-3)
 
 
 @case(each=[0, 1e-9])

@@ -161,6 +161,18 @@ def a_variance_far_below_the_start_keeps_its_digits(ops: Backend) -> None:
     expect_close(ops, model.covariances_.ravel(), expected, within=1e-5)
 
 
+@case(each=["alone", "pair", "weightless"], heavy=True)
+def outliers_disturb_no_component(ops: Backend, outliers: str) -> None:
+    X, weights = _column((0, 1, 299), (12, 1, 299), (0, 1, 2)).astype(np.float32), np.ones(600)
+    far = 1e37 if has_float64(ops) else 1e11
+    X[-2:, 0] = {"alone": (1e11, 1e11), "pair": (1e11, 1.1e11), "weightless": (far, far)}[outliers]
+    weights[-2:] = outliers != "weightless"
+    model = _fitted(ops, X, 2 + int(weights[-1]), weights)
+    expected = X[:-2].astype(np.float64).reshape(2, 299).var(axis=1)
+    order = np.argsort(model.means_[:, 0])[:2]
+    expect_close(ops, model.covariances_.ravel()[order], expected, within=1e-4)
+
+
 @case(each=["auto", 1e-6, 0], heavy=True)
 def dependent_columns_give_a_finite_fit(ops: Backend, ridge: Any) -> None:
     a, b = np.random.default_rng(0).normal(0, 100, (2, 600)).astype(np.float32)

@@ -130,6 +130,12 @@ class Backend:
         """The length to which a block of `n_rows` is padded, so that few shapes are compiled."""
         return n_rows
 
+    def coarse(self, length: int) -> int:
+        """Like `padded`, with far fewer sizes, for lengths that change in the course of one call."""
+        if not self.compiles_each_shape:
+            return length
+        return 1 << 2 * max(((length - 1).bit_length() + 1) // 2, 4)
+
     def tile_rows(self, row_bytes: int, multiple: int = 1) -> int:
         """How many rows fill a tile: `multiple` times a power of two."""
         fitting = max(self.tile_bytes // (row_bytes * multiple), 1)

@@ -13,7 +13,7 @@ _QUIET_SECONDS = 1.0
 class Progress:
     """A bar that shows at once if `verbose`, and otherwise only in a terminal, after a second."""
 
-    def __init__(self, description: str, total: int, verbose: bool = False) -> None:
+    def __init__(self, description: str, total: int | None, verbose: bool = False) -> None:
         self._description, self._total, self._verbose = description, total, verbose
         self._done = 0
         self._display: Display | None = None

@@ -88,10 +88,14 @@ class RowSource(ABC):
         return map(function, repeat(self.ops), map(self._block, self._spans), *columns)
 
     def _load(self, array: Array, dtype: DType) -> Array:
-        length = self.ops.padded(array.shape[0])
-        if length == array.shape[0]:
-            return move(self.ops, array, dtype)
-        if isinstance(array, np.ndarray):
-            rows_added = [(0, length - len(array))] + [(0, 0)] * (array.ndim - 1)
-            return move(self.ops, np.pad(array, rows_added), dtype)
-        return pad(self.ops, move(self.ops, array, dtype), length=length)
+        return load(self.ops, array, dtype, self.ops.padded(array.shape[0]))
+
+
+def load(ops: Backend, array: Array, dtype: DType, length: int) -> Array:
+    """`move`, with rows of zeros added up to `length`."""
+    if length == array.shape[0]:
+        return move(ops, array, dtype)
+    if isinstance(array, np.ndarray):
+        rows_added = [(0, length - len(array))] + [(0, 0)] * (array.ndim - 1)
+        return move(ops, np.pad(array, rows_added), dtype)
+    return pad(ops, move(ops, array, dtype), length=length)

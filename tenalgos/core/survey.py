@@ -47,8 +47,15 @@ def _without_missing(ops: Backend, cells: Array) -> Array:
     return xp.stack([xp.min(ends), xp.max(ends), ops.cast(xp.any(missing), cells.dtype)])
 
 
-def survey(ops: Backend, block: Block, *, non_negative: bool = False) -> Survey:
-    """Refuse a block of X with a cell that is infinite, too large or, if so asked, negative."""
+def survey(
+    ops: Backend, block: Block, *, non_negative: bool = False, any_size: bool = False
+) -> Survey:
+    """Refuse a block of X with a cell that is infinite.
+
+    Args:
+        non_negative: Refuse a negative cell too.
+        any_size: Allow cells too large to square.
+    """
     lowest, highest, missing = ops.to_host(cell_range(ops, block)).tolist()
     largest = max(-lowest, highest)
     if largest == math.inf:
@@ -59,7 +66,8 @@ def survey(ops: Backend, block: Block, *, non_negative: bool = False) -> Survey:
         raise ValueError(
             f"Negative values in data passed as X, at {place}; they must be 0 or more."
         )
-    check_magnitude(largest, "X", may_be_tiny=True)
+    if not any_size:
+        check_magnitude(largest, "X", may_be_tiny=True)
     return Survey(largest, bool(missing))
 
 

@@ -36,6 +36,7 @@ def schema_of(frame: pd.DataFrame, categorical_features: Any) -> Schema:
 def _declared(frame: pd.DataFrame, features: Any) -> set[int]:
     if features is None:
         return set()
+    features = list(features) if isinstance(features, set | frozenset) else features
     keys = np.atleast_1d(as_host_array(features, "categorical_features"))
     if keys.dtype.kind != "b":
         try:

@@ -90,7 +90,10 @@ def labels_at(home: Home, classes: HostArray, codes: Array) -> Array:
 class Classifier(ClassifierMixin):  # type: ignore[misc]
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows whose every label is predicted rightly."""
-        predicted = to_host(self.predict(X))
+        return self._accuracy(self.predict(X), y, sample_weight)
+
+    def _accuracy(self, predictions: Array, y: Any, sample_weight: Any) -> float:
+        predicted = to_host(predictions)
         actual = as_targets(y, len(predicted))
         if actual.size != predicted.size:
             raise ValueError(f"y has shape {actual.shape}, but predictions have {predicted.shape}.")

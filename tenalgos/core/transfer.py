@@ -58,6 +58,10 @@ class Home(NamedTuple):
     def holds_float64(self) -> bool:
         return self.ops.xp is np or bool(self.wide == self.ops.xp.float64)
 
+    def widened(self) -> Self:
+        """For results beyond the range of float32. JAX holds float64 even where it makes none."""
+        return self._replace(wide=self.ops.wide)
+
     def receive(self, result: Array) -> Array:
         """`result` as an array of the caller's."""
         xp = backend_holding(result).xp

@@ -20,7 +20,7 @@ _INDEX_NAMES = ("", "Unnamed: 0")  # what pandas and R call the row labels that 
 _FEWEST_ROWS_TO_TOTAL = 5  # fewer add up to the next row by chance
 
 
-def read_delimited(layout: Layout, allow_text: Collection[str | int]) -> pd.DataFrame:
+def read_delimited(layout: Layout, allow_text: Collection[str | int] | bool) -> pd.DataFrame:
     parsed = [_finish(column, layout) for column in _parse(layout).columns]
     if any(column.spans_lines for column in parsed):
         # Arrow lets a quote that is never closed swallow the lines after it.
@@ -100,14 +100,17 @@ def _is_empty(column: pa.ChunkedArray) -> bool:
 
 
 def _refuse_strays(
-    columns: dict[str | int, Converted], layout: Layout, allow_text: Collection[str | int]
+    columns: dict[str | int, Converted], layout: Layout, allow_text: Collection[str | int] | bool
 ) -> None:
+    if allow_text is True:
+        return
     for position, (name, (values, stray, _)) in enumerate(columns.items()):
-        if stray is not None and position not in find_columns(list(columns), allow_text):
+        if stray is not None and position not in find_columns(list(columns), allow_text or ()):
             row = next(islice(layout.rows(), stray, None))
             raise ValueError(
                 f"line {row.line} has {values[stray].as_py()!r} in the numeric column {name!r}; "
-                "write a plain number or nothing there, or give the column to allow_text (--ignore)"
+                "write a plain number or nothing there, or give the column to allow_text "
+                "(--ignore, or --categorical where a command has it)"
             )
 
 

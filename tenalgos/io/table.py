@@ -20,7 +20,7 @@ def read_table(
     header: bool | None = None,
     decimal: str | None = None,
     encoding: str = "utf-8",
-    allow_text: Collection[str | int] = (),
+    allow_text: Collection[str | int] | bool = (),
 ) -> pd.DataFrame:
     """Read CSV, TSV or ARFF (gzip too), a `.npy` array, or `sample:iris`, `digits` or `wine`.
 
@@ -28,8 +28,8 @@ def read_table(
         sep: The character between cells. Found from the file by default.
         header: Whether the first row names the columns. Found from the file by default.
         decimal: The decimal mark, "." or ",". Found from the file by default.
-        allow_text: Names or positions of columns to read as text if they mix numbers and text.
-            Any other such column is refused. In ARFF the declared type alone decides.
+        allow_text: Names or positions of columns to read as text if they mix numbers and text,
+            or True for all. Any other such column is refused. In ARFF the declared type decides.
 
     Returns:
         Columns of numbers or of text, with NaN for missing cells. Without a header, the columns

@@ -10,7 +10,7 @@ from tenalgos.core.backend import Array, Backend, DType, step
 from tenalgos.core.progress import Progress
 from tenalgos.core.rows import Rows
 from tenalgos.core.source import PerBlock
-from tenalgos.kernels.gaussian import Gaussians, em_statistics
+from tenalgos.kernels.gaussian import Gaussians, Moments, em_statistics
 
 _MOST_DRIFT = 1e4  # past this, moments about the old means lose too many digits
 _NARROW_LIKELIHOOD = -1e20  # under this, a squared distance may have overflowed float32
@@ -32,6 +32,7 @@ class Problem:
 
     rows: Rows
     weights: PerBlock | None
+    spreads: Array
     k: int
     kind: Kind
     ridge: float | None  # None for the automatic one
@@ -66,6 +67,11 @@ class Problem:
             raise ValueError("The variances of X are beyond what this device can hold; rescale X.")
         return likelihood, following
 
+    def maximize(self, moments: Moments, origins: Array, rescues: Array) -> Estimate:
+        return maximize(
+            self.rows.ops, moments, origins, rescues, self.spreads, self.kind, self.ridge
+        )
+
     def _pass(self, mixture: Mixture, origins: Array, dtype: DType) -> tuple[float, Estimate]:
         ops = self.rows.ops
         gaussians, origins, highest = _in_type(ops, mixture, origins, dtype=dtype)
@@ -73,7 +79,7 @@ class Problem:
             lambda ops, b, weights: em_statistics(ops, b, weights, gaussians, origins), self.weights
         )
         mean = float(_mean_likelihood(ops, likelihood, moments.mass, highest))
-        return mean, maximize(ops, moments, origins, mixture.rescues, self.kind, self.ridge)
+        return mean, self.maximize(moments, origins, mixture.rescues)
 
 
 @step

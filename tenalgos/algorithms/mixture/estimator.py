@@ -12,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from tenalgos.algorithms import covariance
 from tenalgos.algorithms.covariance import KINDS, Kind
 from tenalgos.algorithms.mixture.em import Problem, Run
-from tenalgos.algorithms.mixture.maximize import Estimate, Mixture
+from tenalgos.algorithms.mixture.maximize import Estimate, Mixture, robust_spreads
 from tenalgos.algorithms.mixture.starts import STARTS, Given, start_from
 from tenalgos.algorithms.scoring import bytes_per_row
 from tenalgos.core import checks
@@ -32,6 +32,7 @@ from tenalgos.kernels.posterior import Report
 _EQUAL_LIKELIHOOD = 1e-9  # of starts that reach one mixture, the first is kept on any backend
 _COPIES = 12  # of the covariances, that an M step holds at once
 _FLOAT32_RANGE = 1e37
+_SAMPLED_ROWS = 256
 
 
 class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
@@ -194,7 +195,14 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
         check_result_fits(n_bytes, f"Estimating {kind} covariances", "use covariance_type='diag'")
         weights, _ = checks.in_units(checks.as_sample_weight(sample_weight, n_rows))
         rows = Rows(call.ops, call.X)
-        return Problem(rows, None if weights is None else rows.split(weights), k, kind, ridge)
+        places = np.linspace(0, 1, _SAMPLED_ROWS, endpoint=False)
+        sampled = (places * (n_rows if weights is None else np.count_nonzero(weights))).astype(int)
+        spreads = robust_spreads(
+            call.ops, rows.take(sampled if weights is None else weights.nonzero()[0][sampled])
+        )
+        return Problem(
+            rows, None if weights is None else rows.split(weights), spreads, k, kind, ridge
+        )
 
     def _best_of_starts(self, problem: Problem, resumes: bool) -> Run:
         max_iter = checks.check_count(self.max_iter, "max_iter", least=0)
@@ -216,12 +224,13 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
         return best
 
     def _last_fit(self, problem: Problem) -> Estimate:
-        weights, means, factors = self._on_host()
-        if len(weights) != problem.k:
+        k, kind = np.shape(self.means_)[0], self._fitted_kind
+        if (k, kind) != (problem.k, problem.kind):
             raise ValueError(
-                f"warm_start resumes a fit of {len(weights)} components, but n_components is "
-                f"{problem.k}; set warm_start=False to start afresh."
+                f"warm_start resumes a fit of {k} {kind} components, but n_components is {problem.k} "
+                f"and covariance_type is {problem.kind!r}; set warm_start=False to start afresh."
             )
+        weights, means, factors = self._on_host()
         covariances = covariance.for_kernels(
             to_host(self.covariances_), problem.kind, means.shape[1]
         )
@@ -230,8 +239,8 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
 
     def _keep(self, call: Call, problem: Problem, run: Run) -> None:
         ops, mixture = call.ops, run.mixture
-        narrow = problem.rows.dtype != ops.wide and bool(_fits_float32(ops, mixture.covariances))
-        dtype = problem.rows.dtype if narrow else ops.wide
+        fits = bool(_fits_float32(ops, mixture.covariances))
+        dtype, home = (problem.rows.dtype, call.home) if fits else (ops.wide, call.home.widened())
         attributes = _attributes(ops, mixture, kind=problem.kind, dtype=dtype)
         (
             self.weights_,
@@ -239,7 +248,8 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
             self.covariances_,
             self.precisions_,
             self.precisions_cholesky_,
-        ) = map(call.home.receive, attributes)
+        ) = map(home.receive, attributes)
+        self._fitted_kind: Kind = problem.kind
         self._rescues = ops.to_host(mixture.rescues)
         self.n_rescued_ = int(np.count_nonzero(self._rescues))
         self.lower_bounds_, self.lower_bound_ = run.likelihoods, run.likelihood

@@ -33,16 +33,30 @@ class Estimate(NamedTuple):
 
 
 def maximize(
-    ops: Backend, moments: Moments, origins: Array, rescues: Array, kind: Kind, ridge: float | None
+    ops: Backend,
+    moments: Moments,
+    origins: Array,
+    rescues: Array,
+    spreads: Array,
+    kind: Kind,
+    ridge: float | None,
 ) -> Estimate:
     """The most likely mixture. A covariance that is singular gets the automatic ridge from now on.
 
     Args:
+        spreads: The columns' `robust_spreads`.
         ridge: What to add to every variance, or None for the automatic ridge.
     """
     for _ in range(_MOST_RESCUES):
         mixture, report = _estimate(
-            ops, moments, origins, rescues, ridge or 0.0, kind=kind, automatic=ridge is None
+            ops,
+            moments,
+            origins,
+            rescues,
+            spreads,
+            ridge or 0.0,
+            kind=kind,
+            automatic=ridge is None,
         )
         n_singular, drift, is_finite, suits_float32 = ops.to_host(report).tolist()
         if not (n_singular and is_finite):
@@ -58,6 +72,7 @@ def _estimate(
     moments: Moments,
     origins: Array,
     rescues: Array,
+    spreads: Array,
     ridge: float,
     *,
     kind: Kind,
@@ -67,7 +82,9 @@ def _estimate(
     weights = moments.mass / xp.sum(moments.mass)
     shifts, variances = _about_means(ops, moments, kind)
     means, has_matrices = ops.cast(origins, ops.wide) + shifts, moments.second.ndim == 3
-    floors = _floors(ops, weights, means, shifts, variances)
+    # An outlier inflates any variance that it is part of, and must not raise the others' floor.
+    floors = xp.minimum(_floors(ops, weights, means, shifts, variances), _FLOOR_WITHIN * spreads**2)
+    floors = xp.maximum(floors, xp.finfo(ops.wide).smallest_normal)
     if kind == "spherical":
         variances = xp.broadcast_to(xp.mean(variances, axis=1)[:, None], variances.shape)
         floors = xp.mean(floors)
@@ -131,5 +148,15 @@ def _floors(ops: Backend, weights: Array, means: Array, shifts: Array, variances
     varies = (within > 0) | (xp.sqrt(across) > 4 * rounding)
     typical = xp.mean(xp.where(varies, across, 0.0))
     borrowed = _FLOOR_WITHIN * xp.where(typical > 0, typical, 1.0)
-    floors = xp.where(varies, _FLOOR_WITHIN * within + _FLOOR_ACROSS * across, borrowed)
-    return xp.maximum(floors, xp.finfo(ops.wide).smallest_normal)
+    return xp.where(varies, _FLOOR_WITHIN * within + _FLOOR_ACROSS * across, borrowed)
+
+
+@step
+def robust_spreads(ops: Backend, sample: Array) -> Array:
+    """(d,) each column's range if all gaps between its values were the median one; inf if none."""
+    xp, ordered = ops.xp, ops.xp.sort(ops.cast(sample, ops.wide), axis=0)
+    gaps = xp.concat([ordered[1:, :], ordered[-1:, :]]) - ordered
+    counts = xp.count_nonzero(gaps, axis=0)
+    gaps = xp.sort(xp.where(gaps > 0, gaps, xp.inf), axis=0)
+    medians = xp.take_along_axis(gaps, xp.maximum(counts - 1, 0)[None, :] // 2, axis=0)[0, :]
+    return medians * ops.cast(xp.maximum(counts, 1), ops.wide)

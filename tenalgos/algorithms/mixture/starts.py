@@ -9,7 +9,7 @@ from tenalgos.algorithms.covariance import Kind, kernel_shape
 from tenalgos.algorithms.kmeans.lloyd import assign, lloyd
 from tenalgos.algorithms.kmeans.starts import greedy_plus_plus, random_rows
 from tenalgos.algorithms.mixture.em import Problem
-from tenalgos.algorithms.mixture.maximize import Estimate, Mixture, maximize
+from tenalgos.algorithms.mixture.maximize import Estimate, Mixture
 from tenalgos.core import checks
 from tenalgos.core.backend import Array, Backend, HostArray, add, step, tiles
 from tenalgos.core.block import Block
@@ -25,8 +25,7 @@ def _from_kmeans(problem: Problem, random: Random) -> Estimate:
     seeds = greedy_plus_plus(rows, weights, problem.k, random, verbose=False)
     centers = lloyd(rows, weights, seeds, max_iter=300, tol=1e-4, verbose=False).centers
     # Under equal Gaussians as narrow as this, each row belongs wholly to its nearest centre.
-    sharpness = float(ops.xp.finfo(ops.wide).eps) ** -2 / (rows.largest or 1.0)
-    spikes = _spikes(ops, centers, sharpness, kind=problem.kind)
+    spikes = _spikes(ops, centers, problem.spreads, rows.largest or 1.0, kind=problem.kind)
     return problem.iterate(Estimate(spikes, 0.0, suits_float32=False))[1]
 
 
@@ -47,7 +46,7 @@ def _from_random_shares(problem: Problem, random: Random) -> Estimate:
             total = moments if total is None else add(total, moments)
         return total  # type: ignore[return-value]
 
-    return _maximize(problem, rows.reduce(of_block, problem.weights), origins)
+    return problem.maximize(rows.reduce(of_block, problem.weights), origins, _no_rescues(problem))
 
 
 def _from_random_rows(problem: Problem, random: Random) -> Estimate:
@@ -74,14 +73,11 @@ def _on_rows(problem: Problem, chosen: Array) -> Estimate:
     """One component on each of the chosen rows, with nothing but the ridge for covariance."""
     ops, (k, d) = problem.rows.ops, chosen.shape
     zeros = (ops.full(shape, 0, ops.wide) for shape in ((k, d), kernel_shape(problem.kind, k, d)))
-    start = _maximize(problem, Moments(ops.full((k,), 1, ops.wide), *zeros), chosen)
+    start = problem.maximize(
+        Moments(ops.full((k,), 1, ops.wide), *zeros), chosen, _no_rescues(problem)
+    )
     # Having no spread is the nature of this start, and no collapse.
     return start._replace(mixture=start.mixture._replace(rescues=_no_rescues(problem)))
-
-
-def _maximize(problem: Problem, moments: Moments, origins: Array) -> Estimate:
-    ops = problem.rows.ops
-    return maximize(ops, moments, origins, _no_rescues(problem), problem.kind, problem.ridge)
 
 
 def _no_rescues(problem: Problem) -> Array:
@@ -99,8 +95,9 @@ def _overall_mean(problem: Problem) -> Array:
 
 
 @step
-def _spikes(ops: Backend, centers: Array, sharpness: float, *, kind: Kind) -> Mixture:
+def _spikes(ops: Backend, centers: Array, spreads: Array, largest: float, *, kind: Kind) -> Mixture:
     k, d = centers.shape
+    sharpness = 1 / ops.xp.finfo(ops.wide).eps / ops.xp.minimum(ops.xp.min(spreads), largest)
     shape = kernel_shape(kind, k, d)
     factors = ops.full(shape, 1, ops.wide) * sharpness * (ops.identity(d) if len(shape) == 3 else 1)
     weights, rescues = ops.full((k,), 1, ops.wide), ops.full(shape[:1], 0, ops.wide)

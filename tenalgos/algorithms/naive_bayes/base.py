@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from tenalgos.core.backend import Array, HostArray
-from tenalgos.core.checks import as_host_array, as_sample_weight, in_units
+from tenalgos.core.checks import as_host_array, as_sample_weight, as_shares, in_units
 from tenalgos.core.estimator import Call, Estimator
 from tenalgos.core.source import PerBlock, RowSource
 from tenalgos.core.targets import Classifier, as_labels, encode_labels, labels_at, labels_for
@@ -102,6 +102,15 @@ class NaiveBayes(Classifier, Estimator, ABC):
         self.n_features_in_, self.classes_ = call.X.shape[1], labels_for(call.home, batch.classes)
         self.class_count_ = call.home.receive(self._class_counts.copy())
         self._learn(call, batch)
+
+    def _priors(self, given: Any) -> HostArray:
+        """Those given, checked, or else each class's share of the weight."""
+        counts = self._class_counts
+        return (
+            counts / counts.sum()
+            if given is None
+            else as_shares(given, "priors", len(counts), "n_classes,")
+        )
 
     @abstractmethod
     def _learn(self, call: Call, batch: Batch) -> None: ...

@@ -74,7 +74,7 @@ class CategoricalNB(DiscreteNB):
             _added(table, np.zeros((len(table), n)))
             for table, n in zip(tables, fewest, strict=True)
         ]
-        self.category_count_ = [receive(table) for table in self._tables]
+        self.category_count_ = [receive(table.copy()) for table in self._tables]
         self.feature_log_prob_ = [
             receive(log_shares(table + added))
             for table, added in zip(self._tables, alpha, strict=True)

@@ -73,7 +73,7 @@ class _CountingNB(DiscreteNB):
         self._feature_counts: HostArray = (
             counts if batch.is_first else self._feature_counts + counts
         )
-        self.feature_count_ = call.home.receive(self._feature_counts)
+        self.feature_count_ = call.home.receive(self._feature_counts.copy())
         self.class_log_prior_ = call.home.receive(self._log_priors())
         return self._feature_counts, batch.unit * missing
 

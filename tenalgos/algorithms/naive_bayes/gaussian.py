@@ -21,9 +21,10 @@ from tenalgos.kernels.posterior import Report
 
 _EPS = np.finfo(np.float64).eps
 _MOST_CANCELLED = {64: 1e5, 32: 10.0}  # squared shift over variance, by the bits of the sums
-# Smoothing follows a column's variance up to this many times that within classes, so that it does
-# not swamp classes for being far apart.
+# Smoothing follows a column's variance up to this many times a class's own, so that it does
+# not swamp a class for being far from the rest, or for their outliers.
 _MOST_SEPARATION = 1e6
+_MOST_PASSES = 24  # each gains at least half the digits, so these span all magnitudes
 
 
 class GaussianNB(NaiveBayes):
@@ -53,13 +54,14 @@ class GaussianNB(NaiveBayes):
 
     def _learn(self, call: Call, batch: Batch) -> None:
         smoothing = checks.check_amount(self.var_smoothing, "var_smoothing")
-        priors = self._class_counts / self._class_counts.sum()
-        if self.priors is not None:
-            priors = checks.as_shares(self.priors, "priors", len(priors), "n_classes,")
+        priors = self._priors(self.priors)
         spread = _Spread.of(Rows(call.ops, call.X, once=True, unchecked=True), batch)
         self._spread: _Spread = spread if batch.is_first else self._spread.joined(spread)
-        self.theta_, self.var_, self.epsilon_, self.class_prior_ = (
-            call.home.receive(array) for array in (*self._spread.smoothed(smoothing), priors)
+        means, variances, added = self._spread.smoothed(smoothing)
+        fits_float32 = np.all((variances == 0) | ((variances > 1e-37) & (variances < 1e37)))
+        receive = (call.home if fits_float32 else call.home.widened()).receive
+        self.theta_, self.var_, self.epsilon_, self.class_prior_ = map(
+            receive, (means, variances, added, priors)
         )
 
     def _scores(self, call: Call, report: Report) -> Array:
@@ -94,7 +96,7 @@ class _Spread(NamedTuple):
 
     @classmethod
     def of(cls, rows: Rows, batch: Batch) -> "_Spread":
-        """One pass about the first row; if that cancels too much, another about the means."""
+        """One pass about the first row; while that cancels too much, more about the means."""
         ops, state, magnitudes = rows.ops, batch.by_block(rows), []
 
         def about(origins: HostArray) -> tuple[_Spread, bool]:
@@ -115,7 +117,11 @@ class _Spread(NamedTuple):
         first_row = np.nan_to_num(ops.to_host(rows.take(np.zeros(1, np.int64))))
         spread, has_cancelled = about(np.repeat(first_row, len(batch.classes), axis=0))
         checks.check_magnitude(max(magnitudes), "X")
-        spread = about(spread.mean)[0] if has_cancelled else spread
+        for _ in range(_MOST_PASSES):
+            if not has_cancelled:
+                break
+            before, (spread, has_cancelled) = spread.mean, about(spread.mean)
+            has_cancelled &= not np.array_equal(before, spread.mean)
         if not np.isfinite(spread.variance).all():
             raise ValueError("The variances of X are beyond what this device can hold; rescale X.")
         return spread
@@ -137,7 +143,10 @@ class _Spread(NamedTuple):
         within = (shares * self.variance).sum(axis=0)
         across = within + (shares * (self.mean - center) ** 2).sum(axis=0)
         added = share * np.where(within > 0, np.minimum(across, _MOST_SEPARATION * within), across)
-        variance = np.where(seen, self.variance, across) + added
+        variance = np.where(seen, self.variance, across)
+        variance += np.where(
+            variance > 0, np.minimum(added, share * _MOST_SEPARATION * variance), added
+        )
         # With no smoothing, a class that is constant in a column that is not still needs a width.
         return (
             np.where(seen, self.mean, center),

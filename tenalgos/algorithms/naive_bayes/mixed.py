@@ -77,9 +77,7 @@ class MixedNB(NaiveBayes):
     def _learn(self, call: Call, batch: Batch) -> None:
         checks.check_amount(self.alpha, "alpha")
         checks.check_amount(self.var_smoothing, "var_smoothing")
-        k, priors = len(batch.classes), self._class_counts / self._class_counts.sum()
-        if self.priors is not None:
-            priors = checks.as_shares(self.priors, "priors", k, "n_classes,")
+        k, priors = len(batch.classes), self._priors(self.priors)
         self.class_prior_ = call.home.receive(priors)
         self._describe_columns(call.X, batch)
 

@@ -1,0 +1,333 @@
+"""The best cut of each feature at each node.
+
+Running sums are scalar, and the gains at all cuts are then found in vectors. Where a node has two
+classes, or a number to predict, the lanes hold cuts; where it has more classes, they hold those.
+"""
+
+import math
+from typing import Any, NamedTuple, get_args
+
+import numpy as np
+
+from tenalgos.core.backend import Backend, HostArray
+from tenalgos.kernels import criteria
+from tenalgos.kernels.cases import MISSING_RANK, Cases, Lists, are_labels
+from tenalgos.kernels.criteria import LIGHTEST_SIDE, Criterion
+from tenalgos.kernels.splits import Cuts, Limits, Missing, Nodes
+from tenalgos_numpy import simd, threads
+from tenalgos_numpy.jit import by_type, compiled, frozen, inline, signed, unsigned
+from tenalgos_numpy.powers import log
+from tenalgos_numpy.rowwise import factor_at, optional
+from tenalgos_numpy.simd import (
+    Vector,
+    convert,
+    fill,
+    lanes_of,
+    load,
+    load_part,
+    maximum,
+    store,
+    where,
+)
+
+_RIGHT, _LEFT = map(get_args(Missing).index, ("right", "left"))
+_SPARE = 64  # cells past the end of a buffer, so that whole vectors fit
+
+_squared_error = inline(criteria.squared_error)
+_information = inline(criteria.information(log, maximum))
+
+
+class _Level(NamedTuple):
+    bounds: HostArray
+    weights: HostArray  # of the cases; empty if all are 1
+    # (outputs, cases). With more than two classes at the node, the number of the case's among those;
+    # else its weight times 0 or 1, or times its target less the node's mean.
+    terms: HostArray
+    n_classes: HostArray  # (outputs, nodes), and 2 for a number
+    floors: HostArray
+    limits: Limits
+    margin: float
+    is_entropy: bool
+    n_terms: float  # that one running sum stands for: two classes have equal squared errors
+    missing: int
+
+
+class _Buffers(NamedTuple):
+    """For each place in one node's part of a list."""
+
+    left: HostArray  # the weight up to and including it
+    sums: HostArray
+    weights: HostArray
+    gains: HostArray  # over the weight of both sides
+
+
+def best_cuts(
+    ops: Backend,
+    cases: Cases,
+    lists: Lists,
+    targets: HostArray,
+    nodes: Nodes,
+    limits: Limits,
+    wanted: HostArray,
+    *,
+    criterion: Criterion,
+    missing: Missing,
+) -> Cuts:
+    level = _Level(
+        frozen(nodes.bounds),
+        optional(cases.weights),
+        np.empty((len(targets), cases.length)),
+        np.empty((len(targets), len(nodes.floors)), np.int32),
+        frozen(nodes.floors),
+        Limits(int(limits.rows), *map(float, limits[1:])),
+        criteria.tie_margin(ops),
+        criterion == "entropy",
+        2.0 if are_labels(ops, targets) else 1.0,
+        get_args(Missing).index(missing),
+    )
+    numbers = np.full(nodes.means.shape[1], -1, np.int32)
+    largest = _prepare(frozen(targets), frozen(cases.rows), frozen(nodes.means), numbers, level)
+    (gain, left, total), whole = (
+        np.zeros((3, *wanted.shape)),
+        np.zeros((3, *wanted.shape), np.int32),
+    )
+    cuts, wanted = Cuts(gain, *whole, left, total), frozen(wanted)
+
+    def task(some: slice) -> None:
+        buffers = _Buffers(*simd.aligned((4, largest + -largest % 8 + _SPARE), np.float64))
+        _search(lists, level, wanted, some.start, some.stop, buffers, cuts)
+
+    per_case = (
+        64
+        * len(targets)
+        * (1 + level.is_entropy)
+        * (1 + math.ceil(len(numbers) / 8) * (len(numbers) > 2))
+    )
+    threads.run(
+        task,
+        threads.ranges(len(wanted), per_case * cases.length + 2048 * wanted.shape[1], multiple=1),
+    )
+    return cuts
+
+
+def _number_terms(
+    targets: HostArray, rows: HostArray, mean: float, numbers: HostArray, terms: HostArray
+) -> int:
+    for i in range(unsigned(0), unsigned(len(rows))):
+        terms[i] = targets[unsigned(rows[i])] - mean
+    return 2
+
+
+def _label_terms(
+    targets: HostArray, rows: HostArray, mean: float, numbers: HostArray, terms: HostArray
+) -> int:
+    """Number the classes as they turn up. `numbers` is -1 for every class, before and after."""
+    count = 0
+    for i in range(unsigned(0), unsigned(len(rows))):
+        label = unsigned(targets[unsigned(rows[i])])
+        if numbers[label] < 0:
+            numbers[label], count = count, count + 1
+        terms[i] = numbers[label]
+    numbers[:] = -1
+    return count
+
+
+_write_terms = by_type(
+    lambda targets: _label_terms if targets.dtype.bitwidth == 32 else _number_terms
+)
+
+
+@compiled
+def _prepare(
+    targets: HostArray, rows: HostArray, means: HostArray, numbers: HostArray, level: _Level
+) -> int:
+    """Fill in the level's terms and classes. Returns the most cases of any node."""
+    largest = 0
+    for node in range(len(means)):
+        own = slice(level.bounds[node], level.bounds[node + 1])
+        weights, largest = level.weights[own], max(largest, own.stop - own.start)
+        for output in range(len(targets)):
+            terms = level.terms[output, own]
+            count = _write_terms(targets[output], rows[own], means[node, output], numbers, terms)
+            level.n_classes[output, node] = count
+            for i in range(len(weights) if count == 2 else 0):
+                terms[i] *= weights[i]
+    return largest
+
+
+@compiled
+def _search(
+    lists: Lists,
+    level: _Level,
+    wanted: HostArray,
+    first: int,
+    last: int,
+    buffers: _Buffers,
+    cuts: Cuts,
+) -> None:
+    for f in range(first, last):
+        for node in range(wanted.shape[1]):
+            start, stop = signed(level.bounds[node]), signed(level.bounds[node + 1])
+            cuts.gain[f, node] = -np.inf
+            if not wanted[f, node]:
+                continue
+            listed, ranks, n_known = (
+                lists.cases[f, start:stop],
+                lists.ranks[f, start:stop],
+                stop - start,
+            )
+            while n_known and ranks[n_known - 1] == MISSING_RANK:
+                n_known -= 1
+            cuts.n_missing[f, node] = len(listed) - n_known
+            # The cases that are on the left of every cut come first.
+            leading = listed[n_known if level.missing == _LEFT else len(listed) :]
+            n = len(listed) if level.missing == _RIGHT else n_known
+            if n == 0 or ranks[0] == ranks[n - 1]:
+                continue
+            buffers.gains[: n + 16] = 0
+            for output in range(len(level.terms)):
+                terms, n_classes = level.terms[output], level.n_classes[output, node]
+                if n_classes == 2:
+                    _run_up(terms, level.weights, leading, listed[:n], buffers)
+                    _gains_in_lanes(ranks[:n], level, buffers)
+                elif n_classes > 2:
+                    _gains_of_classes(terms, level, leading, listed[:n], ranks, n_classes, buffers)
+            gain, at, n_cuts = _pick(ranks[:n], len(leading), level, level.floors[node], buffers)
+            cuts.gain[f, node], cuts.position[f, node], cuts.n_cuts[f, node] = (
+                gain,
+                start + at,
+                n_cuts,
+            )
+            cuts.left[f, node], cuts.total[f, node] = buffers.left[at], buffers.left[n - 1]
+
+
+@inline
+def _run_up(
+    terms: HostArray, weights: HostArray, leading: HostArray, listed: HostArray, buffers: _Buffers
+) -> None:
+    """Write the running weights and the running sums of the terms."""
+    left, sums, weight, total = buffers.left, buffers.sums, 0.0, 0.0
+    for case in leading:
+        weight, total = weight + factor_at(weights, case), total + terms[case]
+    if len(weights):
+        for i in range(unsigned(0), unsigned(len(listed))):
+            case = unsigned(listed[i])
+            weight, total = weight + weights[case], total + terms[case]
+            left[i], sums[i] = weight, total
+        return
+    for i in range(unsigned(0), unsigned(len(listed))):
+        total += terms[unsigned(listed[i])]
+        sums[i] = total
+    counts = convert(simd.lane_numbers(simd.pair_zeros(left)), np.float64) + (weight + 1)
+    for at in range(0, len(listed), lanes_of(counts)):
+        store(left, at, counts + at)
+
+
+@inline
+def _gains_in_lanes(ranks: HostArray, level: _Level, buffers: _Buffers) -> None:
+    """Add the gains of one number, or of two classes."""
+    like, last = simd.pair_zeros(buffers.gains), len(ranks) - 1
+    unit = 1 / buffers.left[last]
+    mean = buffers.sums[last] * unit
+    for at in range(0, last, lanes_of(like)):
+        if ranks[unsigned(at)] == ranks[unsigned(min(at + lanes_of(like), last))]:
+            continue
+        share = load(buffers.left, at, like) * unit
+        excess = load(buffers.sums, at, like) * unit - share * mean
+        left, right = maximum(share, LIGHTEST_SIDE), maximum(1 - share, LIGHTEST_SIDE)
+        if level.is_entropy:
+            gains = _information(excess, like + mean, left, right)
+            gains = gains + _information(0 - excess, like + (1 - mean), left, right)
+        else:
+            gains = _squared_error(excess, left, right) * level.n_terms
+        store(buffers.gains, at, load(buffers.gains, at, like) + gains)
+
+
+@inline
+def _gains_of_classes(
+    terms: HostArray,
+    level: _Level,
+    leading: HostArray,
+    listed: HostArray,
+    ranks: HostArray,
+    n_classes: int,
+    buffers: _Buffers,
+) -> None:
+    """Add the gains of more than two classes."""
+    labels, weights, weight = buffers.sums, buffers.weights, 0.0
+    for i in range(len(leading)):  # these wait behind the others
+        labels[len(listed) + i], weights[len(listed) + i] = (
+            terms[leading[i]],
+            factor_at(level.weights, leading[i]),
+        )
+        weight += weights[len(listed) + i]
+    for i in range(unsigned(0), unsigned(len(listed))):
+        case = unsigned(listed[i])
+        labels[i], weights[i] = terms[case], factor_at(level.weights, case)
+        weight += weights[i]
+        buffers.left[i] = weight
+    few, many, first = simd.register_zeros(labels), simd.pair_zeros(labels), 0
+    while n_classes - first > lanes_of(few):
+        _add_classes(many, first, ranks[: len(listed)], len(leading), level.is_entropy, buffers)
+        first += lanes_of(many)
+    if first < n_classes:
+        _add_classes(few, first, ranks[: len(listed)], len(leading), level.is_entropy, buffers)
+
+
+@inline
+def _add_classes(
+    zero: Vector, first: int, ranks: HostArray, n_leading: int, is_entropy: bool, buffers: _Buffers
+) -> None:
+    """Add the terms of one vector of classes, at each cut."""
+    (lefts, labels, weights, gains), n = buffers, len(ranks)
+    classes, running, unit = (
+        convert(simd.lane_numbers(zero), np.float64) + first,
+        zero,
+        1 / lefts[n - 1],
+    )
+    for i in range(n, n + n_leading):
+        running = running + where(classes == labels[i], fill(weights[i], zero), 0)
+    totals = running
+    for i in range(unsigned(0), unsigned(n)):
+        totals = totals + where(classes == labels[i], fill(weights[i], zero), 0)
+    means = totals * unit
+    for i in range(unsigned(0), unsigned(n - 1)):
+        running = running + where(classes == labels[i], fill(weights[i], zero), 0)
+        if ranks[i] != ranks[i + unsigned(1)]:
+            share = lefts[i] * unit
+            excess, left, right = (
+                running * unit - means * share,
+                max(share, LIGHTEST_SIDE),
+                max(1 - share, LIGHTEST_SIDE),
+            )
+            terms = (
+                _information(excess, means, left, right)
+                if is_entropy
+                else _squared_error(excess, left, right)
+            )
+            gains[i] += simd.lane_sum(terms)
+
+
+@inline
+def _pick(
+    ranks: HostArray, n_leading: int, level: _Level, floor: float, buffers: _Buffers
+) -> tuple[Any, int, int]:
+    """The highest gain within the limits, the first place with as much, and the number of cuts."""
+    like, limits, total = simd.pair_zeros(buffers.gains), level.limits, buffers.left[len(ranks) - 1]
+    least = max(min(limits.share * total, limits.cap), limits.weight) - level.margin * total
+    start, stop = max(limits.rows - n_leading, 1) - 1, len(ranks) - limits.rows
+    highest, n_cuts, following = like - np.inf, 0, ranks[1 : max(stop, 0) + 1]
+    for at in range(start, stop, lanes_of(like)):
+        left = load(buffers.left, at, like)
+        is_cut = load_part(ranks, at, like) < load_part(following, at, like)  # false past the end
+        is_cut = is_cut & (simd.minimum(left, total - left) > least)
+        gains = where(is_cut, load(buffers.gains, at, like), -np.inf)
+        store(buffers.gains, at, gains)
+        highest, n_cuts = maximum(gains, highest), n_cuts + simd.count_true(is_cut)
+    best = -simd.lane_min(0 - highest)
+    enough = best - level.margin * abs(best) - floor / total
+    for at in range(start, stop if n_cuts else start, lanes_of(like)):
+        reaching = simd.unset_bits(load(buffers.gains, at, like) < enough)
+        if reaching:
+            return best * total, at + simd.lowest_bit(reaching), n_cuts
+    return -np.inf, 0, 0

@@ -1,0 +1,174 @@
+"""CART's choice of splits (Breiman, Friedman, Olshen and Stone, 1984), with scikit-learn's limits."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tenalgos.algorithms.trees.growth import Categories, Level
+from tenalgos.algorithms.trees.subsets import Subsets
+from tenalgos.algorithms.trees.tree import Links, Splits
+from tenalgos.core.backend import HostArray
+from tenalgos.core.checks import Random
+from tenalgos.kernels.cases import Sums
+from tenalgos.kernels.criteria import Criterion, tie_margin
+from tenalgos.kernels.splits import Cuts, Limits
+
+
+@dataclass
+class CartRule:
+    """For one tree.
+
+    Attributes:
+        is_usable: (d,) flags for the features that may be tested.
+        random: Draws `max_features` of them for each node; None to try all.
+    """
+
+    criterion: Criterion
+    max_depth: float
+    least_rows_to_split: int
+    least_rows: int
+    least_share: float
+    least_decrease: float
+    max_leaves: int | None
+    is_usable: HostArray
+    max_features: int
+    random: Random | None
+    _weight: float = 0.0
+    _priorities: HostArray = field(default_factory=lambda: np.array([np.inf]))
+    _best_priorities: HostArray = field(default_factory=lambda: np.empty(0))
+
+    def may_split(self, sums: Sums, depth: int) -> HostArray:
+        if depth == 0:
+            self._weight = float(sums.weight[0])
+        least_rows = max(self.least_rows_to_split, 2 * self.least_rows)
+        return (sums.count >= least_rows) & (depth < self.max_depth)  # type: ignore[no-any-return]
+
+    def choose(self, level: Level) -> Splits:
+        nodes, margin = np.arange(len(level)), tie_margin(level.data.ops)
+        found = self._candidates(level)
+        best = found.gains.max(axis=0)
+        features = (found.gains >= best - margin * abs(best) - level.floors).argmax(axis=0)
+        # scikit-learn's decrease is of the mean over outputs, and its entropy is in bits.
+        unit = (
+            self._weight
+            * level.data.n_outputs
+            * (math.log(2) if self.criterion == "entropy" else 1)
+        )
+        is_split = best + level.floors >= (1 - margin) * self.least_decrease * unit
+        if self.max_leaves is not None:
+            is_split &= self._may_be_among_best(
+                level, np.where(is_split, best, -np.inf), self.max_leaves - 1
+            )
+        nodes = nodes[is_split]
+        return found.splits(nodes, features[nodes]).placed(nodes, len(level))
+
+    def _candidates(self, level: Level) -> "_Candidates":
+        limits = Limits(self.least_rows, self.least_share * self._weight)
+        usable = self.is_usable[:, None].repeat(len(level), axis=1)
+        if self.random is None:
+            return _Candidates(level, usable, limits)
+        turns = self.random.uniform(size=usable.shape) + ~usable
+        last = np.partition(turns, self.max_features - 1, axis=0)[self.max_features - 1]
+        drawn = usable & (turns <= last)
+        found = _Candidates(level, drawn, limits)
+        if (is_lacking := found.gains.max(axis=0) == -np.inf).any():
+            # As in scikit-learn, such a node draws on until some feature can split it.
+            found = _Candidates(level, drawn | (usable & is_lacking), limits)
+            turns[found.gains == -np.inf] = np.inf
+            found.gains[is_lacking & (turns > turns.min(axis=0))] = -np.inf
+        return found
+
+    def _may_be_among_best(self, level: Level, gains: HostArray, count: int) -> HostArray:
+        """Flags for the splits that a best-first search could make among its first `count`.
+
+        It comes to splits in falling order of the lowest gain on their path from the root.
+        """
+        self._priorities = np.minimum(self._priorities[level.parents], gains)
+        self._best_priorities = np.sort(np.concatenate([self._best_priorities, self._priorities]))[
+            -count:
+        ]
+        least = self._best_priorities[0] if len(self._best_priorities) == count else -np.inf
+        return self._priorities >= least - 1e-3 * abs(least) - level.floors  # type: ignore[no-any-return]
+
+
+class _Candidates:
+    """The best split on each wanted feature at each node. `gains` is (d, nodes)."""
+
+    def __init__(self, level: Level, wanted: HostArray, limits: Limits) -> None:
+        self._level, data = level, level.data
+        numeric = wanted & data.is_numeric[:, None]
+        self._cuts = cuts = level.cuts(numeric, limits, "right")
+        self._is_missing_left = None
+        if data.has_missing and (has_missing := numeric & (cuts.n_missing > 0)).any():
+            other = level.cuts(has_missing, limits, "left")
+            slack = tie_margin(data.ops) * abs(other.gain) + level.floors
+            ahead = other.gain - cuts.gain
+            is_left = (other.gain > -np.inf) & np.where(
+                other.position < cuts.position, ahead >= -slack, ahead > slack
+            )
+            self._cuts = Cuts(*(np.where(is_left, *pair) for pair in zip(other, cuts, strict=True)))
+            self._is_missing_left = is_left
+        self.gains = np.require(self._cuts.gain, requirements="W")
+        self._groups: Categories | None = None
+        if wanted[data.categorical].any():
+            groups = level.categories()
+            kept = wanted[groups.feature, groups.node]
+            sums = Sums(*(array[kept] for array in groups.sums))
+            self._groups = groups = Categories(
+                groups.feature[kept], groups.node[kept], groups.code[kept], sums
+            )
+            self._subsets = subsets = Subsets(level, groups, limits)
+            self.gains[groups.feature[subsets.starts], groups.node[subsets.starts]] = subsets.gains
+
+    def splits(self, nodes: HostArray, features: HostArray) -> Splits:
+        """Where no training case had a missing value, one takes the heavier side."""
+        cuts, is_cut = (
+            Cuts(*(array[features, nodes] for array in self._cuts)),
+            self._level.data.is_numeric[features],
+        )
+        thresholds = np.full(len(nodes), np.nan)
+        if is_cut.any():
+            thresholds[is_cut] = midpoints(
+                *self._level.around(features[is_cut], cuts.position[is_cut])
+            )
+        goes_left = (
+            False if self._is_missing_left is None else self._is_missing_left[features, nodes]
+        )
+        is_left = np.where(cuts.n_missing > 0, goes_left, self._is_heavier(cuts.left, nodes))
+        splits = Splits(
+            features, thresholds, np.full(len(nodes), 2), 1 - is_left, cuts.n_missing > 0
+        )
+        return splits if is_cut.all() else self._with_subsets(splits, nodes, ~is_cut)
+
+    def _is_heavier(self, weights: HostArray, nodes: HostArray) -> HostArray:
+        half = (1 + tie_margin(self._level.data.ops)) / 2
+        return weights > half * self._level.sums.weight[nodes]  # type: ignore[no-any-return]
+
+    def _with_subsets(self, splits: Splits, nodes: HostArray, is_subset: HostArray) -> Splits:
+        assert self._groups is not None
+        groups, places, features = self._groups, *np.full((2, len(self._level)), -1)
+        places[nodes], features[nodes] = np.arange(len(nodes)), splits.feature
+        chosen = (groups.feature == features[groups.node]).nonzero()[0]
+        chosen = chosen[np.argsort(groups.node[chosen], kind="stable")]
+        owners, codes, branches = (
+            places[groups.node[chosen]],
+            groups.code[chosen],
+            self._subsets.goes_right[chosen] * 1,
+        )
+        left = np.bincount(owners, groups.sums.weight[chosen] * (1 - branches), len(nodes))
+        missing = np.where(is_subset, 1 - self._is_heavier(left, nodes), splits.missing_branch)
+        missing[owners[codes < 0]] = branches[codes < 0]
+        saw_missing = np.where(
+            is_subset, np.bincount(owners, codes < 0, len(nodes)) > 0, splits.saw_missing
+        )
+        links = Links(*(array[codes >= 0] for array in (owners, codes, branches)))
+        return splits._replace(missing_branch=missing, saw_missing=saw_missing, links=links)
+
+
+def midpoints(below: HostArray, above: HostArray) -> HostArray:
+    """Thresholds with below <= threshold < above; infinite where there is no value above."""
+    middle = below / 2 + above / 2
+    return np.where(
+        np.isnan(above), np.inf, np.where(middle < above, np.maximum(middle, below), below)
+    )

@@ -1,0 +1,80 @@
+"""From what a user passes as X to one matrix of numbers, category codes and NaN."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from tenalgos.core.backend import HostArray
+from tenalgos.core.checks import as_host_array, as_matrix
+from tenalgos.core.matrix import Matrix, is_sparse
+from tenalgos.core.schema import Column, Kind
+from tenalgos.core.selection import is_array
+from tenalgos.core.table import as_table, numbers_in, schema_of
+
+_FLOAT32_CODES = 2**24
+
+
+def as_input(X: Any, has_categories: bool) -> Matrix:
+    """A DataFrame if X may hold categories, and else a checked matrix of numbers."""
+    if has_categories or isinstance(X, pd.DataFrame):
+        return as_table(X.toarray() if is_sparse(X) else X)
+    if X is not None and not is_array(X) and not is_sparse(X):
+        X = as_host_array(X, "X")
+    return as_table(X) if isinstance(X, np.ndarray) and X.dtype.kind in "OSU" else as_matrix(X)
+
+
+@dataclass(frozen=True, eq=False)
+class Columns:
+    """How a tree reads its input.
+
+    Attributes:
+        categorical: Those columns, by position. They have all the categories that pandas declares.
+        seen: For each of them, the codes that training rows had. Any other counts as missing.
+        names: Of all columns, if they came in a DataFrame with a header.
+    """
+
+    categorical: dict[int, Column] = field(default_factory=dict)
+    seen: dict[int, HostArray] = field(default_factory=dict)
+
+    names: tuple[str, ...] = ()
+
+    @classmethod
+    def of(
+        cls, X: Matrix, categorical_features: Any, counted: HostArray | None
+    ) -> tuple[Self, Matrix]:
+        """The columns of training data, of which the `counted` rows have weight, and its matrix."""
+        if not isinstance(X, pd.DataFrame):
+            return cls(), X
+        rows, categorical, seen = X if counted is None else X.iloc[counted], {}, {}
+        for column in schema_of(X, categorical_features).of_kind(Kind.CATEGORICAL):
+            values = rows.iloc[:, column.position]
+            if isinstance(values.dtype, pd.CategoricalDtype):
+                column = replace(column, categories=tuple(values.cat.categories.tolist()))
+                codes = np.bincount(values.cat.codes.to_numpy(np.int64) + 1)[1:].nonzero()[0]
+            else:
+                column = column.extended(values)
+                codes = np.arange(len(column.categories))
+            categorical[column.position], seen[column.position] = column, codes
+        columns = cls(
+            categorical,
+            seen,
+            () if isinstance(X.columns, pd.RangeIndex) else tuple(map(str, X.columns)),
+        )
+        return columns, columns.matrix(X)
+
+    def matrix(self, X: Matrix) -> Matrix:
+        """`as_input`'s result in numbers."""
+        if not self.categorical:
+            return as_matrix(X) if isinstance(X, pd.DataFrame) else X
+        parts = [self._cells(X, at) for at in range(X.shape[1])]
+        return np.stack(parts, dtype=np.result_type(np.float32, *parts)).T
+
+    def _cells(self, frame: pd.DataFrame, at: int) -> HostArray:
+        if (column := self.categorical.get(at)) is None:
+            return numbers_in(frame, Column(frame.columns[at], at, Kind.NUMERIC))
+        count = len(column.categories)
+        cells = np.full(count + 2, np.nan, np.float32 if count <= _FLOAT32_CODES else np.float64)
+        cells[self.seen[at]] = self.seen[at]
+        return cells[column.codes(frame.iloc[:, at])]  # negative codes pick the last two

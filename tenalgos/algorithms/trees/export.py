@@ -1,0 +1,188 @@
+"""A tree as indented text, as rules and as a Graphviz graph. Names stay text in all three."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tenalgos.algorithms.trees.columns import Columns
+from tenalgos.algorithms.trees.tree import Tree
+from tenalgos.algorithms.trees.walking import by_output
+from tenalgos.core.backend import HostArray
+from tenalgos.core.checks import check_count
+
+
+class _Condition(NamedTuple):
+    """What one feature of a row must be: within (above, up_to] or among `codes`; or missing."""
+
+    above: float = -math.inf
+    up_to: float = math.inf
+    codes: frozenset[int] | None = None
+    takes_missing: bool = False
+
+    def joined(self, other: "_Condition") -> "_Condition":
+        codes = None if self.codes is None or other.codes is None else self.codes & other.codes
+        bounds = max(self.above, other.above), min(self.up_to, other.up_to)
+        return _Condition(*bounds, codes, self.takes_missing and other.takes_missing)
+
+
+class Printer:
+    """Each leaf shows its class or mean, its weight and, after a slash, the weight in error.
+
+    Args:
+        classes: For each output, the names of its classes; empty for regression.
+        digits: How many the input has, and so thresholds need.
+    """
+
+    def __init__(
+        self,
+        tree: Tree,
+        columns: Columns,
+        names: Sequence[Any],
+        classes: Sequence[Sequence[Any]],
+        preference: HostArray | None,
+        digits: int,
+    ) -> None:
+        self._tree, self._columns, self._classes, self._digits = tree, columns, classes, digits
+        self._names, self._values = (
+            [_printable(name) for name in names],
+            by_output(tree, preference),
+        )
+        self._link_bounds = tree.splits.links.node.searchsorted(np.arange(tree.node_count + 1))
+
+    def text(self, max_depth: int | None) -> str:
+        lines = []
+        for node, depth, is_end in self._walk(max_depth):
+            outcome = f": {self._outcome(node)}" if is_end else ""
+            if depth:
+                lines.append("|   " * (depth - 1) + self._branch(node) + outcome)
+        return "\n".join(lines) or self._outcome(0)
+
+    def rules(self) -> str:
+        """Tests of one feature along a path become one condition."""
+        lines, paths = [], [dict[int, _Condition]()]
+        for node, depth, is_leaf in self._walk(None):
+            if depth:
+                feature, condition = self._condition(node)
+                above = paths[depth - 1]
+                paths[depth:] = [above | {feature: above.get(feature, condition).joined(condition)}]
+            if is_leaf and self._tree.sums.count[node]:
+                tests = " and ".join(
+                    self._phrase(*pair, nested=True) for pair in paths[depth].items()
+                )
+                lines.append(f"if {tests or 'true'} then {self._outcome(node)}")
+        return "\n".join(lines)
+
+    def graphviz(self, max_depth: int | None) -> str:
+        lines = ["digraph Tree {", "node [shape=box];"]
+        for node, depth, is_end in self._walk(max_depth):
+            label = self._outcome(node) if is_end else self._names[self._tree.feature[node]]
+            lines.append(f"{node} [label={_quoted(label)}{', style=rounded' * is_end}];")
+            if depth:
+                lines.append(
+                    f"{self._tree.parents[node - 1]} -> {node} [label={_quoted(self._branch(node))}];"
+                )
+        return "\n".join([*lines, "}"])
+
+    def _walk(self, max_depth: int | None) -> Iterator[tuple[int, int, bool]]:
+        """Depth first: each node, its depth, and whether the walk ends there."""
+        deepest = math.inf if max_depth is None else check_count(max_depth, "max_depth", least=0)
+        first, sizes, waiting = (
+            self._tree.first_child.tolist(),
+            self._tree.splits.n_children.tolist(),
+            [(0, 0)],
+        )
+        while waiting:
+            node, depth = waiting.pop()
+            is_end = depth == deepest or not sizes[node]
+            yield node, depth, is_end
+            if not is_end:
+                waiting += [
+                    (first[node] + branch, depth + 1) for branch in reversed(range(sizes[node]))
+                ]
+
+    def _condition(self, node: int) -> tuple[int, _Condition]:
+        """What sends a row from its parent to this node."""
+        tree, parent = self._tree, self._tree.parents[node - 1]
+        feature, threshold, branch = (
+            int(tree.feature[parent]),
+            float(tree.threshold[parent]),
+            node - tree.first_child[parent],
+        )
+        takes_missing = bool(
+            tree.splits.missing_branch[parent] == branch and tree.splits.saw_missing[parent]
+        )
+        if not math.isnan(threshold):
+            bounds = (threshold, math.inf) if branch else (-math.inf, threshold)
+            return feature, _Condition(*bounds, None, takes_missing)
+        links = slice(*self._link_bounds[parent : parent + 2])
+        codes = tree.splits.links.code[links][tree.splits.links.branch[links] == branch]
+        return feature, _Condition(codes=frozenset(codes.tolist()), takes_missing=takes_missing)
+
+    def _branch(self, node: int) -> str:
+        return self._phrase(*self._condition(node), nested=False)
+
+    def _phrase(self, feature: int, condition: _Condition, nested: bool) -> str:
+        name, (above, up_to, codes, takes_missing) = self._names[feature], condition
+        if above >= up_to or codes == frozenset():
+            return f"{name} is missing"
+        if codes is not None:
+            values = [
+                _printable(self._columns.categorical[feature].categories[code])
+                for code in sorted(codes)
+            ]
+            phrase = (
+                f"{name} = {values[0]}"
+                if len(values) == 1
+                else f"{name} in {{{', '.join(values)}}}"
+            )
+        elif up_to == math.inf:
+            phrase = (
+                f"{name} is not missing"
+                if above == -math.inf
+                else f"{name} > {self._number(above)}"
+            )
+        else:
+            phrase = (
+                f"{self._number(above)} < " * (above > -math.inf)
+                + f"{name} <= {self._number(up_to)}"
+            )
+        if not takes_missing:
+            return phrase
+        return f"({phrase} or missing)" if nested else f"{phrase} or missing"
+
+    def _number(self, threshold: float) -> str:
+        """With the digits that the input has, less those that halving a sum only rounds."""
+        return (
+            f"{threshold:.{self._digits}g}"
+            if threshold % 1 or abs(threshold) > 1e17
+            else f"{threshold:.0f}"
+        )
+
+    def _outcome(self, node: int) -> str:
+        weight, values = float(self._tree.sums.weight[node]), [part[node] for part in self._values]
+        more = " ..." * bool(self._tree.splits.n_children[node])
+        if not self._classes:
+            return f"{', '.join(f'{mean:.6g}' for mean in values[0])} ({_weight(weight)}){more}"
+        names = ", ".join(
+            _printable(names[shares.argmax()])
+            for names, shares in zip(self._classes, values, strict=True)
+        )
+        error = 1 - min(shares.max() for shares in values)
+        wrong = f"/{round(float(weight * error), 2)}" if weight and error > 1e-9 else ""
+        return f"{names} ({_weight(weight)}{wrong}){more}"
+
+
+def _weight(weight: float) -> str:
+    return str(round(float(weight), 2)) if weight == 0 or weight >= 0.005 else f"{weight:.2g}"
+
+
+def _printable(name: Any) -> str:
+    """With control characters escaped, so that a name cannot start a line or drive a terminal."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(name))
+
+
+def _quoted(text: str) -> str:
+    """A DOT string, in which a backslash starts an escape and an ampersand an entity."""
+    return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;") + '"'

@@ -1,0 +1,182 @@
+"""The search for splits, over all open nodes of a level at once."""
+
+from typing import Literal, NamedTuple, TypeAlias
+
+from tenalgos.core.backend import Array, Backend, kernel, step
+from tenalgos.kernels.cases import (
+    MISSING_RANK,
+    Cases,
+    Lists,
+    are_labels,
+    case_weights,
+    is_case,
+    look_up,
+)
+from tenalgos.kernels.criteria import Criterion, gain_terms, tie_margin
+
+# Where the cases go whose value is missing. On the right, they may also be that whole side.
+Missing: TypeAlias = Literal["right", "left", "nowhere"]
+
+
+class Nodes(NamedTuple):
+    """The open nodes. Padding has no cases."""
+
+    bounds: Array  # (nodes + 1,) int32, where each node's cases start
+    weight: Array  # (nodes,)
+    means: Array  # (nodes, width) as `Sums` has them
+    floors: Array  # (nodes,) gains that differ by less are equal, however small they are
+
+
+class Limits(NamedTuple):
+    """What each side of a cut needs: `rows` cases, `weight`, and `share` of both up to `cap`."""
+
+    rows: int = 1
+    weight: float = 0.0
+    share: float = 0.0
+    cap: float = 0.0
+
+
+class Cuts(NamedTuple):
+    """(d, nodes) the best cut of each feature at each node; of equals, the lowest."""
+
+    gain: Array  # -inf where there is none, and then the rest has no meaning
+    position: Array  # int32, the last in the feature's list with a value to the left of the cut
+    n_cuts: Array  # int32, how many were within the limits
+    n_missing: Array  # int32, how many cases have no value
+    left: Array  # the weight on the left
+    total: Array  # the weight on both sides
+
+
+@kernel
+@step
+def best_cuts(
+    ops: Backend,
+    cases: Cases,
+    lists: Lists,
+    targets: Array,
+    nodes: Nodes,
+    limits: Limits,
+    wanted: Array,
+    *,
+    criterion: Criterion,
+    missing: Missing,
+) -> Cuts:
+    """Try every cut between distinct values, where the (d, nodes) flags say that it is `wanted`."""
+    xp, node, m = ops.xp, cases.nodes, cases.rows.shape[0]
+    places, real, margin = ops.arange(m, xp.int32), is_case(ops, cases), tie_margin(ops)
+    starts, stops = xp.take(nodes.bounds, node), xp.take(nodes.bounds, node + 1)
+    whole = xp.take(nodes.weight, node)
+    # One running sum serves all nodes. Its terms are scaled and centred so that it keeps its digits.
+    shares = case_weights(ops, cases) / whole
+    even = xp.where(real, 1 / ops.cast(stops - starts, ops.wide), 0.0)
+    own, is_labelled = xp.take(targets, cases.rows, axis=1), are_labels(ops, targets)
+    spread = ops.full((m,), 1, ops.wide)
+    if not is_labelled:
+        reach = xp.sqrt(nodes.floors / nodes.weight)
+        spread = xp.take(xp.where(reach > 0, reach, 1.0), node)
+
+    def of_features(listed: Array, ranks: Array, wanted: Array) -> Cuts:
+        def running(terms: Array) -> Array:
+            return xp.cumulative_sum(terms, axis=-1, include_initial=True)
+
+        is_known = (ranks != MISSING_RANK) & real
+        known = running(ops.cast(is_known, xp.int32))
+        known_stops = starts + ops.cast(
+            xp.take(known, stops, axis=1) - xp.take(known, starts, axis=1), xp.int32
+        )
+
+        def sides(sums: Array) -> tuple[Array, Array]:
+            """From (..., features, m + 1) running sums, those on the left of a cut and on both."""
+            before, after = xp.take(sums, starts, axis=-1), xp.take(sums, stops, axis=-1)
+            if missing == "right":
+                return sums[..., 1:] - before, after - before
+            at = xp.broadcast_to(ops.cast(known_stops, ops.index), before.shape)
+            after_known = xp.take_along_axis(sums, at, axis=-1)
+            if missing == "left":
+                return sums[..., 1:] - before + (after - after_known), after - before
+            return sums[..., 1:] - before, after_known - before
+
+        counts = ops.cast(xp.broadcast_to(ops.arange(m + 1), known.shape), ops.index)
+        n_left, n_both = sides(counts)
+        left, both = sides(running(xp.where(real, look_up(ops, shares, listed) - even, 0.0)))
+        left, both = (s + ops.cast(n, ops.wide) * even for s, n in ((left, n_left), (both, n_both)))
+
+        def of_columns(columns: Array, means: Array) -> Array:
+            means = xp.take(means, node, axis=1)
+            if is_labelled:
+                values = ops.cast(
+                    xp.any(own[None, ...] == columns[:, None, None], axis=1), ops.wide
+                )
+            else:
+                values = xp.take(own, columns, axis=0)
+            terms = xp.take(shares * (values - means) / spread, xp.reshape(listed, (-1,)), axis=1)
+            on_left, on_both = sides(
+                running(xp.where(real, xp.reshape(terms, (-1, *listed.shape)), 0.0))
+            )
+            shift = on_both / xp.where(both > 0, both, 1.0)
+            mean, excess = means[:, None, :] + shift, (on_left - shift * left) * spread
+            return xp.sum(gain_terms(xp, criterion, excess, mean, left, both - left), axis=0)
+
+        columns = ops.arange(nodes.means.shape[1], xp.int32)
+        together = ops.tile_rows(64 * listed.shape[0] * m)
+        gains = whole * ops.sum_tiles(of_columns, together, columns, nodes.means.T)
+
+        left, both = left * whole, both * whole
+        least = (
+            xp.maximum(xp.minimum(limits.share * both, limits.cap), limits.weight) - margin * both
+        )
+        allowed = (ranks < xp.roll(ranks, -1, axis=1)) & real & xp.take(wanted, node, axis=1)
+        allowed &= places + 1 < (stops if missing == "right" else known_stops)
+        allowed &= (xp.minimum(n_left, n_both - n_left) >= limits.rows) & (
+            xp.minimum(left, both - left) >= least
+        )
+        gains = xp.where(allowed, gains, -xp.inf)
+
+        last = xp.maximum(nodes.bounds[1:] - 1, 0)
+        best = xp.take(_running_max(ops, gains, places - starts), last, axis=1)
+        enough = best - margin * xp.abs(best) - nodes.floors
+        passed = running(ops.cast(allowed & (gains >= xp.take(enough, node, axis=1)), xp.int32))
+        position = _first_rise(ops, passed, nodes.bounds[:-1])
+        tried = running(ops.cast(allowed, xp.int32))
+        n_cuts = xp.take(tried, nodes.bounds[1:], axis=1) - xp.take(
+            tried, nodes.bounds[:-1], axis=1
+        )
+        return Cuts(
+            xp.where(n_cuts > 0, best, -xp.inf),
+            ops.cast(position, xp.int32),
+            ops.cast(n_cuts, xp.int32),
+            xp.take(stops - known_stops, last, axis=1),
+            *(xp.take_along_axis(weights, position, axis=1) for weights in (left, both)),
+        )
+
+    return ops.map_tiles(of_features, ops.tile_rows(128 * m), *lists, wanted)  # type: ignore[no-any-return]
+
+
+def _running_max(ops: Backend, values: Array, place_in_node: Array) -> Array:
+    """The highest so far within each node, along the last axis, by doubling."""
+    xp = ops.xp
+    for level in range((values.shape[1] - 1).bit_length()):
+        earlier = xp.roll(values, 1 << level, axis=1)
+        values = xp.where((place_in_node >= 1 << level) & (earlier > values), earlier, values)
+    return values
+
+
+def _first_rise(ops: Backend, counts: Array, starts: Array) -> Array:
+    """For (features, m + 1) running counts, the first place from each start on where they rise."""
+    xp, (n_features, length) = ops.xp, counts.shape
+    offsets = ops.arange(n_features)[:, None] * length
+    counts = ops.cast(counts, ops.index) + offsets
+    wanted = xp.take(counts, starts, axis=1)
+    found = xp.searchsorted(xp.reshape(counts, (-1,)), xp.reshape(wanted, (-1,)), side="right")
+    return xp.minimum(xp.reshape(found, wanted.shape) - offsets - 1, length - 2)
+
+
+@step
+def values_around(
+    ops: Backend, values: Array, cases: Cases, lists: Lists, features: Array, positions: Array
+) -> Array:
+    """(2, cuts) the values at the given places of the given features' lists, and just after."""
+    xp, features = ops.xp, ops.cast(features, ops.index)
+    after = ops.cast(xp.stack([positions, positions + 1]), ops.index)
+    listed = lists.cases[features, after]
+    return values[ops.cast(look_up(ops, cases.rows, listed), ops.index), features]
