@@ -46,5 +46,9 @@ def adult(folder: Path, part: str) -> tuple[pd.DataFrame, pd.Series]:
     table = ta.read_table(folder / f"adult.{part}")
     labels = pd.Categorical(table.pop(len(declared)).str.rstrip("."), [">50K", "<=50K"])
     table.columns = [name for name, _ in declared]
-    kinds = {name: pd.CategoricalDtype(values.split(", ")) for name, values in declared if values != "continuous"}
+    kinds = {
+        name: pd.CategoricalDtype(values.split(", "))
+        for name, values in declared
+        if values != "continuous"
+    }
     return table.astype(kinds), pd.Series(labels, name="income")

@@ -22,7 +22,12 @@ def _examples(n: int, d: int, k: int, dtype: str = "float32") -> tuple[Any, Any]
     """A noisy, nonlinear function of the first columns, cut into k classes or, with 0, as it is."""
     X = noise(n, d, dtype=dtype)
     first = X[:, np.arange(8) % d]
-    score = first[:, :5].sum(axis=1) + 2 * first[:, 5] * first[:, 6] + np.sin(3 * first[:, 7]) + noise(n, seed=1)
+    score = (
+        first[:, :5].sum(axis=1)
+        + 2 * first[:, 5] * first[:, 6]
+        + np.sin(3 * first[:, 7])
+        + noise(n, seed=1)
+    )
     return X, np.quantile(score, np.arange(1, k) / k).searchsorted(score) if k else score
 
 
@@ -54,12 +59,16 @@ def _lightgbm(k: int, depth: int, n_trees: int, X: Any, y: Any) -> Any:
 
 
 def _intelex(k: int, depth: int, X: Any, y: Any) -> Any:
-    kind = getattr(import_module("sklearnex.ensemble"), f"RandomForest{'Classifier' if k else 'Regressor'}")
+    kind = getattr(
+        import_module("sklearnex.ensemble"), f"RandomForest{'Classifier' if k else 'Regressor'}"
+    )
     return kind(1, bootstrap=False, max_features=None, max_depth=depth).fit(X, y)
 
 
 def _agree(ours: Any, theirs: Any) -> None:
-    share = np.isclose(to_host(ours[0])[:_CHECKED_ROWS], theirs[0][:_CHECKED_ROWS], atol=1e-5).mean()
+    share = np.isclose(
+        to_host(ours[0])[:_CHECKED_ROWS], theirs[0][:_CHECKED_ROWS], atol=1e-5
+    ).mean()
     assert share >= _AGREEMENT, f"Only {share:.1%} of predictions are scikit-learn's."
 
 
@@ -79,14 +88,20 @@ def cart(
     binned: bool = False,
     **options: Any,
 ) -> Workload:
-    peers = {"sk": Peer("sklearn", "numpy", lambda X, y: _sampled(_tree("sklearn.tree", k, **options), X, y))}
+    peers = {
+        "sk": Peer(
+            "sklearn", "numpy", lambda X, y: _sampled(_tree("sklearn.tree", k, **options), X, y)
+        )
+    }
     if depth := options.get("max_depth"):
         peers["XGBoost exact"] = Peer("xgboost", "numpy", partial(_xgboost, k, depth))
     if binned:
         del peers["XGBoost exact"]
         peers["LightGBM"] = Peer("lightgbm", "numpy", partial(_lightgbm, k, depth, 1))
         peers["intelex"] = Peer("sklearnex", "numpy", partial(_intelex, k, depth))
-    settings = "".join(f", {name}={value}" for name, value in options.items()) + ", binned peers" * binned
+    settings = (
+        "".join(f", {name}={value}" for name, value in options.items()) + ", binned peers" * binned
+    )
     return Workload(
         f"CART {n:,} x {d:,} {dtype}, {f'{k} classes' if k else 'regression'}{settings}",
         suite,
@@ -104,10 +119,16 @@ def _booster(module: str, **options: Any) -> Any:
 
 def adaboost(suite: str, target: float, n: int, d: int, k: int, depth: int = 1) -> Workload:
     def ours(backend: str, X: Any, y: Any) -> Any:
-        return _sampled(_booster("tenalgos", estimator=_tree("tenalgos", k, max_depth=depth), backend=backend), X, y)
+        return _sampled(
+            _booster("tenalgos", estimator=_tree("tenalgos", k, max_depth=depth), backend=backend),
+            X,
+            y,
+        )
 
     def theirs(X: Any, y: Any) -> Any:
-        return _sampled(_booster("sklearn.ensemble", estimator=_tree("sklearn.tree", k, max_depth=depth)), X, y)
+        return _sampled(
+            _booster("sklearn.ensemble", estimator=_tree("sklearn.tree", k, max_depth=depth)), X, y
+        )
 
     return Workload(
         f"AdaBoost {n:,} x {d}, {k} classes, 50 trees of depth {depth}",
@@ -120,7 +141,16 @@ def adaboost(suite: str, target: float, n: int, d: int, k: int, depth: int = 1) 
     )
 
 
-def prediction(suite: str, target: float, name: str, make: Callable[..., Any], module: str, n: int, d: int, k: int) -> Workload:
+def prediction(
+    suite: str,
+    target: float,
+    name: str,
+    make: Callable[..., Any],
+    module: str,
+    n: int,
+    d: int,
+    k: int,
+) -> Workload:
     """Of the training rows, on which both libraries' models agree whatever their ties."""
     fitted: dict[str, Any] = {}
 

@@ -29,6 +29,10 @@ ESTIMATORS = [
     ta.CategoricalNB(),
     ta.MixedNB(),
     ta.MixedNB(n_bins=8),
+    ta.DecisionTreeClassifier(),
+    ta.DecisionTreeRegressor(),
+    ta.C45Classifier(),
+    ta.AdaBoostClassifier(n_estimators=9),
 ]
 
 

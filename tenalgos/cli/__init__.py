@@ -8,7 +8,7 @@ import sys
 
 import typer
 
-from tenalgos.cli import backends, check, gmm, kmeans, knn, nb
+from tenalgos.cli import backends, check, gmm, kmeans, knn, nb, trees
 from tenalgos.cli.pipeline import command
 
 app = typer.Typer(
@@ -18,7 +18,17 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for _function in (kmeans.kmeans, knn.knn, gmm.gmm, nb.nb, backends.backends, check.check):
+for _function in (
+    kmeans.kmeans,
+    knn.knn,
+    gmm.gmm,
+    nb.nb,
+    trees.cart,
+    trees.c45,
+    trees.adaboost,
+    backends.backends,
+    check.check,
+):
     app.command()(command(_function))
 
 

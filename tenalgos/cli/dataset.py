@@ -86,6 +86,7 @@ class Dataset:
             named = [column.name for column in self._features.of_kind(Kind.CATEGORICAL)]
             self.report.add("Categorical", listing(named) or "none", categorical=named)
         for column in self._label.columns:
+            self.classes = column.categories  # by their codes
             classes = len(column.categories)
             summary = f"{column.name} ({classes:,} classes)"
             self.report.add("Label", summary, label=column.name, classes=classes)

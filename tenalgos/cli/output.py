@@ -7,6 +7,8 @@ from typing import Any
 
 import typer
 
+from tenalgos.core.text import printable
+
 _LISTED = 10
 
 
@@ -17,11 +19,17 @@ class Report:
     fields: dict[str, Any] = field(default_factory=dict)
     lines: list[tuple[str, str]] = field(default_factory=list)
     failed: bool = False
+    _attachment: str = ""
 
     def add(self, heading: str, text: str, /, **fields: Any) -> None:
         """Add a line, and the fields that say the same."""
         self.lines.append((heading, text))
         self.fields.update(fields)
+
+    def attach(self, name: str, text: str, alone: bool = False) -> None:
+        """Add printable text to follow the lines or, if it is for a program, to replace them."""
+        self.fields[name], self._attachment = text, text if alone else f"\n{text}"
+        self.lines = [] if alone else self.lines
 
     def add_iterations(self, count: int, converged: bool) -> None:
         ending = "converged" if converged else "not converged"
@@ -31,15 +39,17 @@ class Report:
         if as_json:
             typer.echo(json.dumps(self.fields))
             return
-        width = max(len(heading) for heading, _ in self.lines)
+        width = max((len(heading) for heading, _ in self.lines), default=0)
         for heading, text in self.lines:
-            typer.echo(_printable(f"{heading:{width}}  {text}"))
+            typer.echo(printable(f"{heading:{width}}  {text}"))
+        if self._attachment:
+            typer.echo(self._attachment)
 
 
 def print_message(kind: str, message: object) -> None:
     """Print one line on standard error."""
     text = " ".join(line.strip() for line in str(message).splitlines())
-    typer.echo(_printable(f"{kind}: {text}"), err=True)
+    typer.echo(printable(f"{kind}: {text}"), err=True)
 
 
 def listing(values: Iterable[object]) -> str:
@@ -47,8 +57,3 @@ def listing(values: Iterable[object]) -> str:
     texts = [str(value) for value in values]
     more = f" and {len(texts) - _LISTED:,} more" if len(texts) > _LISTED else ""
     return ", ".join(texts[:_LISTED]) + more
-
-
-def _printable(text: str) -> str:
-    """Escape control characters, by which a name or a path could drive the terminal."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)

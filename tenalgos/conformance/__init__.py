@@ -16,6 +16,8 @@ from tenalgos.conformance import (  # noqa: F401
     likelihood_cases,
     mixture_cases,
     sparse_cases,
+    split_cases,
+    tree_cases,
 )
 from tenalgos.conformance.case import CASES, Case
 from tenalgos.core.backend import KERNELS, Backend

@@ -131,7 +131,7 @@ class Backend:
         return n_rows
 
     def coarse(self, length: int) -> int:
-        """Like `padded`, with far fewer sizes, for lengths that change in the course of one call."""
+        """Like `padded`, with far fewer sizes, for lengths that change during one call."""
         if not self.compiles_each_shape:
             return length
         return 1 << 2 * max(((length - 1).bit_length() + 1) // 2, 4)

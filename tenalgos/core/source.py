@@ -96,6 +96,7 @@ def load(ops: Backend, array: Array, dtype: DType, length: int) -> Array:
     if length == array.shape[0]:
         return move(ops, array, dtype)
     if isinstance(array, np.ndarray):
-        rows_added = [(0, length - len(array))] + [(0, 0)] * (array.ndim - 1)
-        return move(ops, np.pad(array, rows_added), dtype)
+        padded = np.zeros((length, *array.shape[1:]), array.dtype)
+        padded[: len(array)] = array
+        return move(ops, padded, dtype)
     return pad(ops, move(ops, array, dtype), length=length)

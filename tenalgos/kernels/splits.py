@@ -66,7 +66,7 @@ def best_cuts(
     places, real, margin = ops.arange(m, xp.int32), is_case(ops, cases), tie_margin(ops)
     starts, stops = xp.take(nodes.bounds, node), xp.take(nodes.bounds, node + 1)
     whole = xp.take(nodes.weight, node)
-    # One running sum serves all nodes. Its terms are scaled and centred so that it keeps its digits.
+    # One running sum serves all nodes. Its terms are scaled and centred, to keep its digits.
     shares = case_weights(ops, cases) / whole
     even = xp.where(real, 1 / ops.cast(stops - starts, ops.wide), 0.0)
     own, is_labelled = xp.take(targets, cases.rows, axis=1), are_labels(ops, targets)

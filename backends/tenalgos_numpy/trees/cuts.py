@@ -17,7 +17,6 @@ from tenalgos.kernels.splits import Cuts, Limits, Missing, Nodes
 from tenalgos_numpy import simd, threads
 from tenalgos_numpy.jit import by_type, compiled, frozen, inline, signed, unsigned
 from tenalgos_numpy.powers import log
-from tenalgos_numpy.rowwise import factor_at, optional
 from tenalgos_numpy.simd import (
     Vector,
     convert,
@@ -29,6 +28,7 @@ from tenalgos_numpy.simd import (
     store,
     where,
 )
+from tenalgos_numpy.trees.sums import compiled_cases
 
 _RIGHT, _LEFT = map(get_args(Missing).index, ("right", "left"))
 _SPARE = 64  # cells past the end of a buffer, so that whole vectors fit
@@ -39,9 +39,9 @@ _information = inline(criteria.information(log, maximum))
 
 class _Level(NamedTuple):
     bounds: HostArray
-    weights: HostArray  # of the cases; empty if all are 1
-    # (outputs, cases). With more than two classes at the node, the number of the case's among those;
-    # else its weight times 0 or 1, or times its target less the node's mean.
+    # (outputs, cases, 1 or 2). With more than two classes at the node, the number of the case's
+    # among those; else its weight times 0 or 1, or times its target less the node's mean. Then its
+    # weight, unless all are 1.
     terms: HostArray
     n_classes: HostArray  # (outputs, nodes), and 2 for a number
     floors: HostArray
@@ -75,8 +75,7 @@ def best_cuts(
 ) -> Cuts:
     level = _Level(
         frozen(nodes.bounds),
-        optional(cases.weights),
-        np.empty((len(targets), cases.length)),
+        np.empty((len(targets), cases.length, 1 if cases.weights is None else 2)),
         np.empty((len(targets), len(nodes.floors)), np.int32),
         frozen(nodes.floors),
         Limits(int(limits.rows), *map(float, limits[1:])),
@@ -86,12 +85,12 @@ def best_cuts(
         get_args(Missing).index(missing),
     )
     numbers = np.full(nodes.means.shape[1], -1, np.int32)
-    largest = _prepare(frozen(targets), frozen(cases.rows), frozen(nodes.means), numbers, level)
+    largest = _prepare(frozen(targets), compiled_cases(cases), frozen(nodes.means), numbers, level)
     (gain, left, total), whole = (
         np.zeros((3, *wanted.shape)),
         np.zeros((3, *wanted.shape), np.int32),
     )
-    cuts, wanted = Cuts(gain, *whole, left, total), frozen(wanted)
+    cuts, wanted = Cuts._make([gain, *whole, left, total]), frozen(wanted)
 
     def task(some: slice) -> None:
         buffers = _Buffers(*simd.aligned((4, largest + -largest % 8 + _SPARE), np.float64))
@@ -139,20 +138,30 @@ _write_terms = by_type(
 
 @compiled
 def _prepare(
-    targets: HostArray, rows: HostArray, means: HostArray, numbers: HostArray, level: _Level
+    targets: HostArray, cases: Any, means: HostArray, numbers: HostArray, level: _Level
 ) -> int:
     """Fill in the level's terms and classes. Returns the most cases of any node."""
     largest = 0
     for node in range(len(means)):
         own = slice(level.bounds[node], level.bounds[node + 1])
-        weights, largest = level.weights[own], max(largest, own.stop - own.start)
+        weights, largest = cases.weights[own], max(largest, own.stop - own.start)
         for output in range(len(targets)):
             terms = level.terms[output, own]
-            count = _write_terms(targets[output], rows[own], means[node, output], numbers, terms)
+            count = _write_terms(
+                targets[output], cases.rows[own], means[node, output], numbers, terms[:, 0]
+            )
             level.n_classes[output, node] = count
-            for i in range(len(weights) if count == 2 else 0):
-                terms[i] *= weights[i]
+            for i in range(unsigned(0), unsigned(len(weights))):
+                terms[i, 0], terms[i, 1] = (
+                    terms[i, 0] * (weights[i] if count == 2 else 1),
+                    weights[i],
+                )
     return largest
+
+
+@inline
+def _weight_of(terms: HostArray, case: Any) -> Any:
+    return terms[case, 1] if terms.shape[1] == 2 else 1.0
 
 
 @compiled
@@ -184,15 +193,12 @@ def _search(
             n = len(listed) if level.missing == _RIGHT else n_known
             if n == 0 or ranks[0] == ranks[n - 1]:
                 continue
-            buffers.gains[: n + 16] = 0
-            for output in range(len(level.terms)):
-                terms, n_classes = level.terms[output], level.n_classes[output, node]
-                if n_classes == 2:
-                    _run_up(terms, level.weights, leading, listed[:n], buffers)
-                    _gains_in_lanes(ranks[:n], level, buffers)
-                elif n_classes > 2:
-                    _gains_of_classes(terms, level, leading, listed[:n], ranks, n_classes, buffers)
-            gain, at, n_cuts = _pick(ranks[:n], len(leading), level, level.floors[node], buffers)
+            is_summed = len(level.terms) > 1 or level.n_classes[0, node] > 2
+            if is_summed:
+                _sum_gains(level, node, leading, listed[:n], ranks[:n], buffers)
+            else:
+                _run_up(level.terms[0], leading, listed[:n], buffers)
+            gain, at, n_cuts = _pick(ranks[:n], len(leading), level, node, is_summed, buffers)
             cuts.gain[f, node], cuts.position[f, node], cuts.n_cuts[f, node] = (
                 gain,
                 start + at,
@@ -202,21 +208,19 @@ def _search(
 
 
 @inline
-def _run_up(
-    terms: HostArray, weights: HostArray, leading: HostArray, listed: HostArray, buffers: _Buffers
-) -> None:
+def _run_up(terms: HostArray, leading: HostArray, listed: HostArray, buffers: _Buffers) -> None:
     """Write the running weights and the running sums of the terms."""
     left, sums, weight, total = buffers.left, buffers.sums, 0.0, 0.0
     for case in leading:
-        weight, total = weight + factor_at(weights, case), total + terms[case]
-    if len(weights):
+        weight, total = weight + _weight_of(terms, case), total + terms[case, 0]
+    if terms.shape[1] == 2:
         for i in range(unsigned(0), unsigned(len(listed))):
             case = unsigned(listed[i])
-            weight, total = weight + weights[case], total + terms[case]
+            weight, total = weight + terms[case, 1], total + terms[case, 0]
             left[i], sums[i] = weight, total
         return
     for i in range(unsigned(0), unsigned(len(listed))):
-        total += terms[unsigned(listed[i])]
+        total += terms[unsigned(listed[i]), 0]
         sums[i] = total
     counts = convert(simd.lane_numbers(simd.pair_zeros(left)), np.float64) + (weight + 1)
     for at in range(0, len(listed), lanes_of(counts)):
@@ -224,23 +228,40 @@ def _run_up(
 
 
 @inline
-def _gains_in_lanes(ranks: HostArray, level: _Level, buffers: _Buffers) -> None:
-    """Add the gains of one number, or of two classes."""
-    like, last = simd.pair_zeros(buffers.gains), len(ranks) - 1
-    unit = 1 / buffers.left[last]
-    mean = buffers.sums[last] * unit
-    for at in range(0, last, lanes_of(like)):
-        if ranks[unsigned(at)] == ranks[unsigned(min(at + lanes_of(like), last))]:
-            continue
-        share = load(buffers.left, at, like) * unit
-        excess = load(buffers.sums, at, like) * unit - share * mean
-        left, right = maximum(share, LIGHTEST_SIDE), maximum(1 - share, LIGHTEST_SIDE)
-        if level.is_entropy:
-            gains = _information(excess, like + mean, left, right)
-            gains = gains + _information(0 - excess, like + (1 - mean), left, right)
-        else:
-            gains = _squared_error(excess, left, right) * level.n_terms
-        store(buffers.gains, at, load(buffers.gains, at, like) + gains)
+def _gains_at(at: int, unit: float, mean: float, level: _Level, buffers: _Buffers) -> Vector:
+    """Of a vector of cuts, from the running sums of one number or of one of two classes."""
+    like = simd.pair_zeros(buffers.left)
+    share = load(buffers.left, at, like) * unit
+    excess = load(buffers.sums, at, like) * unit - share * mean
+    left, right = maximum(share, LIGHTEST_SIDE), maximum(1 - share, LIGHTEST_SIDE)
+    if level.is_entropy:
+        gains = _information(excess, like + mean, left, right)
+        return gains + _information(0 - excess, like + (1 - mean), left, right)
+    return _squared_error(excess, left, right) * level.n_terms
+
+
+@inline
+def _sum_gains(
+    level: _Level,
+    node: int,
+    leading: HostArray,
+    listed: HostArray,
+    ranks: HostArray,
+    buffers: _Buffers,
+) -> None:
+    """Write the gain of every cut, over all outputs and classes."""
+    like, last = simd.pair_zeros(buffers.gains), len(listed) - 1
+    buffers.gains[: len(listed) + lanes_of(like)] = 0
+    for output in range(len(level.terms)):
+        terms, n_classes = level.terms[output], level.n_classes[output, node]
+        if n_classes > 2:
+            _gains_of_classes(terms, level, leading, listed, ranks, n_classes, buffers)
+        elif n_classes == 2:
+            _run_up(terms, leading, listed, buffers)
+            unit = 1 / buffers.left[last]
+            for at in range(0, last, lanes_of(like)):
+                gains = _gains_at(at, unit, buffers.sums[last] * unit, level, buffers)
+                store(buffers.gains, at, load(buffers.gains, at, like) + gains)
 
 
 @inline
@@ -257,21 +278,21 @@ def _gains_of_classes(
     labels, weights, weight = buffers.sums, buffers.weights, 0.0
     for i in range(len(leading)):  # these wait behind the others
         labels[len(listed) + i], weights[len(listed) + i] = (
-            terms[leading[i]],
-            factor_at(level.weights, leading[i]),
+            terms[leading[i], 0],
+            _weight_of(terms, leading[i]),
         )
         weight += weights[len(listed) + i]
     for i in range(unsigned(0), unsigned(len(listed))):
         case = unsigned(listed[i])
-        labels[i], weights[i] = terms[case], factor_at(level.weights, case)
+        labels[i], weights[i] = terms[case, 0], _weight_of(terms, case)
         weight += weights[i]
         buffers.left[i] = weight
     few, many, first = simd.register_zeros(labels), simd.pair_zeros(labels), 0
     while n_classes - first > lanes_of(few):
-        _add_classes(many, first, ranks[: len(listed)], len(leading), level.is_entropy, buffers)
+        _add_classes(many, first, ranks, len(leading), level.is_entropy, buffers)
         first += lanes_of(many)
     if first < n_classes:
-        _add_classes(few, first, ranks[: len(listed)], len(leading), level.is_entropy, buffers)
+        _add_classes(few, first, ranks, len(leading), level.is_entropy, buffers)
 
 
 @inline
@@ -310,22 +331,30 @@ def _add_classes(
 
 @inline
 def _pick(
-    ranks: HostArray, n_leading: int, level: _Level, floor: float, buffers: _Buffers
+    ranks: HostArray, n_leading: int, level: _Level, node: int, is_summed: bool, buffers: _Buffers
 ) -> tuple[Any, int, int]:
     """The highest gain within the limits, the first place with as much, and the number of cuts."""
     like, limits, total = simd.pair_zeros(buffers.gains), level.limits, buffers.left[len(ranks) - 1]
     least = max(min(limits.share * total, limits.cap), limits.weight) - level.margin * total
+    unit, mean = 1 / total, buffers.sums[len(ranks) - 1] / total
     start, stop = max(limits.rows - n_leading, 1) - 1, len(ranks) - limits.rows
     highest, n_cuts, following = like - np.inf, 0, ranks[1 : max(stop, 0) + 1]
     for at in range(start, stop, lanes_of(like)):
         left = load(buffers.left, at, like)
         is_cut = load_part(ranks, at, like) < load_part(following, at, like)  # false past the end
         is_cut = is_cut & (simd.minimum(left, total - left) > least)
-        gains = where(is_cut, load(buffers.gains, at, like), -np.inf)
+        count, gains = simd.count_true(is_cut), like
+        if count:
+            gains = (
+                load(buffers.gains, at, like)
+                if is_summed
+                else _gains_at(at, unit, mean, level, buffers)
+            )
+        gains = where(is_cut, gains, -np.inf)
         store(buffers.gains, at, gains)
-        highest, n_cuts = maximum(gains, highest), n_cuts + simd.count_true(is_cut)
+        highest, n_cuts = maximum(gains, highest), n_cuts + count
     best = -simd.lane_min(0 - highest)
-    enough = best - level.margin * abs(best) - floor / total
+    enough = best - level.margin * abs(best) - level.floors[node] / total
     for at in range(start, stop if n_cuts else start, lanes_of(like)):
         reaching = simd.unset_bits(load(buffers.gains, at, like) < enough)
         if reaching:

@@ -1,5 +1,7 @@
 """Rows going down a tree, many at a time so that their waits for memory overlap."""
 
+from typing import Any
+
 import numpy as np
 
 from tenalgos.core.backend import Backend, HostArray
@@ -8,59 +10,90 @@ from tenalgos.kernels.cases import Cases
 from tenalgos.kernels.descent import Tests
 from tenalgos_numpy import threads
 from tenalgos_numpy.jit import compiled, frozen, inline, signed, unsigned
+from tenalgos_numpy.simd import (
+    compress,
+    count_true,
+    lane_numbers,
+    lanes_of,
+    load,
+    prefetch,
+    register_zeros,
+    store,
+)
 
 _TOGETHER = 128
 _ALL_ROWS = frozen(np.empty(0, np.int32))
 
 
 def descend(ops: Backend, block: Block, tests: Tests, cases: Cases | None) -> HostArray:
-    values, tests = frozen(block.values), Tests(*map(frozen, tests[:-1]), tests.stride)  # type: ignore[arg-type,call-arg]
+    values, tests = frozen(block.values), Tests._make([*map(frozen, tests[:-1]), tests.stride])
     nodes = np.zeros(len(values), np.int32) if cases is None else cases.nodes.copy()
 
     def task(some: slice) -> None:
-        rows = _ALL_ROWS if cases is None else frozen(cases.rows[some])
-        _descend(
-            values[some] if cases is None else values,
-            rows,
-            tests,
-            np.empty(_TOGETHER, np.uint32),
-            nodes[some],
+        rows, work = (
+            _ALL_ROWS if cases is None else frozen(cases.rows[some]),
+            np.empty((4, _TOGETHER + 16), np.int32),
         )
+        _descend(values[some] if cases is None else values, rows, tests, work, nodes[some])
 
-    work_per_row = 64 * (len(tests.feature).bit_length() if cases is None else 2)
+    work_per_row = 256 + 64 * len(tests.feature).bit_length() * (cases is None)
     threads.run(task, threads.ranges(len(values) if cases is None else cases.length, work_per_row))
     return nodes
 
 
 @compiled
 def _descend(
-    values: HostArray, rows: HostArray, tests: Tests, moving: HostArray, nodes: HostArray
+    values: HostArray, rows: HostArray, tests: Tests, work: HostArray, stops: HostArray
 ) -> None:
-    for first in range(0, len(nodes), _TOGETHER):
-        count = unsigned(0)
-        for i in range(unsigned(first), unsigned(min(first + _TOGETHER, len(nodes)))):
-            moving[count] = i
-            count += unsigned(tests.feature[unsigned(nodes[i])] >= 0)
+    """Each step is a few short loops, in which no store's address waits for a slow load."""
+    places, own_rows, nodes, features, like = (
+        work[0],
+        work[1],
+        work[2],
+        work[3],
+        register_zeros(work),
+    )
+    for first in range(0, len(stops), _TOGETHER):
+        count = min(_TOGETHER, len(stops) - first)
+        for i in range(unsigned(0), unsigned(count)):
+            place = unsigned(first) + i
+            places[i], own_rows[i], nodes[i] = (
+                place,
+                rows[place] if len(rows) else signed(place),
+                stops[place],
+            )
+            features[i] = tests.feature[unsigned(nodes[i])]
+            prefetch(values, (own_rows[i], max(features[i], 0)))
         while count:
-            before, count = count, unsigned(0)
-            for place in range(unsigned(0), before):
-                i = moving[place]
-                node, row = unsigned(nodes[i]), unsigned(rows[i]) if len(rows) else unsigned(i)
-                value, threshold = values[row, unsigned(tests.feature[node])], tests.threshold[node]
-                following, has_moved = tests.first[node] + (value > threshold), True
+            before, count = count, 0
+            for at in range(0, before, lanes_of(like)):
+                is_moving = (load(features, at, like) > -1) & (lane_numbers(like) < before - at)
+                for field in range(len(work)):
+                    store(work, (field, count), compress(load(work, (field, at), like), is_moving))
+                count += count_true(is_moving)
+            for i in range(unsigned(0), unsigned(count)):
+                node, value = (
+                    unsigned(nodes[i]),
+                    values[unsigned(own_rows[i]), unsigned(features[i])],
+                )
+                following, threshold = signed(tests.first[node]), tests.threshold[node]
+                following += value > threshold
                 if np.isnan(value) | np.isnan(threshold):
                     following = (
-                        tests.missing[node]
+                        signed(tests.missing[node])
                         if np.isnan(value)
                         else _linked(tests, signed(node), signed(value))
                     )
-                    has_moved = following != signed(node)
-                nodes[i], moving[count] = following, i
-                count += unsigned(has_moved & (tests.feature[unsigned(following)] >= 0))
+                    if following == signed(node):
+                        features[i] = -1
+                        continue
+                nodes[i], features[i] = following, tests.feature[unsigned(following)]
+            for i in range(unsigned(0), unsigned(count)):
+                stops[unsigned(places[i])] = nodes[i]
 
 
 @inline
-def _linked(tests: Tests, node: int, code: int) -> int:
+def _linked(tests: Tests, node: int, code: int) -> Any:
     key, low, end = (
         node * tests.stride + min(code, tests.stride - 1),
         signed(tests.link_bounds[node]),
@@ -69,11 +102,11 @@ def _linked(tests: Tests, node: int, code: int) -> int:
     if (
         low + code < end and tests.link_keys[unsigned(low + code)] == key
     ):  # as when all codes have one
-        return signed(tests.link_nodes[unsigned(low + code)])  # type: ignore[no-any-return]
+        return signed(tests.link_nodes[unsigned(low + code)])
     size = end - low
     while size > 1:
         low += (size // 2) * (tests.link_keys[unsigned(low + size // 2)] <= key)
         size -= size // 2
     return signed(
         tests.link_nodes[low] if size and tests.link_keys[low] == key else tests.missing[node]
-    )  # type: ignore[no-any-return]
+    )

@@ -8,6 +8,18 @@ from tenalgos.core.backend import Backend, HostArray
 from tenalgos.kernels.cases import Cases, Lists, Plan
 from tenalgos_numpy import threads
 from tenalgos_numpy.jit import compiled, frozen, inline, signed, unsigned
+from tenalgos_numpy.simd import (
+    compress,
+    count_true,
+    lane_numbers,
+    lanes_of,
+    load_part,
+    look_up,
+    register_zeros,
+    store,
+    store_part,
+    where,
+)
 from tenalgos_numpy.trees.sums import compiled_cases
 
 _DROPPED = -1
@@ -32,23 +44,22 @@ def partition(
     reuse: bool,
 ) -> tuple[Cases, Lists]:
     (n_features, room), old = lists.cases.shape, compiled_cases(cases)
-    plan = Plan(*(frozen(part) if isinstance(part, np.ndarray) else part for part in plan))
+    plan = Plan._make(frozen(part) if isinstance(part, np.ndarray) else part for part in plan)
     to, copies = np.empty(old.length, np.int32), np.empty(plan.length, np.int32)
     moves = _Moves(
         to, copies, np.zeros(plan.n_parents, np.int32), np.zeros(plan.n_parents, np.bool_)
     )
-    longest = max(room, plan.length + 1)  # a branch-free loop writes one cell too many
+    longest = max(room, plan.length)
     weights = np.zeros(0 if cases.weights is None else longest)
     new = Cases(np.zeros(longest, np.int32), weights, np.zeros(longest, np.int32), plan.length)
     most = _renumber(old, frozen(slots), plan, plan.bounds.copy(), moves, new)
     following = lists
     if not reuse or moves.has_copies.any() or _LEAST_USED * plan.length < room:
-        room = plan.length + 1
+        room = plan.length
         following = Lists(*np.empty((2, n_features, room), np.int32))
-        following.cases[:, -1] = following.ranks[:, -1] = 0
 
     def task(some: slice) -> None:
-        spare, cursors = np.empty((2, most + 1), np.int32), np.empty(len(plan.shares), np.int32)
+        spare, cursors = np.empty((2, most + 16), np.int32), np.empty(len(plan.shares), np.int32)
         source, target = (Lists(each.cases[some], each.ranks[some]) for each in (lists, following))
         _move_lists(source, plan, moves, new.nodes, spare, cursors, target)
 
@@ -65,7 +76,7 @@ def partition(
 
 @compiled
 def _renumber(
-    old: Cases, slots: HostArray, plan: Plan, cursors: HostArray, moves: _Moves, new: Cases
+    old: Any, slots: HostArray, plan: Plan, cursors: HostArray, moves: _Moves, new: Any
 ) -> int:
     """Write the new cases and the moves. Returns the most cases of any parent."""
     n_copies = 0
@@ -128,16 +139,21 @@ def _copy(target: HostArray, source: HostArray) -> None:
 def _halve(
     old: Lists, to: HostArray, start: int, middle: int, spare: HostArray, new: Lists
 ) -> None:
-    """For one or two next nodes. Each case is written to both, and only the right cursor moves on."""
-    left, right, waiting = unsigned(start), unsigned(0), Lists(spare[0], spare[1])
-    for i in range(unsigned(0), unsigned(len(old.cases))):
-        number, rank = to[unsigned(old.cases[i])], old.ranks[i]
-        new.cases[left], new.ranks[left] = number, rank
-        waiting.cases[right], waiting.ranks[right] = number, rank
-        left += unsigned(unsigned(signed(number)) < unsigned(middle))
-        right += unsigned(number >= middle)
-    _copy(new.cases[middle:], waiting.cases[: signed(right)])
-    _copy(new.ranks[middle:], waiting.ranks[: signed(right)])
+    """For one or two next nodes. The first's never overtake the reading; the second's wait."""
+    like, left, right = register_zeros(to), signed(start), 0
+    firsts, waiting = Lists(new.cases[:middle], new.ranks[:middle]), Lists(spare[0], spare[1])
+    for at in range(0, len(old.cases), lanes_of(like)):
+        numbers, ranks = look_up(to, load_part(old.cases, at, like)), load_part(old.ranks, at, like)
+        numbers = where(lane_numbers(like) < len(old.cases) - at, numbers, _DROPPED)
+        is_first, is_second = (numbers > _DROPPED) & (numbers < middle), numbers > middle - 1
+        if left < middle:
+            store_part(firsts.cases, left, compress(numbers, is_first))
+            store_part(firsts.ranks, left, compress(ranks, is_first))
+        store(waiting.cases, right, compress(numbers, is_second))
+        store(waiting.ranks, right, compress(ranks, is_second))
+        left, right = left + count_true(is_first), right + count_true(is_second)
+    _copy(new.cases[middle:], waiting.cases[:right])
+    _copy(new.ranks[middle:], waiting.ranks[:right])
 
 
 @inline

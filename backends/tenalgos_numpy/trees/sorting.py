@@ -71,7 +71,7 @@ def _rank(
     cases: HostArray,
     ranks: HostArray,
 ) -> bool:
-    """False if the keys are too far from the order of the values. `ordered` may be the keys' room."""
+    """False if the keys are too far from the values' order. `ordered` may overwrite them."""
     allowance = 4 * len(column)
     for i in range(unsigned(0), unsigned(len(column))):
         cases[i] = keys[i] & mask

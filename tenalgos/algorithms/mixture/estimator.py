@@ -227,8 +227,9 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
         k, kind = np.shape(self.means_)[0], self._fitted_kind
         if (k, kind) != (problem.k, problem.kind):
             raise ValueError(
-                f"warm_start resumes a fit of {k} {kind} components, but n_components is {problem.k} "
-                f"and covariance_type is {problem.kind!r}; set warm_start=False to start afresh."
+                f"warm_start resumes a fit of {k} {kind} components, but n_components is "
+                f"{problem.k} and covariance_type is {problem.kind!r}; set warm_start=False to "
+                "start afresh."
             )
         weights, means, factors = self._on_host()
         covariances = covariance.for_kernels(

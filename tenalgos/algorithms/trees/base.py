@@ -88,7 +88,7 @@ class TreeEstimator(Estimator, ABC):
     def export_text(
         self, *, feature_names: Any = None, class_names: Any = None, max_depth: int | None = None
     ) -> str:
-        """The tree with a line for each branch. A leaf shows its weight, and after / that in error."""
+        """A line for each branch. A leaf shows its weight and, after a slash, that in error."""
         return self._printer(feature_names, class_names).text(max_depth)
 
     def export_rules(self, *, feature_names: Any = None, class_names: Any = None) -> str:

@@ -15,10 +15,11 @@ from tenalgos.algorithms.trees.training import Training
 from tenalgos.algorithms.trees.tree import LEAF, Tree
 from tenalgos.algorithms.trees.walking import stops_of
 from tenalgos.core.backend import Array, HostArray
-from tenalgos.core.source import load
+from tenalgos.core.transfer import move
 from tenalgos.kernels.criteria import tie_margin
 
 _COLLAPSE_SLACK, _PRUNE_SLACK = 1e-3, 0.1  # in errors
+_EDITED = "feature", "threshold", "first", "missing"  # of the tests
 
 
 def collapsed(tree: Tree) -> Tree:
@@ -70,7 +71,7 @@ class Pruner:
         self._places, self._ends = tree.preorder()
         self._in_order = np.argsort(self._places)
         self._tests = tree.splits.tests(ops, tree.first_child, tree.node_count)
-        self._edited = [np.array(ops.to_host(array)) for array in self._tests[:4]]
+        self._edited = {name: np.array(ops.to_host(getattr(self._tests, name))) for name in _EDITED}
         self._classes, self._counts = (
             tree.sums.means * tree.sums.weight[:, None],
             tree.sums.count.copy(),
@@ -121,7 +122,7 @@ class Pruner:
         is_leaf = as_leaf <= np.minimum(as_tree, as_branch) + slack
         is_raised = ~is_leaf & (as_branch <= as_tree + slack)
         self._errors[nodes], self._is_pending[nodes] = np.where(is_leaf, as_leaf, as_tree), False
-        self._n_children[nodes[is_leaf]], self._edited[0][nodes[is_leaf]] = 0, LEAF
+        self._n_children[nodes[is_leaf]], self._edited["feature"][nodes[is_leaf]] = 0, LEAF
         if is_raised.any():
             self._raise(nodes[is_raised], largest[is_raised], sent)
 
@@ -170,12 +171,10 @@ class Pruner:
 
     def _routed(self, cases: _Cases) -> _Cases:
         """The cases at the leaves. A missing value splits one as the known values divide there."""
-        ops, (feature, *_) = self._data.ops, self._edited
-        edited = (
-            load(ops, new, old.dtype, len(new))
-            for new, old in zip(self._edited, self._tests, strict=False)
+        ops, feature = self._data.ops, self._edited["feature"]
+        tests = self._tests._replace(
+            **{name: move(ops, array) for name, array in self._edited.items()}
         )
-        tests = self._tests._make([*edited, *self._tests[4:]])
         cases = cases._replace(
             nodes=stops_of(ops, self._data.block, tests, cases.rows, cases.nodes)
         )
@@ -216,7 +215,7 @@ class Pruner:
         self._classes[leaves], self._counts[leaves] = classes, counts
         self._errors[leaves] = estimated_errors(classes, self._confidence)
 
-        _, threshold, first, missing = self._edited
+        _, threshold, first, missing = self._edited.values()
         threshold[nodes], first[nodes], missing[nodes] = np.inf, branches, branches
         self._first[nodes], self._n_children[nodes] = branches, 1
         while len(nodes):

@@ -1,4 +1,4 @@
-"""CART's choice of splits (Breiman, Friedman, Olshen and Stone, 1984), with scikit-learn's limits."""
+"""CART's choice of splits (Breiman et al., 1984), with scikit-learn's limits."""
 
 import math
 from dataclasses import dataclass, field
@@ -89,7 +89,7 @@ class CartRule:
             -count:
         ]
         least = self._best_priorities[0] if len(self._best_priorities) == count else -np.inf
-        return self._priorities >= least - 1e-3 * abs(least) - level.floors  # type: ignore[no-any-return]
+        return self._priorities >= least - 1e-3 * abs(least) - level.floors
 
 
 class _Candidates:

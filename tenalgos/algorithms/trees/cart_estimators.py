@@ -22,6 +22,7 @@ from tenalgos.core.backend import Array, HostArray
 from tenalgos.core.estimator import Call
 from tenalgos.core.selection import BackendLike
 from tenalgos.core.targets import Regressor, as_regression_targets, as_targets
+from tenalgos.kernels.cases import Sums
 from tenalgos.kernels.criteria import Criterion
 
 _ID_SHARE, _FEWEST_IDS = 0.9, 20  # a column with so many categories for its rows only names them
@@ -91,7 +92,7 @@ class _Cart(TreeEstimator):
         self._keep(tree, data)
         count, weight, means, squares = tree.sums
         sums = count, weight * weights.unit, means * unit, squares * weights.unit * unit * unit
-        self.tree_ = replace(tree, sums=tree.sums._make(sums))
+        self.tree_ = replace(tree, sums=Sums(*sums))
 
     def _rule(self, data: Training) -> CartRule:
         checks.check_choice(self.splitter, "splitter", ["best"])
@@ -170,7 +171,7 @@ class DecisionTreeClassifier(TreeClassifier, _Cart):
         random_state: A seed, `RandomState` or `Generator` for those draws. Ties need none.
         max_leaf_nodes: Grow the best-first tree with this many leaves.
         min_impurity_decrease: The least fall in impurity, times the node's share, worth a split.
-        class_weight: "balanced", or a dict from class to weight; a list of dicts for several outputs.
+        class_weight: "balanced", or a dict from class to weight; one for each of several outputs.
         ccp_alpha: Prune each subtree that lowers the impurity by at most this for each added leaf.
         splitter, monotonic_cst: Only their defaults are supported.
         categorical_features: Columns to take as categories besides a DataFrame's text, flags and

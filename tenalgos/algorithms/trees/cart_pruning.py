@@ -11,7 +11,7 @@ _EQUAL = 1e-9  # relatively
 
 
 def best_first(tree: Tree, n_leaves: int) -> Tree:
-    """The part that grows if the leaf which gains most is always split next; of equals, the first."""
+    """What grows if the leaf that gains most is always split next; of equals, the first."""
     gains = tree.gains()
     keys = (-gains / (gains.max() or 1)).astype(np.float32).tolist()  # rounding must not decide
     first, is_inner = tree.first_child.tolist(), (tree.splits.n_children > 0).tolist()

@@ -11,6 +11,7 @@ from tenalgos.algorithms.trees.tree import Tree
 from tenalgos.algorithms.trees.walking import by_output
 from tenalgos.core.backend import HostArray
 from tenalgos.core.checks import check_count
+from tenalgos.core.text import printable
 
 
 class _Condition(NamedTuple):
@@ -46,7 +47,7 @@ class Printer:
     ) -> None:
         self._tree, self._columns, self._classes, self._digits = tree, columns, classes, digits
         self._names, self._values = (
-            [_printable(name) for name in names],
+            [printable(name) for name in names],
             by_output(tree, preference),
         )
         self._link_bounds = tree.splits.links.node.searchsorted(np.arange(tree.node_count + 1))
@@ -80,9 +81,8 @@ class Printer:
             label = self._outcome(node) if is_end else self._names[self._tree.feature[node]]
             lines.append(f"{node} [label={_quoted(label)}{', style=rounded' * is_end}];")
             if depth:
-                lines.append(
-                    f"{self._tree.parents[node - 1]} -> {node} [label={_quoted(self._branch(node))}];"
-                )
+                parent, label = self._tree.parents[node - 1], self._branch(node)
+                lines.append(f"{parent} -> {node} [label={_quoted(label)}];")
         return "\n".join([*lines, "}"])
 
     def _walk(self, max_depth: int | None) -> Iterator[tuple[int, int, bool]]:
@@ -129,7 +129,7 @@ class Printer:
             return f"{name} is missing"
         if codes is not None:
             values = [
-                _printable(self._columns.categorical[feature].categories[code])
+                printable(self._columns.categorical[feature].categories[code])
                 for code in sorted(codes)
             ]
             phrase = (
@@ -166,7 +166,7 @@ class Printer:
         if not self._classes:
             return f"{', '.join(f'{mean:.6g}' for mean in values[0])} ({_weight(weight)}){more}"
         names = ", ".join(
-            _printable(names[shares.argmax()])
+            printable(names[shares.argmax()])
             for names, shares in zip(self._classes, values, strict=True)
         )
         error = 1 - min(shares.max() for shares in values)
@@ -176,11 +176,6 @@ class Printer:
 
 def _weight(weight: float) -> str:
     return str(round(float(weight), 2)) if weight == 0 or weight >= 0.005 else f"{weight:.2g}"
-
-
-def _printable(name: Any) -> str:
-    """With control characters escaped, so that a name cannot start a line or drive a terminal."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(name))
 
 
 def _quoted(text: str) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 
 from tenalgos.algorithms.trees.segments import starts_of
 from tenalgos.algorithms.trees.training import LIST_BYTES, MOST_CASES, Training
-from tenalgos.algorithms.trees.tree import Links, Splits, Tree
+from tenalgos.algorithms.trees.tree import Splits, Tree
 from tenalgos.core.backend import Array, HostArray
 from tenalgos.core.memory import check_result_fits
 from tenalgos.core.progress import Progress
@@ -97,13 +97,13 @@ class Rule(Protocol):
     criterion: Criterion
 
     def may_split(self, sums: Sums, depth: int) -> HostArray:
-        """Flags for the nodes of a level that are large and shallow enough. The root comes first."""
+        """Flags for the nodes of a level that are large and shallow enough. The root is first."""
 
     def choose(self, level: Level) -> Splits: ...
 
 
 def grow(data: Training, weights: Array | None, rule: Rule) -> Tree:
-    """Split nodes for as long as the rule does. Each level has fewer cases in a node, so it ends."""
+    """Split nodes for as long as the rule does. Children have fewer cases, so it ends."""
     cases, lists = data.root(weights)
     sums = _summed(data, cases, cases.nodes, 1)
     level = Level(data, rule.criterion, cases, lists, sums, np.zeros(1, int))
@@ -214,17 +214,7 @@ def _joined(
 ) -> Tree:
     """The tree of each level's sums, open nodes and their splits."""
     sums, opened, splits = zip(*grown, strict=True)
-    n_nodes, n_open = (
-        np.array([len(part) for part in parts]) for parts in ([s.count for s in sums], opened)
-    )
-    links = [
-        s.links._replace(node=s.links.node + at)
-        for s, at in zip(splits, starts_of(n_open), strict=True)
-    ]
-    columns = (
-        np.concatenate(parts) for parts in zip(*(split[:-1] for split in splits), strict=True)
-    )
-    joined = Splits(*columns, Links(*map(np.concatenate, zip(*links, strict=True))))  # type: ignore[call-arg]
+    n_nodes, n_open = np.array([len(part.count) for part in sums]), [len(part) for part in opened]
     places = np.concatenate(opened) + starts_of(n_nodes).repeat(n_open)
     whole = Sums(*map(np.concatenate, zip(*sums, strict=True)))
-    return Tree(joined.placed(places, n_nodes.sum()), whole, criterion, data.widths)
+    return Tree(Splits.joined(splits).placed(places, n_nodes.sum()), whole, criterion, data.widths)

@@ -103,7 +103,7 @@ class Training:
         return self._sorted[feature]
 
     def codes_at(self, places: HostArray, ranks: HostArray) -> HostArray:
-        """The category codes, -1 if missing, of ranks of the features at places in `categorical`."""
+        """The codes, -1 if missing, for ranks of the features at places in `categorical`."""
         codes, starts = self._seen
         return codes[np.where(ranks == MISSING_RANK, -1, starts[places] + ranks)]
 

@@ -42,12 +42,19 @@ class Splits(NamedTuple):
 
     @classmethod
     def leaves(cls, count: int) -> Self:
+        n_children, branches = np.zeros((2, count), int)
         return cls(
-            np.full(count, LEAF),
-            np.full(count, float(LEAF)),
-            *np.zeros((2, count), int),
-            np.zeros(count, bool),
+            np.full(count, LEAF), np.full(count, float(LEAF)), n_children, branches, branches > 0
         )
+
+    @classmethod
+    def joined(cls, parts: Sequence["Splits"]) -> Self:
+        starts = starts_of(np.array([len(part.feature) for part in parts]))
+        links = (
+            p.links._replace(node=p.links.node + at) for p, at in zip(parts, starts, strict=True)
+        )
+        columns = map(np.concatenate, zip(*(part[:-1] for part in parts), strict=True))
+        return cls._make([*columns, Links._make(map(np.concatenate, zip(*links, strict=True)))])
 
     def placed(self, places: HostArray, count: int) -> "Splits":
         """These as the nodes at ascending `places` among `count`, of which the rest are leaves."""
@@ -60,8 +67,8 @@ class Splits(NamedTuple):
         """Those of the given nodes, in the given order."""
         starts, stops = self.links.node.searchsorted([nodes, nodes + 1])
         owners, links = members_of(starts, stops - starts)
-        parts = (array[nodes] for array in self[:-1])
-        return Splits(*parts, Links(owners, self.links.code[links], self.links.branch[links]))  # type: ignore[call-arg]
+        taken = Links(owners, self.links.code[links], self.links.branch[links])
+        return Splits._make([*(array[nodes] for array in self[:-1]), taken])
 
     def only(self, kept: HostArray) -> "Splits":
         """With leaves where the flags are false."""
@@ -239,4 +246,4 @@ class Tree:
 
 
 def _log_terms(shares: HostArray, others: HostArray | float) -> HostArray:
-    return shares * np.log2(np.where(shares > 0, shares / others, 1))  # type: ignore[no-any-return]
+    return shares * np.log2(np.where(shares > 0, shares / others, 1))

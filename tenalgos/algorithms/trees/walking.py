@@ -41,7 +41,9 @@ def settled(shares: HostArray, preference: HostArray | None) -> HostArray:
         else preference[is_top[:, preference].argmax(axis=1)]
     )
     rows = (shares.argmax(axis=1) != winners).nonzero()[0]
-    shares = shares.copy() if len(rows) else shares
+    if not len(rows):
+        return shares
+    shares = shares.copy()
     shares[rows, winners[rows]] = np.nextafter(highest[rows], np.inf)
     return shares
 
