@@ -1,6 +1,6 @@
 """Passing cases on to the next level, in place where that is allowed and they do not multiply."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
