@@ -26,6 +26,7 @@ _STAGES = [
     ("kNN", 170, [*_BENCHMARK, "kNN"]),
     ("EM", 170, [*_BENCHMARK, "EM"]),
     ("Naive Bayes", 90, [*_BENCHMARK, "NB"]),
+    ("CART", 170, [*_BENCHMARK, "CART"]),
 ]
 
 

@@ -345,3 +345,39 @@ def test_gmm_warns_of_a_collapsed_winner():
     np.save("rounded.npy", np.random.default_rng(0).normal(size=(300, 2)).round())
     assert "collapsed" in run("gmm rounded.npy").stderr
     assert run("gmm sample:iris").stderr == ""
+
+
+def test_cart_prints_its_tree_with_names():
+    result = fields("cart squares.csv --label side --test squares.csv")
+    assert (result["tree"], result["accuracy"]) == ("x <= 6: left (4.0)\nx > 6: right (4.0)", 1)
+    assert (result["leaves"], result["depth"], result["importances"]) == (2, 1, [1, 0])
+    assert run("cart squares.csv --label side --show dot").stdout.startswith("digraph Tree {")
+
+
+def test_a_large_tree_shows_its_top():
+    top, whole = (
+        fields(f"cart sample:digits --label digit {show}") for show in ("", "--show tree")
+    )
+    assert (
+        len(top["tree"].splitlines())
+        <= 14
+        < len(whole["tree"].splitlines())
+        == 2 * whole["leaves"] - 2
+    )
+    assert fields("cart sample:digits --label digit --max-leaves 7 --show none")["leaves"] == 7
+
+
+def test_c45_reads_arff():
+    rows = "sun,yes\nsun,yes\nrain,no\nrain,no\n?,yes\n"
+    write(
+        "days.arff",
+        f"@relation r\n@attribute sky {{sun,rain}}\n@attribute go {{yes,no}}\n@data\n{rows}",
+    )
+    result = fields("c45 days.arff --label go --test days.arff --show rules")
+    assert result["rules"] == "if sky = sun then yes (2.5)\nif sky = rain then no (2.5/0.5)"
+
+
+def test_adaboost_reports_its_rounds():
+    assert fields("adaboost squares.csv --label side")["rounds"] == 1
+    result = fields("adaboost sample:wine --label cultivar --rounds 20 --max-depth 2")
+    assert (result["rounds"], result["accuracy"] > 0.9) == (20, True)

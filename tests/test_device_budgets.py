@@ -95,6 +95,21 @@ def test_jax_compiles_likelihoods_once_for_nearby_sizes(model, compiles):
     assert compiles == []
 
 
+def test_jax_grows_trees_in_a_few_shapes(compiles):
+    def work(n_rows):
+        X = noise(n_rows, seed=n_rows)
+        assert (
+            ta.DecisionTreeClassifier(backend="jax").fit(X, X[:, 0] * X[:, 1] > X[:, 2]).get_depth()
+            > 6
+        )
+
+    work(1000)
+    assert 0 < len(compiles) < 45
+    compiles.clear()
+    work(990)
+    assert len(compiles) <= 3
+
+
 def test_the_cuda_lowering_asks_for_full_precision():
     ops = ta.get_backend("jax")
     with ops.scope():

@@ -36,7 +36,8 @@ def test_the_bits_do_not_depend_on_the_thread_count(monkeypatch):
         model = ta.KMeans(40, max_iter=15, random_state=0).fit(X.astype(np.float64))
         mixture = ta.GaussianMixture(4, tol=0.1, random_state=0).fit(X)
         bayes = ta.GaussianNB().fit(X, model.labels_)
-        arrays = model.cluster_centers_, mixture.covariances_, bayes.var_
+        tree = ta.DecisionTreeRegressor(max_depth=5).fit(X, X[:, 0] * X[:, 1]).tree_
+        arrays = model.cluster_centers_, mixture.covariances_, bayes.var_, tree.threshold
         return model.inertia_, *(array.tobytes() for array in arrays)
 
     assert fit(1) == fit(2) == fit(7)
@@ -94,7 +95,8 @@ for name in (
     "em_statistics_equal_brute_force:full:float32", "em_statistics_equal_brute_force:diag:float64",
     "linear_scores_equal_brute_force:float32:19:37",
     "class_moments_leave_out_missing_cells:float32",
-    "precision_factors_invert_or_say_that_they_cannot:70",
+    "precision_factors_invert_or_say_that_they_cannot:70", "every_backend_grows_the_same_tree:gini",
+    "best_cuts_equal_brute_force:19:squares:weighted", "partitions_keep_the_order:fractions",
 ):
     conformance.CASES[name].run(ops)
 print(ops.describe())

@@ -1,4 +1,4 @@
-"""Mixtures and naive Bayes on the public data sets."""
+"""Mixtures, naive Bayes and regression trees on the public data sets."""
 
 import csv
 import os
@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn import naive_bayes
+from sklearn import naive_bayes, tree
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.metrics import adjusted_rand_score
 from sklearn.preprocessing import OrdinalEncoder
@@ -83,3 +83,20 @@ def test_a_float32_mixture_fits_mnist(kind):
     assert np.isfinite(model.score_samples(X)).all()
     np.testing.assert_allclose(model.predict_proba(X).sum(axis=1), 1, atol=1e-5)
     assert adjusted_rand_score(digits, model.predict(X)) > 0.15
+
+
+@pytest.mark.parametrize(
+    ("file", "target", "least"),
+    [("housing.csv.gz", "median_house_value", 0.72), ("abalone.csv", 8, 0.45)],
+)
+def test_regression_trees_take_the_table_as_it_is(file, target, least):
+    X = ta.read_table(DATA / "tabular" / file).sample(frac=1, random_state=0)
+    y, cut = X.pop(target), 3 * len(X) // 4
+    ours = ta.DecisionTreeRegressor(min_samples_leaf=20).fit(X[:cut], y[:cut])
+    assert ours.score(X[cut:], y[cut:]) > least
+
+    numbers = X.select_dtypes("number").astype(np.float32)
+    models = (
+        module.DecisionTreeRegressor(max_depth=5, min_samples_leaf=20) for module in (ta, tree)
+    )
+    np.testing.assert_allclose(*(model.fit(numbers, y).predict(numbers) for model in models))

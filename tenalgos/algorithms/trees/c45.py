@@ -118,5 +118,7 @@ def with_values_as_thresholds(tree: Tree, data: Training) -> Tree:
     cuts = is_cut.nonzero()[0]
     for feature in np.unique(tree.feature[cuts]).tolist():
         nodes, values = cuts[tree.feature[cuts] == feature], data.sorted_column(feature)
-        thresholds[nodes] = values[values.searchsorted(thresholds[nodes], side="right") - 1]
+        thresholds[nodes] = (
+            values[values.searchsorted(thresholds[nodes], side="right") - 1] + 0.0
+        )  # not -0
     return replace(tree, splits=tree.splits._replace(threshold=thresholds))

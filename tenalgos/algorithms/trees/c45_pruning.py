@@ -34,7 +34,7 @@ def estimated_errors(classes: HostArray, confidence: float) -> HostArray:
     weight, z = classes.sum(axis=1), -ndtri(confidence)
     errors = weight - classes.max(axis=1)
     whole = np.maximum(errors, 1)  # below one error, it goes linearly from the exact bound for none
-    rate, spread = (whole + 0.5) / weight, z * z / weight
+    rate, spread = np.minimum((whole + 0.5) / weight, 1), z * z / weight
     wilson = (rate + spread / 2 + np.sqrt(spread * (rate - rate * rate + spread / 4))) / (
         1 + spread
     )
