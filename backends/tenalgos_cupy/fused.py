@@ -2,11 +2,24 @@
 
 from tenalgos.core import block
 from tenalgos.core.backend import Kernel
-from tenalgos.kernels import classes, clusters, distance
+from tenalgos.kernels import cases, classes, clusters, distance
+from tenalgos.kernels import descent as portable_descent
 from tenalgos.kernels import gaussian as portable_gaussian
 from tenalgos.kernels import posterior as portable_posterior
 from tenalgos.kernels import shortlist as portable_shortlist
-from tenalgos_cupy import gaussian, keys, linear, moments, posterior, shortlist, totals
+from tenalgos.kernels import splits as portable_splits
+from tenalgos_cupy import (
+    descent,
+    gaussian,
+    keys,
+    linear,
+    moments,
+    partition,
+    posterior,
+    shortlist,
+    splits,
+    totals,
+)
 
 FUSED: dict[Kernel, Kernel] = {
     portable_shortlist.guess_centers: shortlist.guess_centers,
@@ -24,4 +37,7 @@ FUSED: dict[Kernel, Kernel] = {
     classes.sparse_scores: linear.sparse_scores,
     classes.class_moments: totals.class_moments,
     classes.class_sums: totals.class_sums,
+    portable_descent.descend: descent.descend,
+    portable_splits.best_cuts: splits.best_cuts,
+    cases.partition: partition.partition,
 }

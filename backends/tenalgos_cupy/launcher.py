@@ -31,7 +31,7 @@ class Variant(NamedTuple):
     """Everything that compiled code depends on, apart from the card."""
 
     program: Any
-    types: tuple[tuple[str, str], ...]  # of the parameters that are passed at launch
+    types: tuple[tuple[str, Any], ...]  # of the parameters that are passed at launch
     constants: tuple[tuple[str, Any], ...]
     aligned: bool
     warps: int
@@ -51,7 +51,8 @@ def launch(
     """Run `count` instances of `program`, which is compiled on first use.
 
     Args:
-        arguments: C-contiguous arrays; ints and floats, which become 32-bit; or None.
+        arguments: C-contiguous arrays; ints and floats, which become 32-bit; None; or a tuple of
+            arrays and numbers.
         stages: How many turns of the innermost loop have their loads in flight.
         vector_loads: Use a second variant, with 16-byte loads, if every row is aligned for them.
     """
@@ -62,19 +63,22 @@ def launch(
     aligned = vector_loads and _rows_are_aligned(given)
     variant = Variant(program, types, tuple(constants.items()), aligned, warps, stages)
     function, metadata = _loaded(card, variant)
-    values = *(value for _, value in passed.values()), *_NO_SCRATCH
+    values = *(value for _, values in passed.values() for value in values), *_NO_SCRATCH
     function((count,), (_WARP * metadata.num_warps,), values, shared_mem=metadata.shared)
 
 
-def _typed(value: Any) -> tuple[str, Any]:
-    """Triton's name for the type of an argument, and the argument as CuPy must be given it."""
+def _typed(value: Any) -> tuple[Any, list[Any]]:
+    """Triton's name for the type of an argument, and the values that CuPy must be given for it."""
+    if isinstance(value, tuple):
+        kinds, values = zip(*map(_typed, value), strict=True)
+        return getattr(value, "_make", tuple)(kinds), [one for some in values for one in some]
     if isinstance(value, Integral):
-        return "i32", np.int32(int(value))  # raises if it does not fit
+        return "i32", [np.int32(int(value))]  # raises if it does not fit
     if isinstance(value, Real):
-        return "fp32", np.float32(value)
+        return "fp32", [np.float32(value)]
     if not value.flags.c_contiguous:
         raise ValueError("A Triton program was given an array that is not C-contiguous.")
-    return _POINTERS[value.dtype.name], value
+    return _POINTERS[value.dtype.name], [value]
 
 
 def _rows_are_aligned(given: dict[str, Any]) -> bool:
@@ -87,7 +91,7 @@ def _rows_are_aligned(given: dict[str, Any]) -> bool:
 def compiled(capability: int, variant: Variant) -> Any:
     """Triton's compiled form of a variant. This needs no GPU."""
     names, types = variant.program.arg_names, dict(variant.types)
-    divisors = {name: _VECTOR_BYTES for name, kind in variant.types if kind.startswith("*")}
+    divisors = {name: _VECTOR_BYTES for name, kind in variant.types if kind in _POINTERS.values()}
     divisors = divisors | {"n_features": _VECTOR_FEATURES} if variant.aligned else {}
     source = ASTSource(
         variant.program,

@@ -18,12 +18,25 @@ def scatter_add(ops: Backend, bins: Array, values: Array, *, n_bins: int) -> Arr
     xp = ops.xp
     order, bounds = sort_by_bin(ops, bins, n_bins)
     sums = ops.cast(xp.take(values, order, axis=0), ops.wide)
-    place_in_bin = (ops.arange(bins.shape[0]) - xp.take(bounds, xp.take(bins, order)))[:, None]
-    for level in range(int(xp.max(place_in_bin)).bit_length()):
-        reach = 1 << level
-        sums[reach:] += xp.where(place_in_bin[reach:] >= reach, sums[:-reach], 0.0)
+    accumulate_in_bins(ops, sums, ops.arange(bins.shape[0]) - xp.take(bounds, xp.take(bins, order)))
     filled = bounds[1:] > bounds[:-1]
     return xp.where(filled[:, None], xp.take(sums, bounds[1:] - 1, axis=0), 0.0)
+
+
+def accumulate_in_bins(ops: Backend, sums: Array, place_in_bin: Array) -> None:
+    """Turn rows that are ordered by bin into each bin's running sums, in place, by doubling."""
+    for level in range(int(ops.xp.max(place_in_bin)).bit_length()):
+        reach = 1 << level
+        sums[reach:] += ops.xp.where(place_in_bin[reach:, None] >= reach, sums[:-reach], 0.0)
+
+
+def chunks_of(ops: Backend, bounds: Array, size: int) -> tuple[Array, Array, Array]:
+    """Cut bins into chunks: the bin of each, its place in that bin, and the bins' new bounds."""
+    xp, counts = ops.xp, -((bounds[:-1] - bounds[1:]) // size)
+    firsts = xp.cumulative_sum(counts, dtype=ops.index, include_initial=True)
+    chunks = ops.arange(int(firsts[-1]))
+    bins = xp.searchsorted(firsts[1:], chunks, side="right")
+    return bins, chunks - xp.take(firsts, bins), firsts
 
 
 def sort_by_bin(ops: Backend, bins: Array, n_bins: int) -> tuple[Array, Array]:

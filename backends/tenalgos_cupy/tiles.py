@@ -10,6 +10,9 @@ GAINS: Tile = {"ROWS": 256, "PROBES": 8, "warps": 8}
 TOTALS: Tile = {"ROWS": 32, "FEATURES": 32, "warps": 4}
 REPORTS: Tile = {"ROWS": 128, "PROBES": 8, "warps": 8}
 SPARSE: Tile = {"ROWS": 16, "ENTRIES": 8, "PROBES": 16, "warps": 8}
+DESCENT: Tile = {"ROWS": 128, "warps": 4}
+CUTS: Tile = {"ROWS": 64, "FEATURES": 8, "warps": 16}
+PARTITION: Tile = {"ROWS": 1024, "warps": 8}
 DIAGONAL_MOMENTS: dict[int, Tile] = {  # by bytes per number
     4: {"ROWS": 16, "PROBES": 16, "FEATURES": 32, "warps": 16},
     8: {"ROWS": 16, "PROBES": 8, "FEATURES": 32, "warps": 8},

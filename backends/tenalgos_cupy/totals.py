@@ -14,7 +14,7 @@ from tenalgos.kernels.clusters import Totals, row_weights
 from tenalgos_cupy import tiles
 from tenalgos_cupy.addressing import block_arrays, jit, load_points, span
 from tenalgos_cupy.backend import CupyBackend
-from tenalgos_cupy.primitives import scatter_add, sort_by_bin
+from tenalgos_cupy.primitives import chunks_of, scatter_add, sort_by_bin
 
 _CHUNK_ROWS = 256
 
@@ -114,11 +114,8 @@ def _chunk_moments(
 def _chunks(ops: CupyBackend, bounds: Array) -> tuple[Array, Array, Array]:
     """The cluster, start and length of each chunk, given where each cluster starts and ends."""
     xp = ops.xp
-    counts = (bounds[1:] - bounds[:-1] + _CHUNK_ROWS - 1) // _CHUNK_ROWS
-    ends = xp.cumulative_sum(counts)
-    chunks = ops.arange(int(ends[-1]))
-    clusters = xp.searchsorted(ends, chunks, side="right")
-    starts = xp.take(bounds, clusters) + _CHUNK_ROWS * (chunks - xp.take(ends - counts, clusters))
+    clusters, places, _ = chunks_of(ops, bounds, _CHUNK_ROWS)
+    starts = xp.take(bounds, clusters) + _CHUNK_ROWS * places
     return clusters, starts, xp.minimum(xp.take(bounds[1:], clusters) - starts, _CHUNK_ROWS)
 
 

@@ -12,6 +12,8 @@ import triton.language as tl
 from triton.runtime import interpreter
 from triton.runtime.jit import JITFunction
 
+from tenalgos.core.backend import leafwise
+
 BUILDER = interpreter.interpreter_builder
 _TYPES = {"b1": tl.int1, "i4": tl.int32, "i8": tl.int64, "f4": tl.float32, "f8": tl.float64}
 
@@ -27,7 +29,10 @@ class Memory:
     """
 
     def __init__(self, arguments, outputs):
-        arrays = [array for array in arguments if isinstance(array, np.ndarray)]
+        leaves = [
+            a for given in arguments for a in (given if isinstance(given, tuple) else [given])
+        ]
+        arrays = [array for array in leaves if isinstance(array, np.ndarray)]
         assert all(array.flags.c_contiguous for array in arrays)
         self.inputs = [array for array in arrays if not any(array is out for out in outputs)]
         self.outputs = outputs
@@ -105,6 +110,8 @@ def _dot_on_tensor_cores(left, right, total, precision, *rest):
 def _as_tensor(value):
     if value is None:
         return None
+    if isinstance(value, tuple):
+        return leafwise(_as_tensor, value)
     if isinstance(value, np.ndarray):
         data = np.uint64([value.ctypes.data])
         kind = tl.pointer_type(_TYPES[value.dtype.str[1:]])

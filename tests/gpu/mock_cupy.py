@@ -1,5 +1,6 @@
 """As much of CuPy as the backend calls outside the array API, with two imaginary cards."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
 from typing import NamedTuple
@@ -19,7 +20,8 @@ class Launch(NamedTuple):
     shared_allowed: int
 
 
-class DeviceArray(NamedTuple):
+@dataclass
+class DeviceArray:
     data: SimpleNamespace
     dtype: np.dtype
     flags: object

@@ -8,13 +8,18 @@ from itertools import product
 import numpy as np
 import pytest
 
+from tenalgos.algorithms.trees.tree import Splits
+from tenalgos.core.backend import leafwise
 from tenalgos.core.block import Entries
 from tenalgos.kernels import classes, gaussian
+from tenalgos.kernels.cases import Cases, Lists, Plan, partition
 from tenalgos.kernels.clusters import candidate_gains, cluster_totals
+from tenalgos.kernels.descent import descend
 from tenalgos.kernels.distance import all_keys, pair_keys
 from tenalgos.kernels.nearest import as_block
 from tenalgos.kernels.posterior import summarize
 from tenalgos.kernels.shortlist import group_floors, guess_centers
+from tenalgos.kernels.splits import Limits, Nodes, best_cuts
 from tenalgos_cupy.backend import CupyBackend
 
 from .mock_cupy import DeviceArray, on_device
@@ -47,6 +52,12 @@ MIXTURES = [
     *(("diagonal", *types, k, 8) for types in ARITHMETIC for k in (3, 40)),
     *(("missing", "float32", "float64", k, 8) for k in (3, 40)),
 ]
+# Type of the targets, criterion, and where missing values go.
+CUTS = [
+    *product(["int32"], ["squares", "entropy"], ["right", "left"]),
+    *product(["float64"], ["squares"], ["right", "left"]),
+    ("int32", "entropy", "nowhere"),
+]
 SHARED_MEMORY = {80: 99 * 1024, 90: 227 * 1024}  # sm_80's tiles also serve smaller cards
 MOST_SPILLED = 32  # bytes a thread: the odd address, never a tile
 
@@ -55,7 +66,7 @@ on_each_card = pytest.mark.parametrize("card", [A100, H100], ids=lambda c: f"sm_
 
 class Launching(StandIn):
     def launch(self, program, count, *arguments, **settings):
-        CupyBackend.launch(self, program, count, *map(on_device, arguments), **settings)
+        CupyBackend.launch(self, program, count, *leafwise(on_device, arguments), **settings)
 
 
 def launched(cupy, card, call, values, scale="plain", p=2):
@@ -152,6 +163,37 @@ def test_naive_bayes_variant(cupy, card, dtype, k, d):
 def test_report_variant(cupy, card, report):
     summarize(stand_in(card, kind=Launching), np.ones((9, 3)), report=report, dtype=np.float64)
     assert not checked_units(card, cupy.launches.pop())
+
+
+@on_each_card
+@pytest.mark.parametrize(("dtype", "start"), [*product(TYPES, ["root", "cases"])])
+def test_descent_variant(cupy, card, dtype, start):
+    ops, cases = stand_in(card, kind=Launching), Cases(ZEROS, None, ZEROS, 9)
+    tests = Splits.leaves(1).tests(ops, ZEROS[:1], 1)
+    descend(ops, as_block(np.ones((9, 3), dtype)), tests, None if start == "root" else cases)
+    assert not checked_units(card, cupy.launches.pop())
+
+
+@on_each_card
+@pytest.mark.parametrize(("dtype", "criterion", "missing"), CUTS)
+def test_cuts_variant(cupy, card, dtype, criterion, missing):
+    level = Cases(ZEROS, None, ZEROS, 9), Lists(ZEROS[None], ZEROS[None]), np.ones((1, 9), dtype)
+    nodes = Nodes(np.int32([0, 9]), np.ones(1), np.ones((1, 1)), np.ones(1))
+    ops, wanted = stand_in(card, kind=Launching), np.ones((1, 1), bool)
+    best_cuts(ops, *level, nodes, Limits(), wanted, criterion=criterion, missing=missing)
+    assert [checked_units(card, launch) for launch in cupy.launches] == [set()] * 3
+
+
+@on_each_card
+def test_partition_variant(cupy, card):
+    class Zeroed(Launching):  # outputs serve as indices, and the mock writes none
+        def output(self, shape, dtype):
+            return np.zeros(shape, dtype)
+
+    plan = Plan(ZEROS[:2], np.int32([1, 1]), 1, np.ones(1), np.int32([0, 9]), 9)
+    level = Cases(ZEROS, None, ZEROS, 9), Lists(ZEROS[None], ZEROS[None])
+    partition(stand_in(card, kind=Zeroed), *level, ZEROS + 1, plan, size=9, reuse=False)
+    assert [checked_units(card, launch) for launch in cupy.launches] == [set()] * 4
 
 
 def test_only_aligned_rows_get_vector_loads(cupy):

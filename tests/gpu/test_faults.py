@@ -81,6 +81,40 @@ FAULTS = {
         "entries < ",
         "entries <= ",
     ),
+    "a threshold goes right": ("descend", "descent._descend", "value > thr", "value >= thr"),
+    "NaN goes left": ("descend", "descent._descend", " & (value == value)", ""),
+    "the search for a link ends early": ("descend", "descent._linked", "low) > 0", "low) > 1"),
+    "no sums of earlier chunks": (
+        "best_cuts",
+        "splits._sides",
+        "is_later, 0.0)",
+        "is_later, 0.0) * 0",
+    ),
+    "cuts between equals": (
+        "best_cuts",
+        "splits._score",
+        "ranks < following",
+        "ranks <= following",
+    ),
+    "missing values stay right": ("best_cuts", "splits._sides", "left += without_value", "pass"),
+    "the last of tied cuts": (
+        "best_cuts",
+        "splits._choose_cuts",
+        "tl.min(tl.where(gains >= enough, places, _MISSING_RANK)",
+        "tl.max(tl.where(gains >= enough, places, -1)",
+    ),
+    "cases keep their numbers": (
+        "partition",
+        "partition._pass_on",
+        "tl.load(numbers + cases, is_kept, 0)",
+        "cases",
+    ),
+    "rounding breaks ties": (
+        "best_cuts",
+        "splits._choose_cuts",
+        "best - tl.load(limits + 4) * tl.abs(best) - tl.load(floors + node)",
+        "best",
+    ),
 }
 
 

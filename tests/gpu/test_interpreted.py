@@ -31,6 +31,9 @@ PROGRAMS = {
     "sparse_scores": "_sparse_scores",
     "class_moments": "_chunk_moments",
     "class_sums": "_chunk_moments",
+    "descend": "_descend",
+    "best_cuts": "_choose_cuts",
+    "partition": "_pass_on",
 }
 # Cases of estimators name no kernels; these must reach the programs listed.
 WHOLE = {
@@ -38,8 +41,10 @@ WHOLE = {
     "neighbors_are_exact_on_uneven_blocks": {"_pair_keys"},
     "votes_and_means_equal_brute_force": {"_group_floors", "_pair_keys"},
     "mixture_follows_em_on_uneven_blocks": {"_diagonal_scores", "_diagonal_moments", "_normalize"},
+    "trees_answer_in_the_callers_arrays": {"_descend", "_choose_cuts", "_pass_on"},
 }
-GENERAL_ORDERS = "3", "1.5", "0.5", "minkowski"  # which are left to the portable kernels
+# Variants that are left to the portable kernels: general orders, and fractions of cases.
+DECLINED = "3", "1.5", "0.5", "minkowski", "fractions"
 
 
 @pytest.fixture
@@ -63,7 +68,7 @@ def test_conformance(name):
     expected = WHOLE.get(family, {PROGRAMS[k] for k in case.kernels if k in PROGRAMS})
     if value.startswith(("full", "tied")):
         expected = {program.replace("diagonal", "full") for program in expected}
-    if value not in GENERAL_ORDERS:
+    if value not in DECLINED:
         assert expected <= set(ops.launches)
 
 
