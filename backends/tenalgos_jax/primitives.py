@@ -1,12 +1,12 @@
-"""JAX's own forms of the primitives."""
+"""JAX's own forms of the primitives, and the table of all that it does its own way."""
 
 import jax
 import jax.numpy as jnp
 
 from tenalgos.core import block
 from tenalgos.core.backend import Array, Backend, Kernel, step
-from tenalgos.kernels import gaussian, primitives
-from tenalgos_jax import diagonal
+from tenalgos.kernels import cases, gaussian, primitives
+from tenalgos_jax import diagonal, partition
 
 
 @step
@@ -42,4 +42,5 @@ NATIVE: dict[Kernel, Kernel] = {
     gaussian.precision_factors: precision_factors,
     gaussian.gaussian_scores: diagonal.gaussian_scores,
     gaussian.em_statistics: diagonal.em_statistics,
+    cases.partition: partition.partition,
 }

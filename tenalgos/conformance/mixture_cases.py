@@ -167,7 +167,13 @@ def outliers_disturb_no_component(ops: Backend, outliers: str) -> None:
     far = 1e37 if has_float64(ops) else 1e11
     X[-2:, 0] = {"alone": (1e11, 1e11), "pair": (1e11, 1.1e11), "weightless": (far, far)}[outliers]
     weights[-2:] = outliers != "weightless"
-    model = _fitted(ops, X, 2 + int(weights[-1]), weights)
+    # k-means would give each of a pair its own cluster.
+    start = {
+        "weights_init": [0.4, 0.4, 0.2],
+        "means_init": [[0], [12], [1e11]],
+        "precisions_init": [[[1]], [[1]], [[1e-20]]],
+    }
+    model = _fitted(ops, X, 2 + int(weights[-1]), weights, **(start if outliers == "pair" else {}))
     expected = X[:-2].astype(np.float64).reshape(2, 299).var(axis=1)
     order = np.argsort(model.means_[:, 0])[:2]
     expect_close(ops, model.covariances_.ravel()[order], expected, within=1e-4)

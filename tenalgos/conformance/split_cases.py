@@ -239,7 +239,7 @@ def best_cuts_equal_brute_force(ops: Backend, variant: str) -> None:
                 expect_close(ops, [side[cell] for side in weights], first[2:], within=1e-12)
 
 
-@case(partition, each=["halves", "halves in place", "fractions"])
+@case(partition, each=["two-way", "whole", "whole in place", "fractions"])
 def partitions_keep_the_order(ops: Backend, kind: str) -> None:
     """Node 2 has two children, and node 4 has four, of which one is closed."""
     level, random, n_parents = (
@@ -253,6 +253,8 @@ def partitions_keep_the_order(ops: Backend, kind: str) -> None:
     stays = ~np.isin(_NODES, [2, 4]) | ((random.random(_N_CASES) < 0.1) & (kind == "fractions"))
     slots, shares = np.where(stays, _NODES, children), np.array([0.5, 0.5, 0.125, 0.25, 0.375])
     first, fan = np.array([[0, 0, 0, 2, 2, 0, 1, 2, 0, 3, 4], [0, 0, 2, 0, 3, 1, 1, 1, 0, 1, 1]])
+    if kind == "two-way":  # node 4 keeps only one child open
+        first[9:], fan[[4, 9, 10]] = 0, (1, 0, 0)
     moves = sorted(
         (first[slot] + copy, old) for old, slot in enumerate(slots) for copy in range(fan[slot])
     )
@@ -284,19 +286,59 @@ def partitions_keep_the_order(ops: Backend, kind: str) -> None:
     )
 
 
+@case(best_cuts, partition)
+def a_large_node_is_cut_at_the_first_of_two_near_ties(ops: Backend) -> None:
+    """The later of the two mirrored cuts is better, but only by what rounding could make."""
+    n, order = 5120, np.random.default_rng(0).permutation(5120)
+    places = np.argsort(order)
+    labels, weights = abs(places - (n - 1) / 2) < 1500, np.where(places == n - 1, 1 + 2.0**-30, 1)
+    cases = Cases(
+        _ints(ops, np.arange(n), n), move(ops, weights, ops.wide), _ints(ops, 0 * order, n), n
+    )
+    lists = Lists(*(move(ops, array[None], ops.xp.int32) for array in (order, np.arange(n))))
+    share = np.average(labels, weights=weights)
+    sums = [weights.sum()], [[1 - share, share]], [0.0]
+    nodes = Nodes(
+        _ints(ops, np.array([0, n]), 2), *(move(ops, np.array(a), ops.wide) for a in sums)
+    )
+    arguments = (
+        move(ops, labels[None], ops.xp.int32),
+        nodes,
+        Limits(),
+        move(ops, np.ones((1, 1), bool)),
+    )
+    cuts = best_cuts(ops, cases, lists, *arguments, criterion="squares", missing="right")
+    expect_equal([to_host(cuts.position), to_host(cuts.n_cuts)], [[[1059]], [[n - 1]]])
+
+    is_right, steps = (
+        places > 1059,
+        (_ints(ops, np.array(a), 3) for a in ([0, 0, 1], [2, 1, 1], [0, 1060, n])),
+    )
+    first, fan, bounds = steps
+    plan = Plan(first, fan, 1, move(ops, np.ones(2), ops.wide), bounds, n)
+    cases, lists = partition(
+        ops, cases, lists, _ints(ops, 1 + is_right, n), plan, size=n, reuse=False
+    )
+    expect_equal(cases.rows, rows := np.argsort(is_right, kind="stable"))
+    expect_equal(rows[to_host(lists.cases)[0]], order)
+
+
 @case(descend, each=["float32", "float64"])
 def rows_stop_at_a_leaf_or_a_missing_value(ops: Backend, dtype: str) -> None:
     """A chain of cuts that is deeper than one call's steps, and then two tests of a category."""
     values = held(ops, _columns(700).astype(dtype))
     chain: list[Any] = [(3, np.float32(cut), 2, 1) for cut in np.linspace(-2, 0, 11)]
+    values[0, [0, 3]] = 0.1, 5
     chain[4] = 0, values[0, 0], 2, 0
+    values[1:3] = values[0]
+    values[1:3, 0] = np.nextafter(values[0, 0], np.array([-np.inf, np.inf], values.dtype))
     chain[5] = 3, -0.9, 2, EVERY_BRANCH
     inner = [*chain, (4, np.nan, 2, 1), (2, np.nan, 5, EVERY_BRANCH)]
     places, count = 2 * np.arange(len(inner)), 2 * len(inner) + 4
     links = Links(
         np.repeat([11, 12], [3, 4]),
         np.array([0, 2, 3, 0, 1, 2, 3]),
-        np.array([0, 1, 0, 0, 1, 2, 3]),
+        np.array([1, 0, 0, 0, 1, 2, 3]),
     )
     feature, threshold, n_children, missing = map(np.array, zip(*inner, strict=True))
     splits = Splits(

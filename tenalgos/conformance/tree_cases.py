@@ -57,12 +57,12 @@ def every_backend_grows_the_same_tree(ops: Backend, name: str) -> None:
     X, y, weights = _table()
     reference = replace(get_backend("numpy"), kernels="portable")
     actual, expected = (
-        _MODELS[name]().set_params(backend=b).fit(X, y, weights)
-        for b in (in_uneven_blocks(ops), reference)
+        _MODELS[name]().set_params(backend=b).fit(X, y, weights) for b in (ops, reference)
     )
     require(actual.score(X, y, weights) > 0.6, "It has not learnt.")
     if not has_float64(ops):
         return
+    actual.set_params(backend=in_uneven_blocks(ops))
     for ours, theirs in zip(
         *(getattr(m, "estimators_", [m]) for m in (actual, expected)), strict=True
     ):

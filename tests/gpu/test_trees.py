@@ -26,7 +26,7 @@ def test_the_same_tree_as_the_portable_kernels(monkeypatch, name):
 
 def test_a_partition_of_many_tiles(monkeypatch):
     monkeypatch.setitem(tiles.PARTITION, "ROWS", 64)
-    CASES["partitions_keep_the_order:halves"].run(stand_in())
+    CASES["partitions_keep_the_order:whole"].run(stand_in())
 
 
 @pytest.mark.parametrize("criterion", ["squares", "entropy"])

@@ -176,6 +176,7 @@ class _Family:
         cases, lists = partition(
             ops, above.cases, above.lists, self._slots, plan, size=size, reuse=reuse
         )
+        cases = cases._replace(length=count)  # a compiled kernel gives it back as an array
         return Level(data, above.criterion, cases, lists, sums, parents)
 
 

@@ -91,10 +91,10 @@ class Training:
 
     @cached_property
     def _cases(self) -> Cases:
-        ops, int32 = self.ops, self.ops.xp.int32
-        return Cases(
-            ops.arange(self.size, int32), None, ops.full((self.size,), 0, int32), self.n_rows
+        rows, nodes = (
+            move(self.ops, make(self.size, dtype=np.int32)) for make in (np.arange, np.zeros)
         )
+        return Cases(rows, None, nodes, self.n_rows)
 
     def sorted_column(self, feature: int) -> HostArray:
         if feature not in self._sorted:
