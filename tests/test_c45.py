@@ -148,3 +148,19 @@ def test_j48s_trees_on_adult(name, numpy_ops):
     assert (model.export_text(), [np.sum(model.predict(X) == y) for X, y in parts]) == expected(
         name
     )
+
+
+def test_weights_too_light_for_any_test_get_a_warning():
+    with pytest.warns(UserWarning, match="add up to 1, too few"):
+        assert ta.C45Classifier().fit(GOLF, PLAY, np.full(14, 1 / 14)).get_n_leaves() == 1
+
+
+def test_fractional_cases_beyond_the_memory_limit_are_refused():
+    random = np.random.default_rng(0)
+    cells = np.where(random.random((3000, 8)) < 0.5, np.nan, random.integers(0, 10, (3000, 8)))
+    ta.set_memory_limit(2_000_000)
+    try:
+        with pytest.raises(MemoryError, match=r"fractional cases.*raise min_cases"):
+            ta.C45Classifier(categorical_features=range(8)).fit(cells, random.integers(0, 2, 3000))
+    finally:
+        ta.set_memory_limit(None)

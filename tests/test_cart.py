@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 from scipy.stats import entropy
 from sklearn import tree
-from sklearn.datasets import make_classification
+from sklearn.datasets import load_wine, make_classification
 
 import tenalgos as ta
 
@@ -297,3 +297,27 @@ def test_bad_input(kind):
         kind().fit(X, y).predict(infinite)
     with pytest.raises(MemoryError, match="dense and sorted"):
         kind().fit(sparse.eye_array(10**6, format="csr"), np.arange(10**6) % 2)
+
+
+def test_an_id_column_with_blanks_is_left_out():
+    table = pd.DataFrame({"id": [f"i{i}" if i % 4 else None for i in range(900)], "x": X[:, 0]})
+    with pytest.warns(UserWarning, match="'id'"):
+        assert ta.DecisionTreeClassifier().fit(table, y).feature_importances_[0] == 0
+
+
+def test_class_weights_name_classes_as_they_are():
+    model = ta.DecisionTreeClassifier(class_weight={"1": 3})
+    assert model.fit([[0], [0]], ["0", "1"]).predict_proba([[0]]).tolist() == [[0.25, 0.75]]
+    with pytest.raises(ValueError, match="class_weight has '1', which is none of"):
+        model.fit([[0], [0]], [0, 1])
+
+
+def test_boosting_grows_the_same_trees_on_both_kinds_of_kernel(monkeypatch):
+    """Late rounds have rows of almost no weight."""
+
+    def thresholds(kernels):
+        monkeypatch.setenv("TENALGOS_KERNELS", kernels)
+        model = ta.AdaBoostClassifier(ta.DecisionTreeClassifier(max_depth=3), n_estimators=150)
+        return [each.tree_.threshold.tolist() for each in model.fit(*load_wine(return_X_y=True))]
+
+    assert thresholds("portable") == thresholds("fused")

@@ -80,3 +80,31 @@ def test_graphviz_draws_names_as_they_are():
 def test_too_few_names(model, names):
     with pytest.raises(ValueError, match=next(iter(names))):
         model.export_text(**names)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    "model", [ta.C45Classifier(None, 1), ta.DecisionTreeClassifier()], ids=repr
+)
+def test_printed_rules_agree_with_predict(model, dtype):
+    random = np.random.default_rng(0)
+    close = 1 + np.finfo(dtype).eps * np.arange(30)
+    rows = np.r_[random.normal(size=30) / 3, close].astype(dtype).repeat(30)[:, None]
+    labels = random.integers(0, 2, 60).repeat(30)
+    printed = np.full(len(rows), -1)
+    for rule in model.fit(rows, labels).export_rules().splitlines():
+        condition, outcome = rule.removeprefix("if ").split(" then ")
+        printed[[eval(condition, {"x": row}) for row in rows]] = int(outcome[0])
+    assert model.get_n_leaves() > 5
+    np.testing.assert_array_equal(printed, model.predict(rows))
+
+
+def test_numbers_have_the_digits_that_they_need():
+    model = ta.DecisionTreeRegressor().fit([[0.1], [0.2]], [1700000001, 1700000900])
+    assert model.export_text() == "x[0] <= 0.15: 1700000001 (1.0)\nx[0] > 0.15: 1700000900 (1.0)"
+
+
+def test_a_long_list_of_categories_is_cut_short_in_a_graph():
+    table = pd.DataFrame({"code": [f"category {i}" for i in range(4000)] * 2})
+    graph = ta.DecisionTreeClassifier().fit(table, [0, 1] * 4000).export_graphviz()
+    assert max(map(len, graph.splitlines())) < 500

@@ -342,7 +342,7 @@ def rows_stop_at_a_leaf_or_a_missing_value(ops: Backend, dtype: str) -> None:
     )
     feature, threshold, n_children, missing = map(np.array, zip(*inner, strict=True))
     splits = Splits(
-        feature, threshold.astype(float), n_children, missing, missing > 0, links
+        feature, threshold.astype(float), n_children, missing, missing > 0, 0.0 * missing, links
     ).placed(places, count)
     first = 1 + splits.n_children.cumsum() - splits.n_children
     linked = {(node, code): branch for node, code, branch in zip(*splits.links, strict=True)}

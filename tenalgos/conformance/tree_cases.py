@@ -135,6 +135,18 @@ def ties_go_to_the_first_column_and_the_lowest_cut(ops: Backend) -> None:
         require(model.tree_.feature[0] == 0 and model.tree_.threshold[0] < 1, model.export_text())
 
 
+@case(heavy=True)
+def a_light_row_is_cut_off_on_the_first_column(ops: Backend) -> None:
+    """Its side's sums have few digits where it comes last, and all where it comes first."""
+    x, random = np.arange(20, dtype=np.float32), np.random.default_rng(0)
+    for weight in np.geomspace(1e-5, 1e-9, 12) if has_float64(ops) else [1e-2]:
+        weights = np.append(random.uniform(0.5, 1, 19), weight)
+        model = DecisionTreeClassifier(max_depth=1, backend=ops).fit(np.c_[x, -x], x == 19, weights)
+        require(
+            model.tree_.feature[0] == 0 and model.tree_.threshold[0] == 18.5, model.export_text()
+        )
+
+
 @case()
 def categories_split_in_one_test(ops: Backend) -> None:
     codes = np.arange(24) % 6

@@ -50,6 +50,6 @@ def test_near_ties_across_many_chunks_go_to_the_lowest_cut(monkeypatch, criterio
 def test_descent_of_a_row_past_two_billion_elements(tmp_path):
     X = np.memmap(tmp_path / "sparse", np.float32, "w+", shape=(2**29 + 1, 4))
     X[-1] = 3
-    ops, stump = stand_in(), Splits(*(np.array([n]) for n in (2, 1.5, 2, 0, False)))
+    ops, stump = stand_in(), Splits(*(np.array([n]) for n in (2, 1.5, 2, 0, False, 0.0)))
     cases = Cases(np.int32([0, len(X) - 1]), None, np.int32([0, 0]), 2)
     assert descend(ops, as_block(X), stump.tests(ops, np.array([1]), 3), cases).tolist() == [1, 2]

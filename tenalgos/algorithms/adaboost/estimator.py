@@ -75,8 +75,8 @@ class AdaBoostClassifier(Classifier, Estimator):
         """Boost on the (n, d) rows of X and their labels."""
         with self._fitting(X) as call:
             n_rounds = checks.check_count(self.n_estimators, "n_estimators")
-            if (rate := checks.check_amount(self.learning_rate, "learning_rate")) == 0:
-                raise ValueError("learning_rate must be above 0.")
+            if not 0 < (rate := checks.check_amount(self.learning_rate, "learning_rate")) <= 1e6:
+                raise ValueError(f"learning_rate must be above 0 and at most 1e6, not {rate:g}.")
             labels = as_labels(y, call.X.shape[0])
             self._classes, codes = encode_labels(labels)
             self.classes_, self.n_classes_ = (

@@ -22,7 +22,7 @@ from tenalgos.core.matrix import Matrix
 from tenalgos.core.rows import Rows
 from tenalgos.core.survey import survey
 from tenalgos.core.targets import Classifier, encode_labels, labels_at, labels_for
-from tenalgos.core.transfer import Home, to_host
+from tenalgos.core.transfer import Home, host_dtype, to_host
 
 
 class Targets(NamedTuple):
@@ -116,7 +116,7 @@ class TreeEstimator(Estimator, ABC):
                 raise ValueError("class_names must have one name for each class in classes_.")
             classes = given
         return Printer(
-            self.tree_, self._columns, list(feature_names), classes, self._preference, self._digits
+            self.tree_, self._columns, list(feature_names), classes, self._preference, self._dtype
         )
 
     @abstractmethod
@@ -145,7 +145,7 @@ class TreeEstimator(Estimator, ABC):
         data = Training(
             call._replace(X=matrix), self._columns, targets.values, targets.widths, counted
         )
-        self._digits = 7 if data.block.values.dtype == call.ops.xp.float32 else 15
+        self._dtype = host_dtype(data.block.values.dtype, call.ops.xp)
         return data, Weights(None if weights is None else data.per_row(weights), unit)
 
     def _walker(self, ops: Backend) -> Walker:

@@ -56,15 +56,15 @@ class C45Rule:
         nodes = best.nonzero()[0]
         features = (ratios >= (1 - margin) * best).argmax(axis=0)[nodes]
 
-        is_cut, thresholds = data.is_numeric[features], np.full(len(nodes), np.nan)
-        if is_cut.any():
-            around = level.around(features[is_cut], positions[features, nodes][is_cut])
-            thresholds[is_cut] = self._generous_midpoints(*around)
-        sizes = data.n_categories[features]
+        is_cut, sizes = data.is_numeric[features], data.n_categories[features]
+        around = level.around(features, positions[features, nodes], is_cut)
         owners, codes = members_of(0 * sizes, sizes)
-        missing = np.full(len(nodes), EVERY_BRANCH), np.zeros(len(nodes), bool)
-        splits = Splits(
-            features, thresholds, np.where(is_cut, 2, sizes), *missing, Links(owners, codes, codes)
+        splits = Splits.leaves(len(nodes))._replace(
+            feature=features,
+            threshold=np.where(is_cut, self._generous_midpoints(*around), np.nan),
+            n_children=np.where(is_cut, 2, sizes),
+            missing_branch=np.full(len(nodes), EVERY_BRANCH),
+            links=Links(owners, codes, codes),
         )
         return splits.placed(nodes, len(level))
 

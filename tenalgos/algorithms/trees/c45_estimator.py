@@ -1,5 +1,6 @@
 """The `C45Classifier` estimator."""
 
+import warnings
 from numbers import Real
 from typing import Any
 
@@ -76,6 +77,12 @@ class C45Classifier(TreeClassifier):
             if weights.values is None
             else weights.values * weights.unit
         )
+        if (total := float(data.ops.xp.sum(each[: data.n_rows]))) < 2 * min_cases <= data.n_rows:
+            warnings.warn(
+                f"Sample weights count as cases, and these add up to {total:.3g}, too few for any "
+                "test; scale them up, or lower min_cases.",
+                stacklevel=3,
+            )
         tree = grow(data, each, C45Rule(data, min_cases, self._n_declared))
         tree = with_values_as_thresholds(collapsed(tree), data)
         self._keep(

@@ -98,17 +98,9 @@ class _Candidates:
     def __init__(self, level: Level, wanted: HostArray, limits: Limits) -> None:
         self._level, data = level, level.data
         numeric = wanted & data.is_numeric[:, None]
-        self._cuts = cuts = level.cuts(numeric, limits, "right")
-        self._is_missing_left = None
-        if data.has_missing and (has_missing := numeric & (cuts.n_missing > 0)).any():
-            other = level.cuts(has_missing, limits, "left")
-            slack = tie_margin(data.ops) * abs(other.gain) + level.floors
-            ahead = other.gain - cuts.gain
-            is_left = (other.gain > -np.inf) & np.where(
-                other.position < cuts.position, ahead >= -slack, ahead > slack
-            )
-            self._cuts = Cuts(*(np.where(is_left, *pair) for pair in zip(other, cuts, strict=True)))
-            self._is_missing_left = is_left
+        self._find_cuts(numeric, limits)
+        if level.allow_for_light_sides(self._cuts):
+            self._find_cuts(numeric, limits)
         self.gains = np.require(self._cuts.gain, requirements="W")
         self._groups: Categories | None = None
         if wanted[data.categorical].any():
@@ -121,24 +113,29 @@ class _Candidates:
             self._subsets = subsets = Subsets(level, groups, limits)
             self.gains[groups.feature[subsets.starts], groups.node[subsets.starts]] = subsets.gains
 
+    def _find_cuts(self, wanted: HostArray, limits: Limits) -> None:
+        """With missing values on the right and then, where there are any, on the left."""
+        level = self._level
+        self._cuts = right = level.cuts(wanted, limits, "right")
+        self._is_missing_left = np.zeros(wanted.shape, bool)
+        if level.data.has_missing and (has_missing := wanted & (right.n_missing > 0)).any():
+            left = level.cuts(has_missing, limits, "left")
+            slack = tie_margin(level.data.ops) * abs(left.gain) + level.floors
+            ahead = left.gain - right.gain
+            wins = np.where(left.position < right.position, ahead >= -slack, ahead > slack)
+            self._is_missing_left = wins = wins & (left.gain > -np.inf)
+            self._cuts = Cuts(*(np.where(wins, *pair) for pair in zip(left, right, strict=True)))
+
     def splits(self, nodes: HostArray, features: HostArray) -> Splits:
         """Where no training case had a missing value, one takes the heavier side."""
-        cuts, is_cut = (
-            Cuts(*(array[features, nodes] for array in self._cuts)),
-            self._level.data.is_numeric[features],
-        )
-        thresholds = np.full(len(nodes), np.nan)
-        if is_cut.any():
-            thresholds[is_cut] = midpoints(
-                *self._level.around(features[is_cut], cuts.position[is_cut])
-            )
-        goes_left = (
-            False if self._is_missing_left is None else self._is_missing_left[features, nodes]
-        )
-        is_left = np.where(cuts.n_missing > 0, goes_left, self._is_heavier(cuts.left, nodes))
-        splits = Splits(
-            features, thresholds, np.full(len(nodes), 2), 1 - is_left, cuts.n_missing > 0
-        )
+        cuts = Cuts(*(array[features, nodes] for array in self._cuts))
+        is_cut, saw_missing = self._level.data.is_numeric[features], cuts.n_missing > 0
+        below, above = self._level.around(features, cuts.position, is_cut)
+        thresholds = np.where(is_cut, midpoints(below, above), np.nan)
+        is_heavier = self._is_heavier(cuts.left, nodes)
+        missing = 1 - np.where(saw_missing, self._is_missing_left[features, nodes], is_heavier)
+        leeway = np.minimum(thresholds - below, above - thresholds)
+        splits = Splits(features, thresholds, np.full(len(nodes), 2), missing, saw_missing, leeway)
         return splits if is_cut.all() else self._with_subsets(splits, nodes, ~is_cut)
 
     def _is_heavier(self, weights: HostArray, nodes: HostArray) -> HostArray:

@@ -10,7 +10,6 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn.base import clone
 from sklearn.utils import Bunch
-from sklearn.utils.class_weight import compute_sample_weight
 
 from tenalgos.algorithms.trees import cart_pruning
 from tenalgos.algorithms.trees.base import Targets, TreeClassifier, TreeEstimator, Weights
@@ -153,9 +152,18 @@ def _rows(value: Any, name: str, n_rows: int, least: int) -> int:
     return max(math.ceil(_share(value, name) * n_rows), least)
 
 
+def _class_weights(table: Mapping[Any, float], classes: list[Any]) -> HostArray:
+    """1 for a class that the table leaves out, unless it seems to have misspelt it."""
+    if (unknown := table.keys() - set(classes)) and set(classes) - table.keys():
+        raise ValueError(
+            f"class_weight has {unknown.pop()!r}, which is none of the classes {classes}."
+        )
+    return np.array([table.get(name, 1) for name in classes], np.float64)
+
+
 def _id_columns(data: Training) -> list[int]:
-    most = max(_ID_SHARE * data.n_rows, _FEWEST_IDS - 1)
-    return [at for at, codes in data.columns.seen.items() if len(codes) > most]
+    seen, n_known = data.columns.seen, data.columns.n_known
+    return [at for at in seen if len(seen[at]) > max(_ID_SHARE * n_known[at], _FEWEST_IDS - 1)]
 
 
 class DecisionTreeClassifier(TreeClassifier, _Cart):
@@ -229,14 +237,27 @@ class DecisionTreeClassifier(TreeClassifier, _Cart):
     def _targets(self, call: Call, y: Any) -> Targets:
         labels = as_targets(y, call.X.shape[0])
         targets = self._encoded(call, labels)
-        return (
-            targets
-            if self.class_weight is None
-            else targets._replace(factors=self._factors(labels))
-        )
+        if self.class_weight is None:
+            return targets
+        return targets._replace(factors=self._factors(targets))
 
-    def _factors(self, labels: HostArray) -> HostArray:
-        factors: HostArray = compute_sample_weight(self.class_weight, labels)
+    def _factors(self, targets: Targets) -> HostArray:
+        """Each row's product of the weights of its classes."""
+        given, counts = self.class_weight, np.bincount(targets.values.ravel())
+        if isinstance(given, str):
+            checks.check_choice(given, "class_weight", ["balanced"])
+            by_class = targets.values.shape[1] / (
+                np.repeat(targets.widths, targets.widths) * counts
+            )
+        else:
+            tables = [given] if isinstance(given, Mapping) else given
+            if not isinstance(tables, list) or len(tables) != len(self._classes):
+                raise ValueError("class_weight must be 'balanced', or one dict for each output.")
+            pairs = zip(tables, self._classes, strict=True)
+            by_class = np.concatenate(
+                [_class_weights(table, each.tolist()) for table, each in pairs]
+            )
+        factors: HostArray = by_class[targets.values].prod(axis=0)
         if not (np.isfinite(factors).all() and factors.min() >= 0 and factors.any()):
             raise ValueError(
                 "class_weight must be finite and 0 or more, and positive for some class."

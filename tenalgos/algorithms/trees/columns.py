@@ -32,12 +32,14 @@ class Columns:
     Attributes:
         categorical: Those columns, by position. They have all the categories that pandas declares.
         seen: For each of them, the codes that training rows had. Any other counts as missing.
+        n_known: For each of them, how many training rows had a value.
         names: Of all columns, if they came in a DataFrame with a header.
     """
 
     categorical: dict[int, Column] = field(default_factory=dict)
     seen: dict[int, HostArray] = field(default_factory=dict)
 
+    n_known: dict[int, int] = field(default_factory=dict)
     names: tuple[str, ...] = ()
 
     @classmethod
@@ -48,6 +50,7 @@ class Columns:
         if not isinstance(X, pd.DataFrame):
             return cls(), X
         rows, categorical, seen = X if counted is None else X.iloc[counted], {}, {}
+        n_known = {}
         for column in schema_of(X, categorical_features).of_kind(Kind.CATEGORICAL):
             values = rows.iloc[:, column.position]
             if isinstance(values.dtype, pd.CategoricalDtype):
@@ -56,10 +59,12 @@ class Columns:
             else:
                 column = column.extended(values)
                 codes = np.arange(len(column.categories))
+            n_known[column.position] = int(values.count())
             categorical[column.position], seen[column.position] = column, codes
         columns = cls(
             categorical,
             seen,
+            n_known,
             () if isinstance(X.columns, pd.RangeIndex) else tuple(map(str, X.columns)),
         )
         return columns, columns.matrix(X)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,8 @@ from tenalgos.algorithms.trees.walking import by_output
 from tenalgos.core.backend import HostArray
 from tenalgos.core.checks import check_count
 from tenalgos.core.text import printable
+
+_LONGEST_LABEL = 400  # Graphviz cannot lay out, or even read, one of thousands of characters
 
 
 class _Condition(NamedTuple):
@@ -33,7 +36,7 @@ class Printer:
 
     Args:
         classes: For each output, the names of its classes; empty for regression.
-        digits: How many the input has, and so thresholds need.
+        dtype: Of the training values.
     """
 
     def __init__(
@@ -43,14 +46,21 @@ class Printer:
         names: Sequence[Any],
         classes: Sequence[Sequence[Any]],
         preference: HostArray | None,
-        digits: int,
+        dtype: np.dtype[Any],
     ) -> None:
-        self._tree, self._columns, self._classes, self._digits = tree, columns, classes, digits
+        self._tree, self._columns, self._classes, self._dtype = tree, columns, classes, dtype
         self._names, self._values = (
             [printable(name) for name in names],
             by_output(tree, preference),
         )
         self._link_bounds = tree.splits.links.node.searchsorted(np.arange(tree.node_count + 1))
+
+    @cached_property
+    def _mean_digits(self) -> int:
+        """Six, after those that all the nodes' means share."""
+        spread = np.ptp(means := self._tree.sums.means, axis=0)
+        shared = np.log10((abs(means).max(axis=0)[spread > 0] / spread[spread > 0]).max(initial=1))
+        return min(6 + int(shared), 16)
 
     def text(self, max_depth: int | None) -> str:
         lines = []
@@ -114,6 +124,7 @@ class Printer:
             tree.splits.missing_branch[parent] == branch and tree.splits.saw_missing[parent]
         )
         if not math.isnan(threshold):
+            threshold = self._rounded(threshold, tree.splits.leeway[parent])
             bounds = (threshold, math.inf) if branch else (-math.inf, threshold)
             return feature, _Condition(*bounds, None, takes_missing)
         links = slice(*self._link_bounds[parent : parent + 2])
@@ -139,32 +150,28 @@ class Printer:
             )
         elif up_to == math.inf:
             phrase = (
-                f"{name} is not missing"
-                if above == -math.inf
-                else f"{name} > {self._number(above)}"
+                f"{name} is not missing" if above == -math.inf else f"{name} > {_number(above)}"
             )
         else:
-            phrase = (
-                f"{self._number(above)} < " * (above > -math.inf)
-                + f"{name} <= {self._number(up_to)}"
-            )
+            phrase = f"{_number(above)} < " * (above > -math.inf) + f"{name} <= {_number(up_to)}"
         if not takes_missing:
             return phrase
         return f"({phrase} or missing)" if nested else f"{phrase} or missing"
 
-    def _number(self, threshold: float) -> str:
-        """With the digits that the input has, less those that halving a sum only rounds."""
-        return (
-            f"{threshold:.{self._digits}g}"
-            if threshold % 1 or abs(threshold) > 1e17
-            else f"{threshold:.0f}"
-        )
+    def _rounded(self, threshold: float, leeway: float) -> float:
+        """With no more digits than keep every training value on its side."""
+        digits = 7 if self._dtype == np.float32 else 15
+        rounded = float(f"{threshold:.{digits}g}")
+        if abs(rounded - threshold) < leeway / 2 or math.isinf(threshold):
+            return rounded
+        held = self._dtype.type(threshold)
+        return float(str(held if float(held) <= threshold else np.nextafter(held, -np.inf)))
 
     def _outcome(self, node: int) -> str:
         weight, values = float(self._tree.sums.weight[node]), [part[node] for part in self._values]
         more = " ..." * bool(self._tree.splits.n_children[node])
         if not self._classes:
-            return f"{', '.join(f'{mean:.6g}' for mean in values[0])} ({_weight(weight)}){more}"
+            return f"{', '.join(f'{mean:.{self._mean_digits}g}' for mean in values[0])} ({_weight(weight)}){more}"
         names = ", ".join(
             printable(names[shares.argmax()])
             for names, shares in zip(self._classes, values, strict=True)
@@ -174,10 +181,15 @@ class Printer:
         return f"{names} ({_weight(weight)}{wrong}){more}"
 
 
+def _number(value: float) -> str:
+    return repr(value).removesuffix(".0")
+
+
 def _weight(weight: float) -> str:
     return str(round(float(weight), 2)) if weight == 0 or weight >= 0.005 else f"{weight:.2g}"
 
 
 def _quoted(text: str) -> str:
     """A DOT string, in which a backslash starts an escape and an ampersand an entity."""
+    text = text if len(text) <= _LONGEST_LABEL else f"{text[:_LONGEST_LABEL]}..."
     return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;") + '"'

@@ -1,6 +1,7 @@
 """Growing a tree level by level. A `Rule` decides; kernels search, sum and partition."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -9,12 +10,12 @@ from tenalgos.algorithms.trees.segments import starts_of
 from tenalgos.algorithms.trees.training import LIST_BYTES, MOST_CASES, Training
 from tenalgos.algorithms.trees.tree import Splits, Tree
 from tenalgos.core.backend import Array, HostArray
-from tenalgos.core.memory import check_result_fits
+from tenalgos.core.memory import check_result_fits, within_limit
 from tenalgos.core.progress import Progress
 from tenalgos.core.source import load
 from tenalgos.core.transfer import move
 from tenalgos.kernels.cases import Cases, Lists, Plan, Sums, partition, slot_sums
-from tenalgos.kernels.criteria import Criterion
+from tenalgos.kernels.criteria import Criterion, tie_margin
 from tenalgos.kernels.descent import descend
 from tenalgos.kernels.groups import group_sums
 from tenalgos.kernels.splits import Cuts, Limits, Missing, Nodes, best_cuts, values_around
@@ -22,6 +23,8 @@ from tenalgos.kernels.splits import Cuts, Limits, Missing, Nodes, best_cuts, val
 # By the bits of the sums: the share of a node's weight, or of its squares, that rounding can pass
 # off as gain. An error in the squared error's excess is squared, and one in the entropy's is not.
 _ROUNDING = {"squares": {64: 1e-26, 32: 1e-10}, "entropy": {64: 1e-13, 32: 1e-6}}
+_SUM_ERROR, _WIDEST_TIE = 1e-13, 1e-2  # relatively
+_CASE_BYTES = 64  # of the arrays with one cell for each case
 _PURE = {64: 1e-11, 32: 1e-6}  # the other classes' share, below which no gain can be measured
 
 
@@ -48,11 +51,26 @@ class Level:
     def __len__(self) -> int:
         return len(self.parents)
 
-    @property
+    @cached_property
     def floors(self) -> HostArray:
         """For each node, the difference between gains that rounding can make."""
         scales = self.sums.weight if self.data.widths else self.sums.squares
         return _ROUNDING[self.criterion][_bits(self.data)] * scales  # type: ignore[no-any-return]
+
+    def allow_for_light_sides(self, cuts: Cuts) -> bool:
+        """Raise the floors of nodes whose best cut has a side so light that it has few digits.
+
+        A side's sums are found by subtraction. Says whether the cuts should be searched again.
+        """
+        if self.cases.weights is None:
+            return False
+        best = cuts.gain.argmax(axis=0), np.arange(len(self))
+        gains, left, total = cuts.gain[best], cuts.left[best], cuts.total[best]
+        error = _SUM_ERROR * total / np.minimum(left, total - left).clip(min=0)
+        floors = gains * np.minimum(error, _WIDEST_TIE)
+        is_raised = (error > tie_margin(self.data.ops)) & (floors > self.floors)
+        self.floors = np.where(is_raised, floors, self.floors)
+        return bool(is_raised.any())
 
     def cuts(self, wanted: HostArray, limits: Limits, missing: Missing) -> Cuts:
         """(d, nodes) best cuts, where the flags of that shape ask for them."""
@@ -72,11 +90,16 @@ class Level:
         found = best_cuts(ops, *arguments, criterion=self.criterion, missing=missing)
         return Cuts(*(ops.to_host(array)[:, : len(self)] for array in found))
 
-    def around(self, features: HostArray, positions: HostArray) -> tuple[HostArray, HostArray]:
+    def around(
+        self, features: HostArray, positions: HostArray, is_cut: HostArray
+    ) -> tuple[HostArray, HostArray]:
         """The float64 values on either side of each cut. The upper is NaN if all there are."""
         ops, count = self.data.ops, len(features)
+        if not count:
+            return np.empty(0), np.empty(0)
         places = (
-            load(ops, array, ops.xp.int32, ops.coarse(count)) for array in (features, positions)
+            load(ops, array * is_cut, ops.xp.int32, ops.coarse(count))
+            for array in (features, positions)
         )
         values = values_around(ops, self.data.block.values, self.cases, self.lists, *places)
         below, above = ops.to_host(values)[:, :count].astype(np.float64)
@@ -156,7 +179,7 @@ class _Family:
         above, data, ops = self._above, self._above.data, self._above.data.ops
         sums, parents = Sums(*(array[opened] for array in self.sums)), self._parents[opened]
         count, n_parents = int(sums.count.sum()), len(above)
-        if count > above.cases.length:
+        if count > max(above.cases.length, 2 * data.n_rows):
             _check_cases_fit(count, data.n_features)
         first, fan = np.zeros((2, ops.coarse(n_parents + len(self._parents))), np.int32)
         fan[:n_parents] = np.bincount(parents, minlength=n_parents)
@@ -181,10 +204,13 @@ class _Family:
 
 
 def _check_cases_fit(count: int, n_features: int) -> None:
-    what, remedy = f"The {count:,} cases into which missing values split", "raise min_cases"
-    check_result_fits(count * n_features * LIST_BYTES, what, remedy)
-    if count > MOST_CASES:
-        raise MemoryError(f"{what} are more than {MOST_CASES:,}; {remedy}.")
+    """The lists of two levels are held at once, and the sums of categories can take as much."""
+    n_bytes = count * (4 * LIST_BYTES * n_features + _CASE_BYTES)
+    what = f"The {count:,} fractional cases into which missing values split the rows"
+    remedy = "raise min_cases, or fill in or drop the emptiest columns"
+    check_result_fits(n_bytes, what, remedy)
+    if count > MOST_CASES or within_limit(n_bytes, share=1) < n_bytes:
+        raise MemoryError(f"{what} would take {n_bytes / 1e6:,.0f} MB, over the limit; {remedy}.")
 
 
 def _bits(data: Training) -> int:

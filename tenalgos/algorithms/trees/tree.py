@@ -38,14 +38,13 @@ class Splits(NamedTuple):
     n_children: HostArray
     missing_branch: HostArray  # for NaN, and for a category with no link
     saw_missing: HostArray  # whether training cases chose that branch
+    leeway: HostArray  # how far the threshold could move before it met a training value
     links: Links = NO_LINKS
 
     @classmethod
     def leaves(cls, count: int) -> Self:
-        n_children, branches = np.zeros((2, count), int)
-        return cls(
-            np.full(count, LEAF), np.full(count, float(LEAF)), n_children, branches, branches > 0
-        )
+        (n_children, branches), features = np.zeros((2, count), int), np.full(count, LEAF)
+        return cls(features, 1.0 * features, n_children, branches, branches > 0, np.zeros(count))
 
     @classmethod
     def joined(cls, parts: Sequence["Splits"]) -> Self:
