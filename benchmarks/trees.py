@@ -15,7 +15,7 @@ from benchmarks.workload import Peer, SelfTimed, Workload, noise
 from tenalgos.core.transfer import to_host
 
 _CHECKED_ROWS = 2_000
-_AGREEMENT = 0.995  # with scikit-learn, whose ties fall at random
+_AGREEMENT = 0.99  # with scikit-learn, which ties at random and makes no cut in a gap under 1e-7
 
 
 def _examples(n: int, d: int, k: int, dtype: str = "float32") -> tuple[Any, Any]:

@@ -199,6 +199,7 @@ def _all_cuts(
         "2:entropy:weighted",
         "19:squares:weighted",
         "3+2:entropy:plain",
+        "9:entropy:weighted",
         "numbers:squares:weighted",
     ],
 )

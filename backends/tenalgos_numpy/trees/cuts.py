@@ -1,26 +1,18 @@
-"""The best cut of each feature at each node.
-
-Running sums are scalar, and the gains at all cuts are then found in vectors. Where a node has two
-classes, or a number to predict, the lanes hold cuts; where it has more classes, they hold those.
-"""
+"""The best cut of each feature at each node."""
 
 import math
-from typing import Any, NamedTuple, get_args
+from typing import Any, get_args
 
 import numpy as np
 
 from tenalgos.core.backend import Backend, HostArray
 from tenalgos.kernels import criteria
 from tenalgos.kernels.cases import MISSING_RANK, Cases, Lists, are_labels
-from tenalgos.kernels.criteria import LIGHTEST_SIDE, Criterion
+from tenalgos.kernels.criteria import Criterion
 from tenalgos.kernels.splits import Cuts, Limits, Missing, Nodes
 from tenalgos_numpy import simd, threads
 from tenalgos_numpy.jit import by_type, compiled, frozen, inline, signed, unsigned
-from tenalgos_numpy.powers import log
 from tenalgos_numpy.simd import (
-    Vector,
-    convert,
-    fill,
     lanes_of,
     load,
     load_part,
@@ -28,37 +20,11 @@ from tenalgos_numpy.simd import (
     store,
     where,
 )
+from tenalgos_numpy.trees.gains import Buffers, Level, gains_at, run_up, sum_gains
 from tenalgos_numpy.trees.sums import compiled_cases
 
 _RIGHT, _LEFT = map(get_args(Missing).index, ("right", "left"))
 _SPARE = 64  # cells past the end of a buffer, so that whole vectors fit
-
-_squared_error = inline(criteria.squared_error)
-_information = inline(criteria.information(log, maximum))
-
-
-class _Level(NamedTuple):
-    bounds: HostArray
-    # (outputs, cases, 1 or 2). With more than two classes at the node, the number of the case's
-    # among those; else its weight times 0 or 1, or times its target less the node's mean. Then its
-    # weight, unless all are 1.
-    terms: HostArray
-    n_classes: HostArray  # (outputs, nodes), and 2 for a number
-    floors: HostArray
-    limits: Limits
-    margin: float
-    is_entropy: bool
-    n_terms: float  # that one running sum stands for: two classes have equal squared errors
-    missing: int
-
-
-class _Buffers(NamedTuple):
-    """For each place in one node's part of a list."""
-
-    left: HostArray  # the weight up to and including it
-    sums: HostArray
-    weights: HostArray
-    gains: HostArray  # over the weight of both sides
 
 
 def best_cuts(
@@ -73,7 +39,7 @@ def best_cuts(
     criterion: Criterion,
     missing: Missing,
 ) -> Cuts:
-    level = _Level(
+    level = Level(
         frozen(nodes.bounds),
         np.empty((len(targets), cases.length, 1 if cases.weights is None else 2)),
         np.empty((len(targets), len(nodes.floors)), np.int32),
@@ -93,7 +59,7 @@ def best_cuts(
     cuts, wanted = Cuts._make([gain, *whole, left, total]), frozen(wanted)
 
     def task(some: slice) -> None:
-        buffers = _Buffers(*simd.aligned((4, largest + -largest % 8 + _SPARE), np.float64))
+        buffers = Buffers(*simd.aligned((5, largest + -largest % 8 + _SPARE), np.float64))
         _search(lists, level, wanted, some.start, some.stop, buffers, cuts)
 
     per_case = (
@@ -138,7 +104,7 @@ _write_terms = by_type(
 
 @compiled
 def _prepare(
-    targets: HostArray, cases: Any, means: HostArray, numbers: HostArray, level: _Level
+    targets: HostArray, cases: Any, means: HostArray, numbers: HostArray, level: Level
 ) -> int:
     """Fill in the level's terms and classes. Returns the most cases of any node."""
     largest = 0
@@ -159,19 +125,14 @@ def _prepare(
     return largest
 
 
-@inline
-def _weight_of(terms: HostArray, case: Any) -> Any:
-    return terms[case, 1] if terms.shape[1] == 2 else 1.0
-
-
 @compiled
 def _search(
     lists: Lists,
-    level: _Level,
+    level: Level,
     wanted: HostArray,
     first: int,
     last: int,
-    buffers: _Buffers,
+    buffers: Buffers,
     cuts: Cuts,
 ) -> None:
     for f in range(first, last):
@@ -195,9 +156,9 @@ def _search(
                 continue
             is_summed = len(level.terms) > 1 or level.n_classes[0, node] > 2
             if is_summed:
-                _sum_gains(level, node, leading, listed[:n], ranks[:n], buffers)
+                sum_gains(level, node, leading, listed[:n], ranks[:n], buffers)
             else:
-                _run_up(level.terms[0], leading, listed[:n], buffers)
+                run_up(level.terms[0], leading, listed[:n], buffers)
             gain, at, n_cuts = _pick(ranks[:n], len(leading), level, node, is_summed, buffers)
             cuts.gain[f, node], cuts.position[f, node], cuts.n_cuts[f, node] = (
                 gain,
@@ -208,130 +169,8 @@ def _search(
 
 
 @inline
-def _run_up(terms: HostArray, leading: HostArray, listed: HostArray, buffers: _Buffers) -> None:
-    """Write the running weights and the running sums of the terms."""
-    left, sums, weight, total = buffers.left, buffers.sums, 0.0, 0.0
-    for case in leading:
-        weight, total = weight + _weight_of(terms, case), total + terms[case, 0]
-    if terms.shape[1] == 2:
-        for i in range(unsigned(0), unsigned(len(listed))):
-            case = unsigned(listed[i])
-            weight, total = weight + terms[case, 1], total + terms[case, 0]
-            left[i], sums[i] = weight, total
-        return
-    for i in range(unsigned(0), unsigned(len(listed))):
-        total += terms[unsigned(listed[i]), 0]
-        sums[i] = total
-    counts = convert(simd.lane_numbers(simd.pair_zeros(left)), np.float64) + (weight + 1)
-    for at in range(0, len(listed), lanes_of(counts)):
-        store(left, at, counts + at)
-
-
-@inline
-def _gains_at(at: int, unit: float, mean: float, level: _Level, buffers: _Buffers) -> Vector:
-    """Of a vector of cuts, from the running sums of one number or of one of two classes."""
-    like = simd.pair_zeros(buffers.left)
-    share = load(buffers.left, at, like) * unit
-    excess = load(buffers.sums, at, like) * unit - share * mean
-    left, right = maximum(share, LIGHTEST_SIDE), maximum(1 - share, LIGHTEST_SIDE)
-    if level.is_entropy:
-        gains = _information(excess, like + mean, left, right)
-        return gains + _information(0 - excess, like + (1 - mean), left, right)
-    return _squared_error(excess, left, right) * level.n_terms
-
-
-@inline
-def _sum_gains(
-    level: _Level,
-    node: int,
-    leading: HostArray,
-    listed: HostArray,
-    ranks: HostArray,
-    buffers: _Buffers,
-) -> None:
-    """Write the gain of every cut, over all outputs and classes."""
-    like, last = simd.pair_zeros(buffers.gains), len(listed) - 1
-    buffers.gains[: len(listed) + lanes_of(like)] = 0
-    for output in range(len(level.terms)):
-        terms, n_classes = level.terms[output], level.n_classes[output, node]
-        if n_classes > 2:
-            _gains_of_classes(terms, level, leading, listed, ranks, n_classes, buffers)
-        elif n_classes == 2:
-            _run_up(terms, leading, listed, buffers)
-            unit = 1 / buffers.left[last]
-            for at in range(0, last, lanes_of(like)):
-                gains = _gains_at(at, unit, buffers.sums[last] * unit, level, buffers)
-                store(buffers.gains, at, load(buffers.gains, at, like) + gains)
-
-
-@inline
-def _gains_of_classes(
-    terms: HostArray,
-    level: _Level,
-    leading: HostArray,
-    listed: HostArray,
-    ranks: HostArray,
-    n_classes: int,
-    buffers: _Buffers,
-) -> None:
-    """Add the gains of more than two classes."""
-    labels, weights, weight = buffers.sums, buffers.weights, 0.0
-    for i in range(len(leading)):  # these wait behind the others
-        labels[len(listed) + i], weights[len(listed) + i] = (
-            terms[leading[i], 0],
-            _weight_of(terms, leading[i]),
-        )
-        weight += weights[len(listed) + i]
-    for i in range(unsigned(0), unsigned(len(listed))):
-        case = unsigned(listed[i])
-        labels[i], weights[i] = terms[case, 0], _weight_of(terms, case)
-        weight += weights[i]
-        buffers.left[i] = weight
-    few, many, first = simd.register_zeros(labels), simd.pair_zeros(labels), 0
-    while n_classes - first > lanes_of(few):
-        _add_classes(many, first, ranks, len(leading), level.is_entropy, buffers)
-        first += lanes_of(many)
-    if first < n_classes:
-        _add_classes(few, first, ranks, len(leading), level.is_entropy, buffers)
-
-
-@inline
-def _add_classes(
-    zero: Vector, first: int, ranks: HostArray, n_leading: int, is_entropy: bool, buffers: _Buffers
-) -> None:
-    """Add the terms of one vector of classes, at each cut."""
-    (lefts, labels, weights, gains), n = buffers, len(ranks)
-    classes, running, unit = (
-        convert(simd.lane_numbers(zero), np.float64) + first,
-        zero,
-        1 / lefts[n - 1],
-    )
-    for i in range(n, n + n_leading):
-        running = running + where(classes == labels[i], fill(weights[i], zero), 0)
-    totals = running
-    for i in range(unsigned(0), unsigned(n)):
-        totals = totals + where(classes == labels[i], fill(weights[i], zero), 0)
-    means = totals * unit
-    for i in range(unsigned(0), unsigned(n - 1)):
-        running = running + where(classes == labels[i], fill(weights[i], zero), 0)
-        if ranks[i] != ranks[i + unsigned(1)]:
-            share = lefts[i] * unit
-            excess, left, right = (
-                running * unit - means * share,
-                max(share, LIGHTEST_SIDE),
-                max(1 - share, LIGHTEST_SIDE),
-            )
-            terms = (
-                _information(excess, means, left, right)
-                if is_entropy
-                else _squared_error(excess, left, right)
-            )
-            gains[i] += simd.lane_sum(terms)
-
-
-@inline
 def _pick(
-    ranks: HostArray, n_leading: int, level: _Level, node: int, is_summed: bool, buffers: _Buffers
+    ranks: HostArray, n_leading: int, level: Level, node: int, is_summed: bool, buffers: Buffers
 ) -> tuple[Any, int, int]:
     """The highest gain within the limits, the first place with as much, and the number of cuts."""
     like, limits, total = simd.pair_zeros(buffers.gains), level.limits, buffers.left[len(ranks) - 1]
@@ -348,7 +187,7 @@ def _pick(
             gains = (
                 load(buffers.gains, at, like)
                 if is_summed
-                else _gains_at(at, unit, mean, level, buffers)
+                else gains_at(at, unit, mean, level, buffers)
             )
         gains = where(is_cut, gains, -np.inf)
         store(buffers.gains, at, gains)

@@ -9,9 +9,11 @@ import numpy as np
 from tenalgos.core.backend import Backend, HostArray
 from tenalgos.kernels.cases import MISSING_RANK, Lists
 from tenalgos_numpy import threads
-from tenalgos_numpy.jit import compiled, frozen, unsigned
+from tenalgos_numpy.jit import compiled, frozen, signed, unsigned
+from tenalgos_numpy.simd import prefetch
 
 _MOST_TOGETHER = 8  # columns that are copied out in one pass over the rows
+_AHEAD = 64  # rows
 _HIGHEST = 2**63 - 1
 
 
@@ -22,44 +24,36 @@ def sort_columns(ops: Backend, values: HostArray, n_rows: int) -> Lists:
     mask = (1 << n_rows.bit_length()) - 1
 
     def task(some: slice) -> None:
-        columns, keys = (
-            np.empty((together, n_rows), values.dtype),
-            np.empty((together, n_rows), np.int64),
-        )
-        for first in range(some.start, some.stop, together):
-            count = min(together, some.stop - first)
-            _make_keys(values, first, mask, columns[:count], keys.view(np.float64), keys)
-            keys[:count].sort(axis=1)
-            for column, key, *own in zip(
-                columns[:count], keys, *(part[first:] for part in lists), strict=False
-            ):
-                if not _rank(column, key, mask, key.view(np.float64), *own):
-                    order = np.argsort(column, kind="stable")
-                    _rank(column, order, mask, key.view(np.float64), *own)
+        columns, keys = np.empty((together, n_rows), values.dtype), np.empty(n_rows, np.int64)
+        as_floats = keys.view(np.float64)
+        for f in range(some.start, some.stop):
+            if (f - some.start) % together == 0:
+                _copy_columns(values, f, columns[: some.stop - f])
+            column, own = columns[(f - some.start) % together], (lists.cases[f], lists.ranks[f])
+            _make_keys(column, mask, as_floats, keys)
+            keys.sort()
+            if not _rank(column, keys, mask, as_floats, *own):
+                _rank(column, np.argsort(column, kind="stable"), mask, as_floats, *own)
 
     threads.run(task, threads.ranges(n_features, 256 * n_rows, multiple=together))
     return lists
 
 
 @compiled
-def _make_keys(
-    values: HostArray,
-    first: int,
-    mask: int,
-    columns: HostArray,
-    as_floats: HostArray,
-    keys: HostArray,
-) -> None:
+def _copy_columns(values: HostArray, first: int, columns: HostArray) -> None:
     for row in range(unsigned(0), unsigned(len(values))):
+        prefetch(values, (min(signed(row) + _AHEAD, len(values) - 1), first))
         for i in range(unsigned(0), unsigned(len(columns))):
             columns[i, row] = values[row, unsigned(first) + i]
-    for i in range(len(columns)):
-        for row in range(len(values)):
-            as_floats[i, row] = columns[i, row] + 0.0  # -0.0 becomes 0.0
-        column, key = columns[i], keys[i]
-        for row in range(len(values)):
-            ordered = key[row] ^ ((key[row] >> 63) & _HIGHEST)
-            key[row] = (_HIGHEST if np.isnan(column[row]) else ordered) & ~mask | row
+
+
+@compiled
+def _make_keys(column: HostArray, mask: int, as_floats: HostArray, keys: HostArray) -> None:
+    for row in range(len(column)):
+        as_floats[row] = column[row] + 0.0  # -0.0 becomes 0.0
+    for row in range(len(column)):
+        ordered = keys[row] ^ ((keys[row] >> 63) & _HIGHEST)
+        keys[row] = (_HIGHEST if np.isnan(column[row]) else ordered) & ~mask | row
 
 
 @compiled

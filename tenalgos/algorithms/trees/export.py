@@ -171,7 +171,8 @@ class Printer:
         weight, values = float(self._tree.sums.weight[node]), [part[node] for part in self._values]
         more = " ..." * bool(self._tree.splits.n_children[node])
         if not self._classes:
-            return f"{', '.join(f'{mean:.{self._mean_digits}g}' for mean in values[0])} ({_weight(weight)}){more}"
+            means = ", ".join(f"{mean:.{self._mean_digits}g}" for mean in values[0])
+            return f"{means} ({_weight(weight)}){more}"
         names = ", ".join(
             printable(names[shares.argmax()])
             for names, shares in zip(self._classes, values, strict=True)

@@ -1,5 +1,6 @@
 """Growing a tree level by level. A `Rule` decides; kernels search, sum and partition."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Protocol
@@ -127,21 +128,34 @@ class Rule(Protocol):
 
 def grow(data: Training, weights: Array | None, rule: Rule) -> Tree:
     """Split nodes for as long as the rule does. Children have fewer cases, so it ends."""
+    sums, opened, splits = zip(*_levels(data, weights, rule), strict=True)
+    n_nodes = np.array([len(part.count) for part in sums])
+    places = np.concatenate(opened) + starts_of(n_nodes).repeat([len(part) for part in opened])
+    whole = Sums(*map(np.concatenate, zip(*sums, strict=True)))
+    return Tree(
+        Splits.joined(splits).placed(places, n_nodes.sum()), whole, rule.criterion, data.widths
+    )
+
+
+def _levels(
+    data: Training, weights: Array | None, rule: Rule
+) -> Iterator[tuple[Sums, HostArray, Splits]]:
+    """The sums of each level's nodes, which of them were open, and the splits of those."""
     cases, lists = data.root(weights)
     sums = _summed(data, cases, cases.nodes, 1)
     level = Level(data, rule.criterion, cases, lists, sums, np.zeros(1, int))
     del cases, lists  # a level's are freed as soon as the next has its own
-    opened, grown = _opened(data, rule, sums, depth=0), list[tuple[Sums, HostArray, Splits]]()
+    opened, depth = _opened(data, rule, sums, depth=0), 0
     with Progress("Tree levels", None) as progress:
         while len(opened) and (splits := rule.choose(level)).n_children.any():
-            grown.append((sums, opened, splits))
-            family = _Family(level, splits)
-            sums, opened = family.sums, _opened(data, rule, family.sums, len(grown))
+            yield sums, opened, splits
+            family, depth = _Family(level, splits), depth + 1
+            sums, opened = family.sums, _opened(data, rule, family.sums, depth)
             if len(opened):
-                level = family.level(opened, reuse=len(grown) > 1 or not data.is_shared)
+                level = family.level(opened, reuse=depth > 1 or not data.is_shared)
+            del family
             progress.advance()
-    grown.append((sums, opened[:0], Splits.leaves(0)))
-    return _joined(grown, data, rule.criterion)
+    yield sums, opened[:0], Splits.leaves(0)
 
 
 def _opened(data: Training, rule: Rule, sums: Sums, depth: int) -> HostArray:
@@ -234,14 +248,3 @@ def _summed(data: Training, cases: Cases, slots: Array, count: int) -> Sums:
 
 def _on_host(data: Training, sums: Sums, count: int) -> Sums:
     return Sums(*(data.ops.to_host(array)[:count].astype(np.float64, copy=False) for array in sums))
-
-
-def _joined(
-    grown: list[tuple[Sums, HostArray, Splits]], data: Training, criterion: Criterion
-) -> Tree:
-    """The tree of each level's sums, open nodes and their splits."""
-    sums, opened, splits = zip(*grown, strict=True)
-    n_nodes, n_open = np.array([len(part.count) for part in sums]), [len(part) for part in opened]
-    places = np.concatenate(opened) + starts_of(n_nodes).repeat(n_open)
-    whole = Sums(*map(np.concatenate, zip(*sums, strict=True)))
-    return Tree(Splits.joined(splits).placed(places, n_nodes.sum()), whole, criterion, data.widths)
