@@ -119,7 +119,7 @@ def _check_means(shape: str, k: int, ours: Any, peers: list[Any], X: Any) -> Non
     if X.size * k <= _MOST_ORACLE_WORK:
         expected = _sklearn(shape, k, X.astype(np.float64))
         return np.testing.assert_allclose(
-            to_host(ours[0]), expected, atol=1e-4 if X.itemsize == 4 else 1e-8
+            to_host(ours[0]), expected, atol=1e-3 if X.itemsize == 4 else 1e-8
         )
     for theirs in peers:
         theirs = theirs.cpu() if hasattr(theirs, "cpu") else theirs

@@ -40,10 +40,8 @@ def examples(n_classes):
     ids=["stumps", "deeper", "class weights", "our naive Bayes", "their random tree"],
 )
 def test_it_matches_scikit_learn(n_classes, rate, bases, numpy_ops):
-    (X, y), options = (
-        examples(n_classes),
-        {"n_estimators": 20, "learning_rate": rate, "random_state": 0},
-    )
+    (X, y) = examples(n_classes)
+    options = {"n_estimators": 20, "learning_rate": rate, "random_state": 0}
     ours = ta.AdaBoostClassifier(bases[0], backend=numpy_ops, **options).fit(X, y, WEIGHTS)
     theirs = ensemble.AdaBoostClassifier(bases[1], **options).fit(X, y, WEIGHTS)
     np.testing.assert_allclose(ours.estimator_weights_, theirs.estimator_weights_, atol=1e-9)

@@ -86,10 +86,8 @@ def test_bad_parameters(options, message):
 def random_table(seed):
     random = np.random.default_rng(seed)
     n_rows, n_classes = random.integers(100, 1200), random.integers(2, 5)
-    numbers, codes = (
-        random.normal(size=(n_rows, 3)).round(1),
-        random.integers(0, [2, 4, 7], (n_rows, 3)),
-    )
+    numbers = random.normal(size=(n_rows, 3)).round(1)
+    codes = random.integers(0, [2, 4, 7], (n_rows, 3))
     score = (
         numbers[:, 0] * (codes[:, 0] - 0.3) + np.sin(codes[:, 2] + numbers[:, 1]) + codes[:, 1] % 2
     )
@@ -107,11 +105,9 @@ def without_weights(text):
 @pytest.mark.skipif(not j48.JAR.exists(), reason="Weka is not installed")
 @pytest.mark.parametrize("seed", range(12))
 def test_it_grows_and_prunes_as_j48_does(seed, numpy_ops):
-    (X, y), confidence, min_cases = (
-        random_table(seed),
-        [0.25, 0.1, 0.5, None][seed % 4],
-        2 + seed // 8 * 3,
-    )
+    (X, y) = random_table(seed)
+    confidence = [0.25, 0.1, 0.5, None][seed % 4]
+    min_cases = 2 + seed // 8 * 3
     options = ["-M", str(min_cases), *(["-U"] if confidence is None else ["-C", str(confidence)])]
     model = ta.C45Classifier(confidence, min_cases, backend=numpy_ops).fit(X, y)
     assert without_weights(model.export_text()) == without_weights(j48.j48(X, y, *options).tree)

@@ -80,10 +80,8 @@ def test_new_rows_and_importances_match_scikit_learn(criterion):
 
 @pytest.mark.parametrize("criterion", KINDS)
 def test_the_pruning_path_matches_scikit_learn(criterion):
-    data, (ours, theirs) = (
-        (X, KINDS[criterion][1], WEIGHTS),
-        both(criterion, None, min_samples_leaf=15),
-    )
+    data = (X, KINDS[criterion][1], WEIGHTS)
+    (ours, theirs) = both(criterion, None, min_samples_leaf=15)
     path, expected = (model.cost_complexity_pruning_path(*data) for model in (ours, theirs))
     is_real = expected.ccp_alphas > 1e-12  # it also splits pure nodes, by rounding
     np.testing.assert_allclose(path.ccp_alphas[1:], expected.ccp_alphas[is_real])
@@ -174,10 +172,8 @@ def test_order_units_and_repeats_do_not_matter(numpy_ops, seed, criterion):
     random = np.random.default_rng(seed)
     rows, counts = random.integers(0, 6, (80, 3)) * 1.0, random.integers(0, 3, 80)
     rows[random.random(rows.shape) < 0.1], targets = np.nan, random.integers(0, 3, 80)
-    order, scales = (
-        random.permutation(np.arange(80).repeat(counts)),
-        2.0 ** random.integers(-200, 200, 3),
-    )
+    order = random.permutation(np.arange(80).repeat(counts))
+    scales = 2.0 ** random.integers(-200, 200, 3)
     weighted, repeated = (
         both(criterion, numpy_ops)[0].set_params(categorical_features=[1]) for _ in range(2)
     )

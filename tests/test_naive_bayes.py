@@ -105,10 +105,8 @@ def test_a_class_with_no_rows_is_never_predicted(name, numpy_ops):
 
 
 def test_zero_counts_leave_other_evidence_whole(numpy_ops):
-    rows, labels = (
-        [[1, 1, 0], [1, 0, 0], [1, 1, 0], [1, 1, 0], [1, 0, 0], [0, 0, 1]],
-        [0, 0, 1, 1, 1, 2],
-    )
+    rows = [[1, 1, 0], [1, 0, 0], [1, 1, 0], [1, 1, 0], [1, 0, 0], [0, 0, 1]]
+    labels = [0, 0, 1, 1, 1, 2]
     model = ta.BernoulliNB(alpha=0, backend=numpy_ops).fit(rows, labels)
     np.testing.assert_allclose(
         model.predict_proba([[1, 1, 0], [np.nan, 1, 0]]), [[1 / 3, 2 / 3, 0]] * 2

@@ -35,18 +35,14 @@ def new_seen(values: HostArray) -> HostArray:
 @inline
 def look_over(cells: HostArray, seen: HostArray) -> None:
     like = panel_zeros(cells)
-    lowest, highest, missing = (
-        load(seen, (0, 0), like),
-        load(seen, (1, 0), like),
-        load(seen, (2, 0), like),
-    )
+    lowest = load(seen, (0, 0), like)
+    highest = load(seen, (1, 0), like)
+    missing = load(seen, (2, 0), like)
     for at in range(0, len(cells), lanes_of(like)):
         x = load_part(cells, at, like)
-        lowest, highest, missing = (
-            minimum(x, lowest),
-            maximum(x, highest),
-            where(x == x, missing, 1),
-        )
+        lowest = minimum(x, lowest)
+        highest = maximum(x, highest)
+        missing = where(x == x, missing, 1)
     store(seen, (0, 0), lowest)
     store(seen, (1, 0), highest)
     store(seen, (2, 0), missing)

@@ -45,11 +45,9 @@ class _Work(NamedTuple):
 def em_statistics(
     ops: Backend, block: Block, weights: HostArray | None, gaussians: Gaussians, origins: HostArray
 ) -> tuple[Any, Moments]:
-    values, origins, model = (
-        frozen(block.values),
-        frozen(np.ascontiguousarray(origins)),
-        joint.model_of(gaussians),
-    )
+    values = frozen(block.values)
+    origins = frozen(np.ascontiguousarray(origins))
+    model = joint.model_of(gaussians)
     (k, n_features), dtype, shape = origins.shape, origins.dtype, gaussians.factors.shape
     width, run = moments.padded_width(n_features, dtype), RUN
     if has_matrices := len(shape) == 3:
@@ -69,10 +67,8 @@ def em_statistics(
         shares = aligned((k, run + panel.shape[1]), dtype)
         work = _Work(panel, new_ids(panel), scores, shares, vanishing(ops, dtype))
         members = moments.new_members(n_features if has_matrices else 0, dtype)
-        some, own = (
-            slice(parts.start * size, parts.stop * size),
-            Sums(*(table[parts] for table in sums)),
-        )
+        some = slice(parts.start * size, parts.stop * size)
+        own = Sums(*(table[parts] for table in sums))
         given = optional(None if weights is None else weights[some])
         _pass(values[some], given, model, origins, size, work, members, likelihoods[parts], own)
 
@@ -100,10 +96,8 @@ def _pass(
 ) -> None:
     run = work.shares.shape[1] - lanes(work.panel)
     for part in range(len(likelihoods)):
-        own, end = (
-            Sums(sums.mass[part], sums.first[part], sums.second[part]),
-            min((part + 1) * part_size, len(values)),
-        )
+        own = Sums(sums.mass[part], sums.first[part], sums.second[part])
+        end = min((part + 1) * part_size, len(values))
         for start in range(part * part_size, end, run):
             stop = min(start + run, end)
             likelihoods[part] += _expect(values, weights, model, start, stop, work)

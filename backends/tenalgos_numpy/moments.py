@@ -1,4 +1,4 @@
-"""The M step's sums over a run of rows whose shares are known, with features in the lanes.
+"""The M step's sums over a run of rows whose shares are known.
 
 A run is summed in the Gaussians' type, and is short enough for float32. Runs add up in float64.
 """
@@ -19,10 +19,12 @@ from tenalgos_numpy.simd import (
     count_true,
     fma,
     lane_numbers,
+    lane_sum,
     lanes_of,
     load,
     load_part,
     pair_zeros,
+    panel_zeros,
     register_lanes,
     register_zeros,
     sqrt,
@@ -32,6 +34,7 @@ from tenalgos_numpy.tile import PROBES, four_from
 
 RUN = 256  # the most rows in one sum
 _MEMBERS_BYTES, _FEWEST_MEMBERS = 2**14, 128  # they should stay in the first-level cache
+_FEW_FEATURES = 6  # up to here, features would leave most lanes empty
 _TALL = 8  # rows of a tile of second moments
 
 
@@ -49,6 +52,7 @@ class Members(NamedTuple):
     rows: HostArray
     roots: HostArray  # of their shares
     scaled: HostArray  # root x (row - origin)
+    columns: HostArray  # (d, RUN) of all rows, where there are few features
 
 
 def padded_width(n_features: int, dtype: Any) -> int:
@@ -61,7 +65,12 @@ def new_members(n_features: int, dtype: Any) -> Members:
     row_bytes += 64 * (row_bytes % 256 == 0)  # or the rows would crowd into few sets of the cache
     most = min(max(_MEMBERS_BYTES // row_bytes, _FEWEST_MEMBERS), RUN)
     scaled = aligned_zeros((most, row_bytes // itemsize), dtype)
-    return Members(np.empty(most, np.int32), np.zeros(most + 16, dtype), scaled)
+    return Members(
+        np.empty(most, np.int32),
+        np.zeros(most + 16, dtype),
+        scaled,
+        aligned_zeros((_FEW_FEATURES, RUN), dtype),
+    )
 
 
 @inline
@@ -134,7 +143,7 @@ def _add_tile(scaled: HostArray, i: int, column: int, zero: Vector, second: Host
 def _add_members(
     values: HostArray, members: Members, count: int, origins: HostArray, j: int, sums: Sums
 ) -> None:
-    zero, n_features, (rows, roots, scaled) = register_zeros(origins), values.shape[1], members
+    zero, n_features, (rows, roots, scaled, _) = register_zeros(origins), values.shape[1], members
     for column in range(0, n_features, lanes_of(zero)):
         origin, first = load_part(origins, (j, column), zero), zero
         for i in range(unsigned(0), unsigned(count)):
@@ -153,6 +162,37 @@ def _add_members(
                 column = _add_tile(scaled[:count], i, column, zero, second)
 
 
+@inline
+def _add_few(
+    values: HostArray,
+    shares: HostArray,
+    start: int,
+    origins: HostArray,
+    columns: HostArray,
+    sums: Sums,
+) -> None:
+    """With a run of rows from `start` on in the lanes, and one pair of features at a time."""
+    zero, count = panel_zeros(columns), min(len(values) - start, RUN)
+    for f in range(values.shape[1]):
+        for i in range(unsigned(0), unsigned(count)):
+            columns[f, i] = values[unsigned(start) + i, f]
+    for j in range(len(origins)):
+        for f in range(values.shape[1]):
+            for other in range(f + 1):
+                first = second = zero
+                for at in range(0, count, lanes_of(zero)):
+                    weighted = load(shares, (j, start + at), zero) * (
+                        load(columns, (f, at), zero) - origins[j, f]
+                    )
+                    first = first + weighted
+                    second = fma(
+                        weighted, load(columns, (other, at), zero) - origins[j, other], second
+                    )
+                sums.second[min(j, len(sums.second) - 1), f, other] += lane_sum(second)
+                if other == f:
+                    sums.first[j, f] += lane_sum(first)
+
+
 def _add_matrices(
     model: Any,
     values: HostArray,
@@ -162,7 +202,11 @@ def _add_matrices(
     sums: Sums,
 ) -> None:
     """Each component takes only the rows that have a share in it, which is often few."""
-    like, (rows, roots, scaled) = register_zeros(shares), members
+    if values.shape[1] <= _FEW_FEATURES:
+        for start in range(0, len(values), RUN):
+            _add_few(values, shares, start, origins, members.columns, sums)
+        return
+    like, (rows, roots, scaled, _) = register_zeros(shares), members
     for j in range(len(origins)):
         count = 0
         for at in range(0, len(values), lanes_of(like)):

@@ -61,10 +61,8 @@ def cluster_totals(
         ledger, counted, _ = kept
     else:
         ledger, counted = _new_ledger(block.length, centers), np.full(block.length, -1, np.int32)
-    totals, stale = (
-        Totals(np.empty(k), np.empty((k, n_features)), np.empty(k)),
-        np.empty(k, np.bool_),
-    )
+    totals = Totals(np.empty(k), np.empty((k, n_features)), np.empty(k))
+    stale = np.empty(k, np.bool_)
     parts = threads.even_ranges(block.length, len(ledger.sums))
     size, labels = parts[0].stop, frozen(labels)
 
@@ -106,10 +104,8 @@ def _enter(
         cell = part, cluster, column
         store(ledger.sums, cell, fma(offset, weight, load(ledger.sums, cell, offset)))
         squares = fma(offset, offset, squares)
-    weighted, counters = (
-        weight * lane_sum(squares),
-        ledger.counters[unsigned(part), unsigned(cluster)],
-    )
+    weighted = weight * lane_sum(squares)
+    counters = ledger.counters[unsigned(part), unsigned(cluster)]
     counters[_WEIGHT] += weight
     counters[_SQUARES] += weighted
     counters[_WEIGHT_TRAFFIC] += abs(weight)

@@ -1,6 +1,7 @@
 """The log density of rows under Gaussians."""
 
 import math
+from collections.abc import Iterator
 from typing import Any, cast
 
 import numpy as np
@@ -10,8 +11,9 @@ from tenalgos.algorithms.batches import as_batch, batch_shape, members, stacked
 from tenalgos.algorithms.covariance import KINDS, Kind
 from tenalgos.algorithms.scoring import bytes_per_row
 from tenalgos.core import checks
-from tenalgos.core.backend import Array, Backend, DType, step
-from tenalgos.core.matrix import Matrix, float_type, slice_rows
+from tenalgos.core.backend import Array, Backend, DType, HostArray, step, tiles
+from tenalgos.core.estimator import Call
+from tenalgos.core.matrix import Matrix, slice_rows
 from tenalgos.core.rows import Rows
 from tenalgos.core.selection import BackendLike, backend_holding, get_backend
 from tenalgos.core.transfer import Home, move
@@ -47,49 +49,23 @@ def gaussian_log_likelihood(
     """
     batches = as_batch(X, "X")
     ops, home = get_backend(backend, X), Home.of(X)
-    means, covariances = (
-        checks.as_numbers(means, "means"),
-        checks.as_numbers(covariances, "covariances"),
-    )
+    means = checks.as_numbers(means, "means")
+    covariances = checks.as_numbers(covariances, "covariances")
     n, d = batches.shape[-2:]
     kind = _checked_kind(covariance_type, tuple(means.shape), tuple(covariances.shape), d)
-    k, axes = (
-        means.shape[-2],
-        (batches.shape[:-2], means.shape[:-2], covariances.shape[: -_OWN_AXES[kind]]),
-    )
+    k = means.shape[-2]
+    axes = (batches.shape[:-2], means.shape[:-2], covariances.shape[: -_OWN_AXES[kind]])
     batch = batch_shape(**dict(zip(("X", "means", "covariances"), axes, strict=True)))
     n_problems = math.prod(batch)
     bytes_per_row("joint", n_problems * n, k)
     with home.ops.scope(), ops.scope(), backend_holding(means).scope():
-        dtype, matrix = float_type(ops, batches, "X"), stacked(batches)
-        model = _checked_gaussians(ops, means, covariances, kind)
+        matrix, model = stacked(batches), _checked_gaussians(ops, means, covariances, kind)
         which = [members(tuple(each), batch) for each in axes]
         if model.means.shape[0] == model.factors.shape[0] == 1:  # then it is all one problem
             flat = _densities(ops, home, matrix, _member(ops, model, 0, 0))
-        elif n * k * d > _SMALL_PROBLEM:
-            problems = (
-                _densities(
-                    ops, home, slice_rows(matrix, i * n, i * n + n), _member(ops, model, j, m)
-                )
-                for i, j, m in zip(*(numbers.tolist() for numbers in which), strict=True)
-            )
-            flat = home.assemble(problems, n_problems * n)
         else:
-            rows, together = Rows(ops, matrix, once=True), ops.tile_rows(8 * k * d * max(n, d))
-
-            def of_problems(start: int) -> Array:
-                i, j, m = (numbers[start : start + together] for numbers in which)
-                values = rows.take((i[:, None] * n + np.arange(n)).ravel())
-                return _together(
-                    ops,
-                    values,
-                    model,
-                    move(ops, j, ops.index),
-                    move(ops, m, ops.index),
-                    dtype=dtype,
-                )
-
-            flat = home.assemble(map(of_problems, range(0, n_problems, together)), n_problems * n)
+            parts = _one_by_one if n * k * d > _SMALL_PROBLEM else _many_at_once
+            flat = home.assemble(parts(Call(ops, matrix, home), n, model, which), n_problems * n)
         return home.ops.xp.reshape(flat, (*batch, n, k)) if batch else flat
 
 
@@ -155,6 +131,22 @@ def _member(ops: Backend, model: Gaussians, of_means: int, of_covariances: int) 
     return Gaussians(
         means[of_means, ...], factors[of_covariances, ...], offsets[of_covariances, ...]
     )
+
+
+def _one_by_one(call: Call, n: int, model: Gaussians, which: list[HostArray]) -> Iterator[Array]:
+    """The densities of each problem. `which` has its members of X, means and covariances."""
+    ops, matrix, home = call
+    for i, j, m in zip(*(numbers.tolist() for numbers in which), strict=True):
+        yield _densities(ops, home, slice_rows(matrix, i * n, i * n + n), _member(ops, model, j, m))
+
+
+def _many_at_once(call: Call, n: int, model: Gaussians, which: list[HostArray]) -> Iterator[Array]:
+    ops, (k, d) = call.ops, model.means.shape[1:]
+    rows = Rows(ops, call.X, once=True)
+    for i, j, m in tiles(ops.tile_rows(8 * k * d * max(n, d)), which):
+        values = rows.take((i[:, None] * n + np.arange(n)).ravel())
+        of_means, of_covariances = move(ops, j, ops.index), move(ops, m, ops.index)
+        yield _together(ops, values, model, of_means, of_covariances, dtype=rows.dtype)
 
 
 def _densities(ops: Backend, home: Home, matrix: Matrix, gaussians: Gaussians) -> Array:

@@ -126,10 +126,8 @@ def gaussian_nb_follows_the_units(ops: Backend, trouble: str) -> None:
 
 @case(each=[0, 1])
 def an_outlier_in_the_first_row_disturbs_no_other_class(ops: Backend, weight: int) -> None:
-    y, X = (
-        np.arange(_N_ROWS) % 2,
-        np.random.default_rng(0).normal(size=(_N_ROWS, 2)).astype(np.float32),
-    )
+    y = np.arange(_N_ROWS) % 2
+    X = np.random.default_rng(0).normal(size=(_N_ROWS, 2)).astype(np.float32)
     X[0] = 1e37 if has_float64(ops) else 1e15
     model = GaussianNB(backend=ops).fit(X, y, np.r_[weight, np.ones(_N_ROWS - 1)])
     expected = [X[start::2].astype(np.float64).var(axis=0) for start in (2 - 2 * weight, 1)]

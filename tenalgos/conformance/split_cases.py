@@ -81,10 +81,8 @@ def _level(ops: Backend, target: str, is_weighted: bool) -> _Level:
         targets = np.stack(
             [random.integers(0, width, 300) + sum(widths[:i]) for i, width in enumerate(widths)]
         )
-        terms, on_device = (
-            np.eye(sum(widths))[targets[:, rows]].sum(axis=0),
-            move(ops, targets, ops.xp.int32),
-        )
+        terms = np.eye(sum(widths))[targets[:, rows]].sum(axis=0)
+        on_device = move(ops, targets, ops.xp.int32)
     orders = np.stack([np.lexsort((_ranks(column), _NODES)) for column in values.T])
     ranks = np.take_along_axis(np.stack([_ranks(column) for column in values.T]), orders, axis=1)
     lists = Lists(
@@ -173,10 +171,8 @@ def _all_cuts(
     total = level.weights[both].sum()
     for value in np.unique(x[~np.isnan(x)]):
         left = (x <= value) | (is_missing & (missing == "left"))
-        sides, least = (
-            (left, both & ~left),
-            max(limits.weight, min(limits.share * total, limits.cap)),
-        )
+        sides = (left, both & ~left)
+        least = max(limits.weight, min(limits.share * total, limits.cap))
         if all(side.sum() >= limits.rows and level.weights[side].sum() >= least for side in sides):
             whole, *parts = (
                 _risk(level.weights[s], level.terms[s], criterion) for s in (both, *sides)
@@ -243,11 +239,9 @@ def best_cuts_equal_brute_force(ops: Backend, variant: str) -> None:
 @case(partition, each=["two-way", "whole", "whole in place", "fractions"])
 def partitions_keep_the_order(ops: Backend, kind: str) -> None:
     """Node 2 has two children, and node 4 has four, of which one is closed."""
-    level, random, n_parents = (
-        _level(ops, "2", is_weighted=True),
-        np.random.default_rng(2),
-        len(_SIZES),
-    )
+    level = _level(ops, "2", is_weighted=True)
+    random = np.random.default_rng(2)
+    n_parents = len(_SIZES)
     children = np.where(
         _NODES == 2, random.integers(5, 7, _N_CASES), random.integers(7, 11, _N_CASES)
     )
@@ -311,10 +305,8 @@ def a_large_node_is_cut_at_the_first_of_two_near_ties(ops: Backend) -> None:
     cuts = best_cuts(ops, cases, lists, *arguments, criterion="squares", missing="right")
     expect_equal([to_host(cuts.position), to_host(cuts.n_cuts)], [[[1059]], [[n - 1]]])
 
-    is_right, steps = (
-        places > 1059,
-        (_ints(ops, np.array(a), 3) for a in ([0, 0, 1], [2, 1, 1], [0, 1060, n])),
-    )
+    is_right = places > 1059
+    steps = (_ints(ops, np.array(a), 3) for a in ([0, 0, 1], [2, 1, 1], [0, 1060, n]))
     first, fan, bounds = steps
     plan = Plan(first, fan, 1, move(ops, np.ones(2), ops.wide), bounds, n)
     cases, lists = partition(
@@ -359,10 +351,8 @@ def rows_stop_at_a_leaf_or_a_missing_value(ops: Backend, dtype: str) -> None:
             node = first[node] + branch
         return node
 
-    block, tests = (
-        Block(move(ops, values), None, len(values), 0, Scratch()),
-        splits.tests(ops, first, count),
-    )
+    block = Block(move(ops, values), None, len(values), 0, Scratch())
+    tests = splits.tests(ops, first, count)
     expected = [stop_of(row, 0) for row in range(len(values))]
     require(len(set(expected)) > 15, "The rows do not reach enough of the tree.")
     expect_equal(descend(ops, block, tests, None), expected)

@@ -166,10 +166,8 @@ def missing_values_take_the_better_side(ops: Backend) -> None:
 
 @case()
 def boosting_stops_at_chance_and_at_perfection(ops: Backend) -> None:
-    X, model = (
-        np.array([[0, 0], [0, 1], [1, 0], [1, 1]], np.float32),
-        AdaBoostClassifier(backend=ops),
-    )
+    X = np.array([[0, 0], [0, 1], [1, 0], [1, 1]], np.float32)
+    model = AdaBoostClassifier(backend=ops)
     require(len(model.fit(X, [0, 0, 1, 1])) == 1, "It went on after a perfect round.")
     expect_close(ops, model.predict_proba(X)[:, 1], [0, 0, 1, 1], within=1e-9, of=1)
     try:

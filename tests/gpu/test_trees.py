@@ -35,10 +35,8 @@ def test_near_ties_across_many_chunks_go_to_the_lowest_cut(monkeypatch, criterio
     monkeypatch.setitem(tiles.CUTS, "ROWS", 4)
     ops, rows = stand_in(tile_bytes=1), np.arange(42, dtype=np.int32)
     labels, weights = np.int32([rows // 14 == 1]), 1 + 1e-13 * rows
-    cases, lists = (
-        Cases(rows, weights, 0 * rows, 42),
-        sort_columns(ops, np.c_[rows, -1.0 * rows], 42),
-    )
+    cases = Cases(rows, weights, 0 * rows, 42)
+    lists = sort_columns(ops, np.c_[rows, -1.0 * rows], 42)
     nodes = Nodes(np.int32([0, 42]), np.array([42.0]), np.array([[2, 1]]) / 3, np.zeros(1))
     level = cases, lists, labels, nodes, Limits(), np.ones((2, 1), bool)
     with ops.scope():

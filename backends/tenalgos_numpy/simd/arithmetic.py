@@ -176,7 +176,7 @@ def count_true(e: Emitter) -> Any:
 
 @operation(lambda vector, flags: vector)
 def compress(e: Emitter) -> Any:
-    """The flagged lanes, moved to the front. The rest is undefined."""
+    """The flagged lanes of one register, moved to the front. The rest is undefined."""
     vector, flags = e.values
     name = f"llvm.experimental.vector.compress.{type_suffix(vector.type)}"
     return e.call(name, vector.type, vector, flags, ir.Constant(vector.type, ir.Undefined))

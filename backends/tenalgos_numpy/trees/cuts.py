@@ -16,11 +16,10 @@ from tenalgos_numpy.simd import (
     lanes_of,
     load,
     load_part,
-    maximum,
     store,
     where,
 )
-from tenalgos_numpy.trees.gains import Buffers, Level, gains_at, run_up, sum_gains
+from tenalgos_numpy.trees.gains import Buffers, Level, gains_at, may_reach, run_up, sum_gains
 from tenalgos_numpy.trees.sums import compiled_cases
 
 _RIGHT, _LEFT = map(get_args(Missing).index, ("right", "left"))
@@ -52,10 +51,8 @@ def best_cuts(
     )
     numbers = np.full(nodes.means.shape[1], -1, np.int32)
     largest = _prepare(frozen(targets), compiled_cases(cases), frozen(nodes.means), numbers, level)
-    (gain, left, total), whole = (
-        np.zeros((3, *wanted.shape)),
-        np.zeros((3, *wanted.shape), np.int32),
-    )
+    (gain, left, total) = np.zeros((3, *wanted.shape))
+    whole = np.zeros((3, *wanted.shape), np.int32)
     cuts, wanted = Cuts._make([gain, *whole, left, total]), frozen(wanted)
 
     def task(some: slice) -> None:
@@ -141,11 +138,9 @@ def _search(
             cuts.gain[f, node] = -np.inf
             if not wanted[f, node]:
                 continue
-            listed, ranks, n_known = (
-                lists.cases[f, start:stop],
-                lists.ranks[f, start:stop],
-                stop - start,
-            )
+            listed = lists.cases[f, start:stop]
+            ranks = lists.ranks[f, start:stop]
+            n_known = stop - start
             while n_known and ranks[n_known - 1] == MISSING_RANK:
                 n_known -= 1
             cuts.n_missing[f, node] = len(listed) - n_known
@@ -160,11 +155,9 @@ def _search(
             else:
                 run_up(level.terms[0], leading, listed[:n], buffers)
             gain, at, n_cuts = _pick(ranks[:n], len(leading), level, node, is_summed, buffers)
-            cuts.gain[f, node], cuts.position[f, node], cuts.n_cuts[f, node] = (
-                gain,
-                start + at,
-                n_cuts,
-            )
+            cuts.gain[f, node] = gain
+            cuts.position[f, node] = start + at
+            cuts.n_cuts[f, node] = n_cuts
             cuts.left[f, node], cuts.total[f, node] = buffers.left[at], buffers.left[n - 1]
 
 
@@ -176,26 +169,30 @@ def _pick(
     like, limits, total = simd.pair_zeros(buffers.gains), level.limits, buffers.left[len(ranks) - 1]
     least = max(min(limits.share * total, limits.cap), limits.weight) - level.margin * total
     unit, mean = 1 / total, buffers.sums[len(ranks) - 1] / total
+    allowed = buffers.gains if is_summed else buffers.sums  # in place, which spares the cache
     start, stop = max(limits.rows - n_leading, 1) - 1, len(ranks) - limits.rows
-    highest, n_cuts, following = like - np.inf, 0, ranks[1 : max(stop, 0) + 1]
+    following, floor = ranks[1 : max(stop, 0) + 1], level.floors[node] / total
+    best = enough = -np.inf
+    n_cuts = 0
     for at in range(start, stop, lanes_of(like)):
         left = load(buffers.left, at, like)
         is_cut = load_part(ranks, at, like) < load_part(following, at, like)  # false past the end
         is_cut = is_cut & (simd.minimum(left, total - left) > least)
-        count, gains = simd.count_true(is_cut), like
-        if count:
+        count, gains = simd.count_true(is_cut), like - np.inf
+        if count and (is_summed or may_reach(enough, at, unit, mean, level, buffers)):
             gains = (
                 load(buffers.gains, at, like)
                 if is_summed
                 else gains_at(at, unit, mean, level, buffers)
             )
-        gains = where(is_cut, gains, -np.inf)
-        store(buffers.gains, at, gains)
-        highest, n_cuts = maximum(gains, highest), n_cuts + count
-    best = -simd.lane_min(0 - highest)
-    enough = best - level.margin * abs(best) - level.floors[node] / total
+            gains = where(is_cut, gains, -np.inf)
+            if simd.count_true(gains > best):
+                best = -simd.lane_min(0 - gains)
+                enough = best - level.margin * abs(best) - floor
+        store(allowed, at, gains)
+        n_cuts += count
     for at in range(start, stop if n_cuts else start, lanes_of(like)):
-        reaching = simd.unset_bits(load(buffers.gains, at, like) < enough)
+        reaching = simd.unset_bits(load(allowed, at, like) < enough)
         if reaching:
             return best * total, at + simd.lowest_bit(reaching), n_cuts
     return -np.inf, 0, 0

@@ -30,10 +30,8 @@ def descend(ops: Backend, block: Block, tests: Tests, cases: Cases | None) -> Ho
     nodes = np.zeros(len(values), np.int32) if cases is None else cases.nodes.copy()
 
     def task(some: slice) -> None:
-        rows, work = (
-            _ALL_ROWS if cases is None else frozen(cases.rows[some]),
-            np.empty((4, _TOGETHER + 16), np.int32),
-        )
+        rows = _ALL_ROWS if cases is None else frozen(cases.rows[some])
+        work = np.empty((4, _TOGETHER + 16), np.int32)
         _descend(values[some] if cases is None else values, rows, tests, work, nodes[some])
 
     work_per_row = 256 + 64 * len(tests.feature).bit_length() * (cases is None)
@@ -46,22 +44,18 @@ def _descend(
     values: HostArray, rows: HostArray, tests: Tests, work: HostArray, stops: HostArray
 ) -> None:
     """Each step is a few short loops, in which no store's address waits for a slow load."""
-    places, own_rows, nodes, features, like = (
-        work[0],
-        work[1],
-        work[2],
-        work[3],
-        register_zeros(work),
-    )
+    places = work[0]
+    own_rows = work[1]
+    nodes = work[2]
+    features = work[3]
+    like = register_zeros(work)
     for first in range(0, len(stops), _TOGETHER):
         count = min(_TOGETHER, len(stops) - first)
         for i in range(unsigned(0), unsigned(count)):
             place = unsigned(first) + i
-            places[i], own_rows[i], nodes[i] = (
-                place,
-                rows[place] if len(rows) else signed(place),
-                stops[place],
-            )
+            places[i] = place
+            own_rows[i] = rows[place] if len(rows) else signed(place)
+            nodes[i] = stops[place]
             features[i] = tests.feature[unsigned(nodes[i])]
             prefetch(values, (own_rows[i], max(features[i], 0)))
         while count:
@@ -72,10 +66,8 @@ def _descend(
                     store(work, (field, count), compress(load(work, (field, at), like), is_moving))
                 count += count_true(is_moving)
             for i in range(unsigned(0), unsigned(count)):
-                node, value = (
-                    unsigned(nodes[i]),
-                    values[unsigned(own_rows[i]), unsigned(features[i])],
-                )
+                node = unsigned(nodes[i])
+                value = values[unsigned(own_rows[i]), unsigned(features[i])]
                 following, threshold = signed(tests.first[node]), tests.threshold[node]
                 following += value > threshold
                 if np.isnan(value) | np.isnan(threshold):
@@ -94,11 +86,9 @@ def _descend(
 
 @inline
 def _linked(tests: Tests, node: int, code: int) -> Any:
-    key, low, end = (
-        node * tests.stride + min(code, tests.stride - 1),
-        signed(tests.link_bounds[node]),
-        signed(tests.link_bounds[node + 1]),
-    )
+    key = node * tests.stride + min(code, tests.stride - 1)
+    low = signed(tests.link_bounds[node])
+    end = signed(tests.link_bounds[node + 1])
     if (
         low + code < end and tests.link_keys[unsigned(low + code)] == key
     ):  # as when all codes have one

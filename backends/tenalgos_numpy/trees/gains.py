@@ -92,6 +92,19 @@ def _sides_at(at: int, unit: float, mean: float, buffers: Buffers) -> tuple[Vect
 
 
 @inline
+def may_reach(
+    gain: float, at: int, unit: float, mean: float, level: Level, buffers: Buffers
+) -> bool:
+    """False if all of `gains_at` are surely under `gain`. It needs no division or logarithm.
+
+    The information gained is at most the chi-squared statistic.
+    """
+    excess, left, right = _sides_at(at, unit, mean, buffers)
+    bar = 0.999 * gain * (mean * (1 - mean) if level.is_entropy else 1 / level.n_terms)
+    return bool(simd.unset_bits(excess * excess < left * right * bar))
+
+
+@inline
 def gains_at(at: int, unit: float, mean: float, level: Level, buffers: Buffers) -> Vector:
     """Of a vector of cuts, from the running sums of one number or of one of two classes."""
     like, (excess, left, right) = simd.pair_zeros(buffers.left), _sides_at(at, unit, mean, buffers)
@@ -138,10 +151,8 @@ def _gains_of_classes(
     """Add the gains of more than two classes."""
     labels, weights, weight = buffers.labels, buffers.weights, 0.0
     for i in range(len(leading)):  # these wait behind the others
-        labels[len(listed) + i], weights[len(listed) + i] = (
-            terms[leading[i], 0],
-            _weight_of(terms, leading[i]),
-        )
+        labels[len(listed) + i] = terms[leading[i], 0]
+        weights[len(listed) + i] = _weight_of(terms, leading[i])
         weight += weights[len(listed) + i]
     for i in range(unsigned(0), unsigned(len(listed))):
         case = unsigned(listed[i])
@@ -185,11 +196,9 @@ def _add_classes(
 ) -> None:
     """Add the terms of one vector of classes, at each cut."""
     (lefts, _, labels, weights, gains), n = buffers, len(ranks)
-    classes, running, unit = (
-        convert(simd.lane_numbers(zero), np.float64) + first,
-        zero,
-        1 / lefts[n - 1],
-    )
+    classes = convert(simd.lane_numbers(zero), np.float64) + first
+    running = zero
+    unit = 1 / lefts[n - 1]
     for i in range(n, n + n_leading):
         running = running + where(classes == labels[i], fill(weights[i], zero), 0)
     totals = running
@@ -200,11 +209,9 @@ def _add_classes(
         running = running + where(classes == labels[i], fill(weights[i], zero), 0)
         if ranks[i] != ranks[i + unsigned(1)]:
             share = lefts[i] * unit
-            excess, left, right = (
-                running * unit - means * share,
-                max(share, LIGHTEST_SIDE),
-                max(1 - share, LIGHTEST_SIDE),
-            )
+            excess = running * unit - means * share
+            left = max(share, LIGHTEST_SIDE)
+            right = max(1 - share, LIGHTEST_SIDE)
             terms = (
                 _information(excess, means, left, right)
                 if is_entropy

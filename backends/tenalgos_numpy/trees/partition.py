@@ -116,11 +116,9 @@ def _move_lists(
     for f in range(len(source.cases)):
         start, new = 0, Lists(target.cases[f], target.ranks[f])
         for parent in range(plan.n_parents):
-            own, first, fan = (
-                slice(start, signed(moves.ends[parent])),
-                plan.first[parent],
-                plan.fan[parent],
-            )
+            own = slice(start, signed(moves.ends[parent]))
+            first = plan.first[parent]
+            fan = plan.fan[parent]
             old, start = Lists(source.cases[f, own], source.ranks[f, own]), own.stop
             if fan > 2 or moves.has_copies[parent]:
                 _copy(cursors[first:], plan.bounds[first : first + fan])

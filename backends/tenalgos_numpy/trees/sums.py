@@ -8,8 +8,9 @@ from tenalgos.core.backend import Backend, HostArray
 from tenalgos.kernels.cases import Cases, Lists, Sums
 from tenalgos.kernels.groups import Groups
 from tenalgos_numpy import threads
-from tenalgos_numpy.jit import by_type, compiled, frozen, unsigned
+from tenalgos_numpy.jit import by_type, compiled, frozen, inline, unsigned
 from tenalgos_numpy.rowwise import factor_at, optional
+from tenalgos_numpy.simd import lane_numbers, lane_sum, lanes_of, pair_zeros, store_part, where
 
 _ROUNDING = math.sqrt(np.finfo(np.float64).eps)
 
@@ -17,6 +18,23 @@ _ROUNDING = math.sqrt(np.finfo(np.float64).eps)
 def _new_sums(n_slots: int, width: int) -> Sums:
     count, weight, squares = np.zeros((3, n_slots))
     return Sums(count, weight, np.zeros((n_slots, width)), squares)
+
+
+@inline
+def _add_in_lanes(
+    labels: HostArray, rows: HostArray, weights: HostArray, slots: HostArray, sums: Sums
+) -> None:
+    """With a lane for each slot and class. Additions to so few cells would wait for each other."""
+    totals = pair_zeros(sums.count)
+    numbers, width = lane_numbers(totals), sums.means.shape[1]
+    counts = numbers * 0
+    for i in range(unsigned(0), unsigned(len(rows))):
+        is_own = numbers == slots[i] * width + labels[unsigned(rows[i])]
+        totals = where(is_own, totals + factor_at(weights, i), totals)
+        counts = where(numbers == slots[i], counts + 1, counts)
+    for cell in range(sums.means.size):
+        sums.means[cell // width, cell % width] = lane_sum(where(numbers == cell, totals, 0))
+    store_part(sums.count, 0, counts)
 
 
 def _add_labels(
@@ -27,11 +45,14 @@ def _add_labels(
     sums: Sums,
     spare: HostArray,
 ) -> None:
-    for i in range(unsigned(0), unsigned(len(rows))):
-        slot, weight = unsigned(slots[i]), factor_at(weights, i)
-        sums.count[slot] += 1
-        for output in range(len(targets)):
-            sums.means[slot, unsigned(targets[output, unsigned(rows[i])])] += weight
+    if len(targets) == 1 and sums.means.size <= lanes_of(pair_zeros(spare)):
+        _add_in_lanes(targets[0], rows, weights, slots, sums)
+    else:
+        for i in range(unsigned(0), unsigned(len(rows))):
+            slot, weight = unsigned(slots[i]), factor_at(weights, i)
+            sums.count[slot] += 1
+            for output in range(len(targets)):
+                sums.means[slot, unsigned(targets[output, unsigned(rows[i])])] += weight
     for slot in range(len(sums.count)):
         shares, total = sums.means[slot], 0.0
         for column in range(len(shares)):

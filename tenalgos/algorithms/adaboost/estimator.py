@@ -79,10 +79,8 @@ class AdaBoostClassifier(Classifier, Estimator):
                 raise ValueError(f"learning_rate must be above 0 and at most 1e6, not {rate:g}.")
             labels = as_labels(y, call.X.shape[0])
             self._classes, codes = encode_labels(labels)
-            self.classes_, self.n_classes_ = (
-                labels_for(call.home, self._classes),
-                len(self._classes),
-            )
+            self.classes_ = labels_for(call.home, self._classes)
+            self.n_classes_ = len(self._classes)
             self.estimator_ = self._checked_estimator()
             learner = self._base().learner(
                 call, Examples(X, y, sample_weight, labels, codes), self._seeds()

@@ -31,10 +31,8 @@ class Rounds(NamedTuple):
 
 def boost(ops: Backend, learner: Learner, n_classes: int, n_rounds: int, rate: float) -> Rounds:
     """Stops before a model that is no better than chance, and after one that is perfect."""
-    rounds, weights = (
-        Rounds([], np.zeros(n_rounds), np.ones(n_rounds)),
-        _normalized(ops, learner.weights),
-    )
+    rounds = Rounds([], np.zeros(n_rounds), np.ones(n_rounds))
+    weights = _normalized(ops, learner.weights)
     with Progress("Boosting rounds", n_rounds) as progress:
         for done in range(n_rounds):
             model, predicted = learner.fit(weights)

@@ -158,10 +158,8 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
     def sample(self, n_samples: int = 1) -> tuple[Array, Array]:
         """(n, d) rows drawn from the mixture, ordered by component, and their (n,) components."""
         self._check_fitted()
-        n_samples, random = (
-            checks.check_count(n_samples, "n_samples"),
-            checks.as_random(self.random_state),
-        )
+        n_samples = checks.check_count(n_samples, "n_samples")
+        random = checks.as_random(self.random_state)
         weights, means, factors = self._on_host()
         check_result_fits(8 * n_samples * means.shape[1], "The samples", "draw fewer at a time")
         counts = random.multinomial(n_samples, weights / weights.sum())

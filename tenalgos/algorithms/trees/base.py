@@ -214,10 +214,8 @@ class TreeClassifier(Classifier, TreeEstimator):
         self._classes, codes = zip(
             *map(encode_labels, labels.reshape(len(labels), -1).T), strict=True
         )
-        widths, classes = (
-            [len(each) for each in self._classes],
-            [labels_for(call.home, each) for each in self._classes],
-        )
+        widths = [len(each) for each in self._classes]
+        classes = [labels_for(call.home, each) for each in self._classes]
         self.classes_ = classes[0] if len(widths) == 1 else classes
         self.n_classes_ = widths[0] if len(widths) == 1 else np.array(widths)
         return Targets(

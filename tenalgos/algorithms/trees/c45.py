@@ -99,10 +99,8 @@ class C45Rule:
 
     def _generous_midpoints(self, below: HostArray, above: HostArray) -> HostArray:
         """Raised by the rounding of the input, so that 2.3 counts as midway from 2.2 to 2.4."""
-        middle, eps = (
-            midpoints(below, above),
-            self.data.ops.xp.finfo(self.data.block.values.dtype).eps,
-        )
+        middle = midpoints(below, above)
+        eps = self.data.ops.xp.finfo(self.data.block.values.dtype).eps
         raised = middle + np.minimum(
             float(eps) * np.maximum(-below, above), above / 1e3 - below / 1e3
         )
@@ -111,10 +109,8 @@ class C45Rule:
 
 def with_values_as_thresholds(tree: Tree, data: Training) -> Tree:
     """Each threshold moved down to the largest value in the whole training set that it reaches."""
-    thresholds, is_cut = (
-        tree.threshold.copy(),
-        (tree.splits.n_children > 0) & ~np.isnan(tree.threshold),
-    )
+    thresholds = tree.threshold.copy()
+    is_cut = (tree.splits.n_children > 0) & ~np.isnan(tree.threshold)
     cuts = is_cut.nonzero()[0]
     for feature in np.unique(tree.feature[cuts]).tolist():
         nodes, values = cuts[tree.feature[cuts] == feature], data.sorted_column(feature)

@@ -63,19 +63,15 @@ class Pruner:
     def __init__(self, tree: Tree, data: Training, weights: Array, confidence: float) -> None:
         self._tree, self._data, self._confidence = tree, data, confidence
         self._margin, ops = tie_margin(data.ops), data.ops
-        self._labels, self._weights = (
-            ops.to_host(data.targets)[0],
-            ops.to_host(weights).astype(np.float64),
-        )
+        self._labels = ops.to_host(data.targets)[0]
+        self._weights = ops.to_host(weights).astype(np.float64)
         self._first, self._n_children = tree.first_child.copy(), tree.splits.n_children.copy()
         self._places, self._ends = tree.preorder()
         self._in_order = np.argsort(self._places)
         self._tests = tree.splits.tests(ops, tree.first_child, tree.node_count)
         self._edited = {name: np.array(ops.to_host(getattr(self._tests, name))) for name in _EDITED}
-        self._classes, self._counts = (
-            tree.sums.means * tree.sums.weight[:, None],
-            tree.sums.count.copy(),
-        )
+        self._classes = tree.sums.means * tree.sums.weight[:, None]
+        self._counts = tree.sums.count.copy()
         self._errors = estimated_errors(self._classes, confidence)  # of each subtree that is done
         self._is_pending = self._n_children > 0
         rows = np.arange(data.n_rows)
@@ -105,10 +101,8 @@ class Pruner:
         (owners, children), starts = members_of(self._first[nodes], sizes), starts_of(sizes)
         self._classes[nodes] = classes = np.add.reduceat(self._classes[children], starts)
         self._counts[nodes] = np.add.reduceat(self._counts[children], starts)
-        as_leaf, as_tree = (
-            estimated_errors(classes, self._confidence),
-            np.bincount(owners, self._errors[children]),
-        )
+        as_leaf = estimated_errors(classes, self._confidence)
+        as_tree = np.bincount(owners, self._errors[children])
 
         weights = self._classes[children].sum(axis=1)
         is_largest = weights >= (1 - self._margin) * np.maximum.reduceat(weights, starts)[owners]

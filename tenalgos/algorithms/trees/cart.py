@@ -148,11 +148,9 @@ class _Candidates:
         places[nodes], features[nodes] = np.arange(len(nodes)), splits.feature
         chosen = (groups.feature == features[groups.node]).nonzero()[0]
         chosen = chosen[np.argsort(groups.node[chosen], kind="stable")]
-        owners, codes, branches = (
-            places[groups.node[chosen]],
-            groups.code[chosen],
-            self._subsets.goes_right[chosen] * 1,
-        )
+        owners = places[groups.node[chosen]]
+        codes = groups.code[chosen]
+        branches = self._subsets.goes_right[chosen] * 1
         left = np.bincount(owners, groups.sums.weight[chosen] * (1 - branches), len(nodes))
         missing = np.where(is_subset, 1 - self._is_heavier(left, nodes), splits.missing_branch)
         missing[owners[codes < 0]] = branches[codes < 0]

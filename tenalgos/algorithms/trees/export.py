@@ -49,10 +49,8 @@ class Printer:
         dtype: np.dtype[Any],
     ) -> None:
         self._tree, self._columns, self._classes, self._dtype = tree, columns, classes, dtype
-        self._names, self._values = (
-            [printable(name) for name in names],
-            by_output(tree, preference),
-        )
+        self._names = [printable(name) for name in names]
+        self._values = by_output(tree, preference)
         self._link_bounds = tree.splits.links.node.searchsorted(np.arange(tree.node_count + 1))
 
     @cached_property
@@ -98,11 +96,9 @@ class Printer:
     def _walk(self, max_depth: int | None) -> Iterator[tuple[int, int, bool]]:
         """Depth first: each node, its depth, and whether the walk ends there."""
         deepest = math.inf if max_depth is None else check_count(max_depth, "max_depth", least=0)
-        first, sizes, waiting = (
-            self._tree.first_child.tolist(),
-            self._tree.splits.n_children.tolist(),
-            [(0, 0)],
-        )
+        first = self._tree.first_child.tolist()
+        sizes = self._tree.splits.n_children.tolist()
+        waiting = [(0, 0)]
         while waiting:
             node, depth = waiting.pop()
             is_end = depth == deepest or not sizes[node]
@@ -115,11 +111,9 @@ class Printer:
     def _condition(self, node: int) -> tuple[int, _Condition]:
         """What sends a row from its parent to this node."""
         tree, parent = self._tree, self._tree.parents[node - 1]
-        feature, threshold, branch = (
-            int(tree.feature[parent]),
-            float(tree.threshold[parent]),
-            node - tree.first_child[parent],
-        )
+        feature = int(tree.feature[parent])
+        threshold = float(tree.threshold[parent])
+        branch = node - tree.first_child[parent]
         takes_missing = bool(
             tree.splits.missing_branch[parent] == branch and tree.splits.saw_missing[parent]
         )

@@ -33,16 +33,12 @@ class Subsets:
             groups.feature.astype(int) * len(level) + groups.node
         )
         nodes, (self._counts, weights, means, _) = groups.node[starts], groups.sums
-        self._criterion, self._margin, self._least_rows = (
-            level.criterion,
-            tie_margin(level.data.ops),
-            limits.rows,
-        )
+        self._criterion = level.criterion
+        self._margin = tie_margin(level.data.ops)
+        self._least_rows = limits.rows
         whole, self._n_rows = level.sums.weight[nodes], level.sums.count[nodes]
-        self._floors, self._least = (
-            level.floors[nodes] / whole,
-            limits.weight / whole - self._margin,
-        )
+        self._floors = level.floors[nodes] / whole
+        self._least = limits.weight / whole - self._margin
         self._shares = weights / whole[runs]
         apart = means - level.sums.means[groups.node]
         shifts = np.add.reduceat(self._shares[:, None] * apart, starts)
@@ -50,10 +46,8 @@ class Subsets:
         self._excess = self._shares[:, None] * self._apart
 
         self.gains, self.goes_right = np.full(len(starts), -np.inf), np.zeros(len(runs), bool)
-        sizes, has_one_order = (
-            np.bincount(runs),
-            means.shape[1] == 1 or tuple(level.data.widths) == (2,),
-        )
+        sizes = np.bincount(runs)
+        has_one_order = means.shape[1] == 1 or tuple(level.data.widths) == (2,)
         is_settled = has_one_order and limits.rows == 1 and limits.weight == 0
         is_few = sizes <= (1 if is_settled else MOST_EXHAUSTIVE)
         for size in np.unique(sizes[is_few & (sizes > 1)]).tolist():
