@@ -115,11 +115,14 @@ def _plain(library: str, shape: str, k: int, X: Any) -> Any:
 
 
 def _check_means(shape: str, k: int, ours: Any, peers: list[Any], X: Any) -> None:
-    """Against scikit-learn in float64 or, where that would take hours, against each peer."""
+    """Against scikit-learn in float64 or, where that would take hours, against each peer.
+
+    Ten iterations can grow float32's rounding to 1e-3, in any library.
+    """
     if X.size * k <= _MOST_ORACLE_WORK:
         expected = _sklearn(shape, k, X.astype(np.float64))
         return np.testing.assert_allclose(
-            to_host(ours[0]), expected, atol=1e-3 if X.itemsize == 4 else 1e-8
+            to_host(ours[0]), expected, atol=5e-3 if X.itemsize == 4 else 1e-8
         )
     for theirs in peers:
         theirs = theirs.cpu() if hasattr(theirs, "cpu") else theirs
