@@ -23,7 +23,7 @@ from tenalgos_numpy.simd import (
 from tenalgos_numpy.trees.sums import compiled_cases
 
 _DROPPED = -1
-_LEAST_USED = 4  # lists are made anew once under one part in this many is in use
+_LEAST_USED = 8  # lists are made anew once under one part in this many is in use
 
 
 class _Moves(NamedTuple):

@@ -177,7 +177,7 @@ class _Family:
         tests = splits.tests(data.ops, n_parents + starts_of(splits.n_children), n_slots)
         self._slots = descend(data.ops, data.block, tests, level.cases)
         sums = _summed(data, level.cases, self._slots, n_slots)
-        count, weight, means, squares = (array[n_parents:] for array in sums)
+        count, weight, means, squares = (array[n_parents:].copy() for array in sums)
         self._shares = weight / np.bincount(self._parents, weight)[self._parents]
         stayed = Sums(*(array[self._parents] for array in sums))
         if stayed.count.any():  # each goes to every child, in proportion to those that have a value
