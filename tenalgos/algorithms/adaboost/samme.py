@@ -10,9 +10,8 @@ from tenalgos.core.backend import Array, Backend, HostArray, step
 from tenalgos.core.progress import Progress
 from tenalgos.kernels.criteria import tie_margin
 
-LIGHTEST = float(
-    np.finfo(np.float64).eps
-)  # the share of weight that a row keeps, as in scikit-learn
+# The share of weight that a row keeps, as in scikit-learn.
+LIGHTEST = float(np.finfo(np.float64).eps)
 
 
 class Learner(NamedTuple):

@@ -10,6 +10,7 @@ import math
 import numpy as np
 from scipy.special import xlogy
 
+from tenalgos.algorithms.thresholds import midpoints
 from tenalgos.core.backend import HostArray
 
 _EQUAL_GAIN = 1e-10  # of a range's weight: rounding must not choose between equal cuts
@@ -44,9 +45,7 @@ def entropy_cuts(
         offer(start, cut)
         offer(cut, stop)
     after = np.array(sorted(cuts), np.intp)
-    below, above = values[after - 1], values[after]
-    middle = below / 2 + above / 2
-    return np.where(middle < above, np.maximum(middle, below), below)
+    return midpoints(values[after - 1], values[after])
 
 
 class _Sorted:

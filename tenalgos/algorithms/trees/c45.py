@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import entr
 
-from tenalgos.algorithms.trees.cart import midpoints
+from tenalgos.algorithms.thresholds import midpoints
 from tenalgos.algorithms.trees.growth import Level
 from tenalgos.algorithms.trees.segments import members_of, runs_of
 from tenalgos.algorithms.trees.training import Training
@@ -20,10 +20,8 @@ from tenalgos.kernels.cases import Sums
 from tenalgos.kernels.criteria import Criterion, tie_margin
 from tenalgos.kernels.splits import Limits
 
-_SIDE_SHARE, _SIDE_CAP = (
-    0.1,
-    25.0,
-)  # each side of a cut needs this share for each class, up to the cap
+# Each side of a cut needs this share for each class, up to the cap.
+_SIDE_SHARE, _SIDE_CAP = 0.1, 25.0
 _MANY_VALUES = 0.3  # of the rows; a category with that many values stays out of the average gain
 _BELOW_AVERAGE = 1e-3 * math.log(2)  # gains here are in nats
 

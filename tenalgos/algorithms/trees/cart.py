@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from tenalgos.algorithms.thresholds import midpoints
 from tenalgos.algorithms.trees.growth import Categories, Level
 from tenalgos.algorithms.trees.subsets import Subsets
 from tenalgos.algorithms.trees.tree import Links, Splits
@@ -159,11 +160,3 @@ class _Candidates:
         )
         links = Links(*(array[codes >= 0] for array in (owners, codes, branches)))
         return splits._replace(missing_branch=missing, saw_missing=saw_missing, links=links)
-
-
-def midpoints(below: HostArray, above: HostArray) -> HostArray:
-    """Thresholds with below <= threshold < above; infinite where there is no value above."""
-    middle = below / 2 + above / 2
-    return np.where(
-        np.isnan(above), np.inf, np.where(middle < above, np.maximum(middle, below), below)
-    )
