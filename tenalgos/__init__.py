@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from tenalgos.algorithms.naive_bayes import MixedNB as MixedNB
     from tenalgos.algorithms.naive_bayes import MultinomialNB as MultinomialNB
     from tenalgos.algorithms.pairwise import pairwise_distances as pairwise_distances
+    from tenalgos.algorithms.svm import SVC as SVC
+    from tenalgos.algorithms.svm import SVR as SVR
     from tenalgos.algorithms.trees import C45Classifier as C45Classifier
     from tenalgos.algorithms.trees import DecisionTreeClassifier as DecisionTreeClassifier
     from tenalgos.algorithms.trees import DecisionTreeRegressor as DecisionTreeRegressor
@@ -43,6 +45,8 @@ _MODULES = {
     "MixedNB": "algorithms.naive_bayes",
     "MultinomialNB": "algorithms.naive_bayes",
     "NearestNeighbors": "algorithms.knn",
+    "SVC": "algorithms.svm",
+    "SVR": "algorithms.svm",
     "available_backends": "core.selection",
     "gaussian_log_likelihood": "algorithms.likelihood",
     "get_backend": "core.selection",

@@ -114,6 +114,9 @@ class JaxBackend(Backend):
             0
         ]
 
+    def repeat(self, advance: Kernel, state: Any, goes_on: Kernel) -> Any:
+        return jax.lax.while_loop(goes_on, advance, state)
+
 
 def _tiled(rows: int, arrays: Sequence[Array]) -> tuple[Any, Any]:
     """Whole tiles, stacked along a new first axis, and the rows left over if there are any."""

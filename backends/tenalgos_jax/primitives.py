@@ -1,5 +1,7 @@
 """JAX's own forms of the primitives, and the table of all that it does its own way."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 
@@ -20,6 +22,11 @@ def smallest(ops: Backend, values: Array, *, k: int) -> Array:
     return jax.lax.top_k(jnp.where(values == 0, 0.0, -values), k)[1]
 
 
+@partial(jax.jit, static_argnums=0, donate_argnums=1)
+def put_rows(ops: Backend, array: Array, places: Array, rows: Array) -> Array:
+    return array.at[places].set(rows)
+
+
 @step
 def ordered_sum(ops: Backend, terms: Array) -> Array:
     # XLA would reorder a reduction, and fuse the caller's products into these additions. It does
@@ -38,6 +45,7 @@ def precision_factors(ops: Backend, covariances: Array) -> Array:
 NATIVE: dict[Kernel, Kernel] = {
     primitives.scatter_add: scatter_add,
     primitives.smallest: smallest,
+    primitives.put_rows: put_rows,
     block.ordered_sum: ordered_sum,
     gaussian.precision_factors: precision_factors,
     gaussian.gaussian_scores: diagonal.gaussian_scores,

@@ -16,6 +16,8 @@ from tenalgos.kernels import (
     nearest,
     pairwise,
     posterior,
+    similarity,
+    smo,
     splits,
 )
 from tenalgos_numpy import (
@@ -33,6 +35,14 @@ from tenalgos_numpy import (
 )
 from tenalgos_numpy.jit import stored_cells, unless_uncached
 from tenalgos_numpy.pairwise import distance_matrix
+from tenalgos_numpy.similarity import (
+    kernel_matrices,
+    kernel_sums,
+    pair_decisions,
+    stored_matrices,
+    stored_sums,
+)
+from tenalgos_numpy.smo import optimize_pairs, working_sets
 from tenalgos_numpy.trees.cuts import best_cuts
 from tenalgos_numpy.trees.descent import descend
 from tenalgos_numpy.trees.partition import partition
@@ -43,6 +53,7 @@ from tenalgos_numpy.trees.sums import group_sums, slot_sums
 _ROWS, _CELLS, _PAIRS = 2**15, 4_000_000, 10**8
 _PRODUCTS, _DIFFERENCES, _POWERS = 3 * 10**10, 2 * 10**9, 10**8
 _LISTED_TERMS = 10**6
+_PAIR_STEPS, _KERNEL_ROWS = 2**13, 2**13
 _TERMS, _TYPICAL_PASSES = 2 * 10**8, 50
 
 
@@ -106,6 +117,27 @@ def _few_cases(level: cases.Cases, *rest: Any, **constants: Any) -> bool:
     return level.length <= _ROWS
 
 
+def _few_members(duals: smo.Duals, *rest: Any) -> bool:
+    return bool(duals.values.size <= _ROWS)
+
+
+def _few_steps(
+    grams: HostArray, duals: smo.Duals, epsilon: float, stops: HostArray, budgets: HostArray
+) -> bool:
+    """Budgets grow with the steps that have been taken, so a long fit comes to compile."""
+    return _few_members(duals) and bool(budgets.max() <= _PAIR_STEPS)
+
+
+def _few_kernel_rows(X: HostArray, *rest: Any, **constants: Any) -> bool:
+    return len(X) <= _KERNEL_ROWS
+
+
+def _few_kernel_values(
+    rows: Block, support: similarity.Support, *rest: Any, **constants: Any
+) -> bool:
+    return _few_pairs(rows, support.vectors)
+
+
 FUSED: dict[Kernel, Kernel] = {
     block.largest_magnitude: unless_uncached(_few_cells, rowwise.largest_magnitude),
     block.inverse_norms: unless_uncached(_few_cells, rowwise.inverse_norms),
@@ -137,4 +169,11 @@ FUSED: dict[Kernel, Kernel] = {
     splits.best_cuts: unless_uncached(_few_listed, best_cuts),
     groups.group_sums: unless_uncached(_few_listed, group_sums),
     descent.descend: unless_uncached(_few_rows, descend),
+    smo.working_sets: unless_uncached(_few_members, working_sets),
+    smo.optimize_pairs: unless_uncached(_few_steps, optimize_pairs),
+    similarity.kernel_matrices: unless_uncached(_few_kernel_rows, kernel_matrices),
+    similarity.kernel_sums: unless_uncached(_few_kernel_rows, kernel_sums),
+    similarity.stored_matrices: unless_uncached(_few_kernel_rows, stored_matrices),
+    similarity.stored_sums: unless_uncached(_few_kernel_rows, stored_sums),
+    similarity.pair_decisions: unless_uncached(_few_kernel_values, pair_decisions),
 }

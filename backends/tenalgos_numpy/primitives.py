@@ -38,6 +38,11 @@ def smallest(ops: Backend, values: HostArray, *, k: int) -> HostArray:
     return np.take_along_axis(columns, order, axis=1)
 
 
+def put_rows(ops: Backend, array: HostArray, places: HostArray, rows: HostArray) -> HostArray:
+    array[places] = rows
+    return array
+
+
 def ordered_sum(ops: Backend, terms: HostArray) -> HostArray:
     return np.cumsum(terms, axis=1)[:, -1].copy()
 
@@ -64,6 +69,7 @@ def precision_factors(ops: Backend, covariances: HostArray) -> HostArray:
 NATIVE: dict[Kernel, Kernel] = {
     primitives.scatter_add: scatter_add,
     primitives.smallest: smallest,
+    primitives.put_rows: put_rows,
     block.ordered_sum: ordered_sum,
     block.largest_magnitude: largest_magnitude,
     distance.all_keys: all_keys,

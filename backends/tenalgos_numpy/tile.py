@@ -52,7 +52,8 @@ def new_ids(panel: HostArray) -> HostArray:
 
 
 @inline
-def _transpose(panel: HostArray, rows: HostArray, ids: HostArray, at: int) -> None:
+def transpose(panel: HostArray, rows: HostArray, ids: HostArray, at: int) -> None:
+    """Put rows `ids[at:]` in the lanes, as they are."""
     square = _REGISTER_BYTES // simd.cell_bytes(panel)
     for lane in range(0, lanes(panel), square):
         for column in range(0, rows.shape[1], square):
@@ -62,7 +63,7 @@ def _transpose(panel: HostArray, rows: HostArray, ids: HostArray, at: int) -> No
 @inline
 def fill_panel(panel: HostArray, level: Level, ids: HostArray, at: int) -> None:
     """Put rows `ids[at:]` in the lanes. `ids` must reach to the end of the next panel."""
-    _transpose(panel, level.rows, ids, at)
+    transpose(panel, level.rows, ids, at)
     _finish_panel(panel, level, ids, at)
 
 
@@ -150,7 +151,7 @@ def _add_pair_products(total: Vector, x: Vector, y: Any) -> Vector:
 
 
 products = _sweep(inline(lambda total, x, y: fma(x, y, total)))
-_fused_squares, _sizes = _in_runs(_sweep(_fuse_square)), _in_runs(_sweep(add_size))
+fused_squares, _sizes = _in_runs(_sweep(_fuse_square)), _in_runs(_sweep(add_size))
 _exact_squares, _largest, _pair_products = map(
     _sweep, (add_square, keep_largest, _add_pair_products)
 )
@@ -160,7 +161,7 @@ _exact_squares, _largest, _pair_products = map(
 def _squares(panel: HostArray, level: Level, which: Any) -> Scores:
     if simd.cell_bytes(panel) == 8 and level.error.relative == 0:
         return _exact_squares(panel, level.probes, which, 0, level.probes.shape[1])
-    return _fused_squares(panel, level.probes, which)
+    return fused_squares(panel, level.probes, which)
 
 
 @inline
@@ -234,7 +235,7 @@ def transpose_from(panel: HostArray, rows: HostArray, ids: HostArray, first: int
     """Put the rows from `first` on in the lanes. Returns a bit for each that is below `stop`."""
     for lane in range(2 * lanes(panel)):
         ids[lane] = first + lane if first + lane < stop else first
-    _transpose(panel, rows, ids, 0)
+    transpose(panel, rows, ids, 0)
     return first_bits(min(stop - first, lanes(panel)))
 
 

@@ -15,8 +15,10 @@ from tenalgos.conformance import (  # noqa: F401
     knn_cases,
     likelihood_cases,
     mixture_cases,
+    smo_cases,
     sparse_cases,
     split_cases,
+    svm_cases,
     tree_cases,
 )
 from tenalgos.conformance.case import CASES, Case

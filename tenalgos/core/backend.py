@@ -150,6 +150,12 @@ class Backend:
         """Apply `function` to `rows` rows of the arrays at a time, and add the results."""
         return reduce(add, (function(*tile) for tile in tiles(rows, arrays)))
 
+    def repeat(self, advance: Kernel, state: Any, goes_on: Kernel) -> Any:
+        """`advance` the state, of fixed shapes, for as long as `goes_on(state)`."""
+        while goes_on(state):
+            state = advance(state)
+        return state
+
 
 def tiles(rows: int, arrays: Sequence[Array]) -> Iterator[list[Array]]:
     """Slices of `rows` rows from each array in turn; None stays None."""

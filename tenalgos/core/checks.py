@@ -231,6 +231,13 @@ def check_amount(value: Any, name: str) -> float:
     return float(value)
 
 
+def check_positive(value: Any, name: str, may_be_infinite: bool = False) -> float:
+    if not (isinstance(value, Real) and float(value) > 0 and (may_be_infinite or value < math.inf)):
+        kind = "number" if may_be_infinite else "finite number"
+        raise ValueError(f"{name} must be a {kind} above 0, not {value!r}.")
+    return float(value)
+
+
 def check_choice(value: Any, name: str, choices: Collection[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         options = ", ".join(map(repr, choices))

@@ -1,6 +1,7 @@
 """Class labels and regression targets: checking, coding and scoring, on the host."""
 
 import warnings
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,13 @@ from sklearn.exceptions import DataConversionWarning
 from sklearn.metrics import r2_score
 
 from tenalgos.core.backend import Array, HostArray
-from tenalgos.core.checks import as_host_array, as_numbers, as_sample_weight, refuse_non_finite
+from tenalgos.core.checks import (
+    as_host_array,
+    as_numbers,
+    as_sample_weight,
+    check_choice,
+    refuse_non_finite,
+)
 from tenalgos.core.transfer import Home, to_host
 
 
@@ -70,6 +77,28 @@ def encode_labels(labels: HostArray) -> tuple[HostArray, HostArray]:
         raise ValueError(f"Unknown label type: y is {kind}; use all text or all whole numbers.")
     order = np.argsort(classes)
     return classes[order].astype(labels.dtype), np.argsort(order).astype(np.int32)[codes]
+
+
+def listed_weights(table: Mapping[Any, float], classes: list[Any]) -> HostArray:
+    """1 for a class that the table leaves out, unless it seems to have misspelt it."""
+    if (unknown := table.keys() - set(classes)) and set(classes) - table.keys():
+        raise ValueError(
+            f"class_weight has {unknown.pop()!r}, which is none of the classes {classes}."
+        )
+    return np.array([table.get(name, 1) for name in classes], np.float64)
+
+
+def class_factors(class_weight: Any, classes: HostArray, totals: HostArray) -> HostArray:
+    """Each class's factor. "balanced" evens out those of the classes' `totals` that are not 0."""
+    if class_weight is None:
+        return np.ones(len(classes))
+    if not isinstance(class_weight, Mapping):
+        check_choice(class_weight, "class_weight", ["balanced"])
+        return totals.sum() / (np.count_nonzero(totals) * np.where(totals > 0, totals, np.inf))  # type: ignore[no-any-return]
+    factors = listed_weights(class_weight, classes.tolist())
+    if not (np.isfinite(factors).all() and factors.min() >= 0):
+        raise ValueError(f"class_weight must be finite and 0 or more, not {class_weight!r}.")
+    return factors
 
 
 def labels_for(home: Home, labels: HostArray) -> Array:

@@ -20,3 +20,18 @@ def scatter_add(ops: Backend, bins: Array, values: Array, *, n_bins: int) -> Arr
 def smallest(ops: Backend, values: Array, *, k: int) -> Array:
     """(m, k) columns of the k smallest values of each row, in order; equal values by column."""
     return ops.xp.argsort(values, axis=1, stable=True)[:, :k]
+
+
+@kernel
+@step
+def put_rows(ops: Backend, array: Array, places: Array, rows: Array) -> Array:
+    """`array` with `rows` at the given places of its first axis. A repeated place has equal rows.
+
+    It may reuse the memory of `array`, which the caller must own and not use again.
+    """
+    xp, every = ops.xp, ops.arange(array.shape[0], places.dtype)
+    order = xp.argsort(places)
+    found = xp.searchsorted(xp.take(places, order), every)
+    source = xp.take(order, xp.minimum(found, places.shape[0] - 1))
+    is_put = xp.reshape(xp.take(places, source) == every, (-1,) + (1,) * (array.ndim - 1))
+    return xp.where(is_put, xp.take(rows, source, axis=0), array)

@@ -20,7 +20,7 @@ from tenalgos.core import checks
 from tenalgos.core.backend import Array, HostArray
 from tenalgos.core.estimator import Call
 from tenalgos.core.selection import BackendLike
-from tenalgos.core.targets import Regressor, as_regression_targets, as_targets
+from tenalgos.core.targets import Regressor, as_regression_targets, as_targets, listed_weights
 from tenalgos.kernels.cases import Sums
 from tenalgos.kernels.criteria import Criterion
 
@@ -152,15 +152,6 @@ def _rows(value: Any, name: str, n_rows: int, least: int) -> int:
     return max(math.ceil(_share(value, name) * n_rows), least)
 
 
-def _class_weights(table: Mapping[Any, float], classes: list[Any]) -> HostArray:
-    """1 for a class that the table leaves out, unless it seems to have misspelt it."""
-    if (unknown := table.keys() - set(classes)) and set(classes) - table.keys():
-        raise ValueError(
-            f"class_weight has {unknown.pop()!r}, which is none of the classes {classes}."
-        )
-    return np.array([table.get(name, 1) for name in classes], np.float64)
-
-
 def _id_columns(data: Training) -> list[int]:
     seen, n_known = data.columns.seen, data.columns.n_known
     return [at for at in seen if len(seen[at]) > max(_ID_SHARE * n_known[at], _FEWEST_IDS - 1)]
@@ -255,7 +246,7 @@ class DecisionTreeClassifier(TreeClassifier, _Cart):
                 raise ValueError("class_weight must be 'balanced', or one dict for each output.")
             pairs = zip(tables, self._classes, strict=True)
             by_class = np.concatenate(
-                [_class_weights(table, each.tolist()) for table, each in pairs]
+                [listed_weights(table, each.tolist()) for table, each in pairs]
             )
         factors: HostArray = by_class[targets.values].prod(axis=0)
         if not (np.isfinite(factors).all() and factors.min() >= 0 and factors.any()):

@@ -1,0 +1,190 @@
+"""A fitted machine, and its decision values on any backend."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from scipy import sparse
+
+from tenalgos.algorithms.svm.function import Function
+from tenalgos.algorithms.svm.sparse import PROBES_AT_ONCE, SparseKernel, checked_csr
+from tenalgos.algorithms.svm.training import Training
+from tenalgos.core.backend import Array, Backend, DType, HostArray
+from tenalgos.core.block import Block
+from tenalgos.core.estimator import Call
+from tenalgos.core.matrix import Matrix
+from tenalgos.core.rows import Rows
+from tenalgos.core.sparse_rows import SparseRows
+from tenalgos.core.transfer import move, to_host
+from tenalgos.kernels.classes import Linear, linear_scores, sparse_scores
+from tenalgos.kernels.similarity import Support, decisions_of, pair_decisions
+
+Ending = Callable[[Backend, Array], Array]  # from (rows, pairs) decision values to a result
+
+_MOST_DENSE_PLANES = 2**24  # cells of a sparse model's `planes`
+
+
+class Machine(NamedTuple):
+    """All on the host. A regressor counts as two classes, of which the second is empty."""
+
+    function: Function
+    is_narrow: bool  # whether float32 kernel values are good enough
+    support: HostArray  # (s,) rows of the input, class by class
+    counts: HostArray  # (k,)
+    vectors: Any  # (s, d), dense or sparse; empty for a precomputed kernel
+    weights: HostArray  # (s, k - 1), as in `Support`
+    intercepts: HostArray  # (pairs,)
+    planes: Any = None  # (pairs, d) for a linear kernel, dense or sparse
+
+    @classmethod
+    def of(
+        cls,
+        training: Training,
+        rows: HostArray,
+        sizes: HostArray,
+        values: HostArray,
+        biases: HostArray,
+    ) -> Self:
+        """From the (rows, k - 1) values of a solution, whose rows are in classes of `sizes`."""
+        kept, k, function = values.any(axis=1), len(sizes), training.function
+        classes, vectors = np.repeat(np.arange(k), sizes)[kept], training.vectors(rows[kept])
+        values, planes = values[kept], None
+        if function.kind == "linear" and sparse.issparse(vectors):
+            planes = _by_pair(values, classes) @ vectors
+        elif function.kind == "linear":  # it was solved about the origin
+            origin = function.origin.astype(np.float64)
+            planes = _by_pair(values, classes) @ (vectors - origin)
+            biases = biases - planes @ origin
+        is_narrow, counts = training.dtype == training.ops.xp.float32, np.bincount(classes, None, k)
+        return cls(function, is_narrow, rows[kept], counts, vectors, values, biases, planes)
+
+
+def pair_number(first: HostArray, second: HostArray, k: int) -> HostArray:
+    """The place of a pair of different classes in the order (0, 1), (0, 2), ... (1, 2), ..."""
+    lower, higher = np.minimum(first, second), np.maximum(first, second)
+    return lower * (2 * k - lower - 3) // 2 + higher - 1  # type: ignore[no-any-return]
+
+
+def _by_pair(weights: HostArray, classes: HostArray) -> Any:
+    """(pairs, s) sparse weights."""
+    (vectors, others), k = weights.nonzero(), weights.shape[1] + 1
+    pairs = pair_number(classes[vectors], others + (others >= classes[vectors]), k)
+    shape = k * (k - 1) // 2, len(weights)
+    return sparse.csr_array((weights[vectors, others], (pairs, vectors)), shape)
+
+
+def predictor_of(ops: Backend, machine: Machine) -> Callable[[Call, Ending], Array]:
+    """The machine on a device: a function that gives the ending of each row's decision values."""
+    if machine.planes is not None and (
+        not sparse.issparse(machine.planes) or np.prod(machine.planes.shape) <= _MOST_DENSE_PLANES
+    ):
+        return _ByPlanes(ops, machine)
+    if machine.function.kind == "precomputed":
+        return _ByColumns(ops, machine)
+    return (_BySparseVectors if sparse.issparse(machine.vectors) else _ByVectors)(ops, machine)
+
+
+def _csr(X: Matrix) -> Matrix:
+    return checked_csr(X if sparse.issparse(X) else to_host(X), may_be_tiny=True)
+
+
+class _ByPlanes:
+    def __init__(self, ops: Backend, machine: Machine) -> None:
+        planes = machine.planes.toarray() if sparse.issparse(machine.planes) else machine.planes
+        self._linear = Linear(*(move(ops, a, ops.wide) for a in (planes.T, machine.intercepts)))
+
+    def __call__(self, call: Call, ending: Ending) -> Array:
+        linear, row_bytes = self._linear, 16 * self._linear.offsets.shape[0]
+        if sparse.issparse(call.X):
+            entries = SparseRows(call.ops, _csr(call.X).astype(_held(call)), result_bytes=row_bytes)
+            return entries.collect(
+                call.home, lambda ops, block: ending(ops, sparse_scores(ops, block.values, linear))
+            )
+
+        def of_block(ops: Backend, block: Block) -> Array:
+            return ending(ops, linear_scores(ops, block, linear, report="joint", dtype=ops.wide))
+
+        return Rows(call.ops, call.X, result_bytes=row_bytes, once=True).collect(
+            call.home, of_block
+        )
+
+
+def _held(call: Call) -> str:
+    return f"float{call.ops.xp.finfo(call.ops.wide).bits}"
+
+
+class _BySupport:
+    """Each class's support vectors are padded, so that few shapes are compiled."""
+
+    def __init__(self, ops: Backend, machine: Machine) -> None:
+        counts = machine.counts if len(machine.counts) > 2 else np.array([machine.counts.sum(), 0])
+        lengths = [ops.padded(max(count, 1)) for count in counts.tolist()]
+        bounds = np.cumsum([0, *lengths])
+        shifts = np.repeat(bounds[:-1] - np.cumsum(counts) + counts, counts)
+        self._places, self._bounds = np.arange(len(shifts)) + shifts, tuple(bounds.tolist())
+        self._weights = move(ops, self._spread(machine.weights), ops.wide)
+        self._intercepts = move(ops, machine.intercepts, ops.wide)
+        self._row_bytes = 16 * len(machine.intercepts)
+
+    def _spread(self, array: HostArray) -> HostArray:
+        padded = np.zeros((self._bounds[-1], *array.shape[1:]), array.dtype)
+        padded[self._places] = array
+        return padded
+
+    def _decide(self, ops: Backend, values: Array, columns: Array) -> Array:
+        """From kernel values of which the given columns are the padded support vectors'."""
+        chosen = ops.xp.take(values, columns, axis=1)
+        return decisions_of(ops, chosen, self._weights, self._intercepts, bounds=self._bounds)
+
+
+class _ByVectors(_BySupport):
+    def __init__(self, ops: Backend, machine: Machine) -> None:
+        super().__init__(ops, machine)
+        self._machine, self._in_type = machine, dict[DType, Any]()
+
+    def __call__(self, call: Call, ending: Ending) -> Array:
+        ops, function = call.ops, self._machine.function
+        rows = Rows(ops, call.X, result_bytes=self._row_bytes, once=True)
+        farthest = function._replace(reach=max(function.reach, rows.n_features * rows.largest**2))
+        dtype = rows.dtype if self._machine.is_narrow and farthest.suits_float32() else ops.wide
+        if dtype not in self._in_type:
+            vectors = move(ops, self._spread(self._machine.vectors), dtype)
+            support = Support(vectors, self._weights, self._intercepts)
+            self._in_type[dtype] = support, *function.on(ops, dtype)
+        support, shape, form = self._in_type[dtype]
+
+        def of_block(ops: Backend, block: Block) -> Array:
+            decisions = pair_decisions(ops, block, support, shape, form=form, bounds=self._bounds)
+            return ending(ops, decisions)
+
+        return rows.collect(call.home, of_block)
+
+
+class _ByColumns(_BySupport):
+    def __init__(self, ops: Backend, machine: Machine) -> None:
+        super().__init__(ops, machine)
+        self._columns = move(ops, self._spread(machine.support), ops.index)
+
+    def __call__(self, call: Call, ending: Ending) -> Array:
+        row_bytes = self._row_bytes + 16 * self._bounds[-1]
+        return Rows(call.ops, call.X, result_bytes=row_bytes, once=True).collect(
+            call.home,
+            lambda ops, block: ending(ops, self._decide(ops, block.values, self._columns)),
+        )
+
+
+class _BySparseVectors(_BySupport):
+    def __init__(self, ops: Backend, machine: Machine) -> None:
+        super().__init__(ops, machine)
+        some = machine.vectors if len(machine.support) else sparse.csr_array((1, 1))
+        self._kernel = SparseKernel(ops, some, machine.function, ops.wide)
+        self._columns = move(ops, self._spread(np.arange(len(machine.support))), ops.index)
+
+    def __call__(self, call: Call, ending: Ending) -> Array:
+        ops, X = call.ops, _csr(call.X)
+
+        def of_rows(start: int) -> Array:
+            values = self._kernel.against(X[start : start + PROBES_AT_ONCE])
+            return ending(ops, self._decide(ops, values, self._columns))
+
+        return call.home.assemble(map(of_rows, range(0, X.shape[0], PROBES_AT_ONCE)), X.shape[0])
