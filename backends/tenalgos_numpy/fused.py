@@ -39,10 +39,10 @@ from tenalgos_numpy.similarity import (
     kernel_matrices,
     kernel_sums,
     pair_decisions,
-    stored_matrices,
-    stored_sums,
+    sparse_kernel_rows,
 )
 from tenalgos_numpy.smo import optimize_pairs, working_sets
+from tenalgos_numpy.stored import stored_matrices, stored_sums
 from tenalgos_numpy.trees.cuts import best_cuts
 from tenalgos_numpy.trees.descent import descend
 from tenalgos_numpy.trees.partition import partition
@@ -132,6 +132,12 @@ def _few_kernel_rows(X: HostArray, *rest: Any, **constants: Any) -> bool:
     return len(X) <= _KERNEL_ROWS
 
 
+def _few_sparse_rows(
+    entries: block.Entries, norms: HostArray, *rest: Any, **constants: Any
+) -> bool:
+    return _few_kernel_rows(norms) and _few_stored(entries)
+
+
 def _few_kernel_values(
     rows: Block, support: similarity.Support, *rest: Any, **constants: Any
 ) -> bool:
@@ -173,6 +179,7 @@ FUSED: dict[Kernel, Kernel] = {
     smo.optimize_pairs: unless_uncached(_few_steps, optimize_pairs),
     similarity.kernel_matrices: unless_uncached(_few_kernel_rows, kernel_matrices),
     similarity.kernel_sums: unless_uncached(_few_kernel_rows, kernel_sums),
+    similarity.sparse_kernel_rows: unless_uncached(_few_sparse_rows, sparse_kernel_rows),
     similarity.stored_matrices: unless_uncached(_few_kernel_rows, stored_matrices),
     similarity.stored_sums: unless_uncached(_few_kernel_rows, stored_sums),
     similarity.pair_decisions: unless_uncached(_few_kernel_values, pair_decisions),

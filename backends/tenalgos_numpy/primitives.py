@@ -10,6 +10,7 @@ from scipy.linalg import lapack
 from tenalgos.core import block
 from tenalgos.core.backend import Backend, HostArray, Kernel
 from tenalgos.kernels import distance, gaussian, primitives
+from tenalgos_numpy import threads
 
 _SCIPY_METRICS = {1: "cityblock", 2: "sqeuclidean", math.inf: "chebyshev"}
 
@@ -39,7 +40,11 @@ def smallest(ops: Backend, values: HostArray, *, k: int) -> HostArray:
 
 
 def put_rows(ops: Backend, array: HostArray, places: HostArray, rows: HostArray) -> HostArray:
-    array[places] = rows
+    def task(some: slice) -> None:
+        array[places[some]] = rows[some]
+
+    # Most of the time goes into the first touch of the pages, which threads can share.
+    threads.run(task, threads.ranges(len(places), 8 * rows[:1].nbytes * (rows.ndim > 1), 1))
     return array
 
 

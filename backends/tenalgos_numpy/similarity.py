@@ -1,7 +1,4 @@
-"""Kernel values: the tile, ending in the kernel function and then a store or a weighted sum.
-
-An RBF always goes by differences, which cannot cancel.
-"""
+"""Kernel values: the tile, ending in the kernel function and then a store or a weighted sum."""
 
 import math
 from collections.abc import Callable
@@ -10,61 +7,129 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tenalgos.core.backend import Backend, HostArray
-from tenalgos.core.block import Block
-from tenalgos.kernels.similarity import Form, Shape, Support
+from tenalgos.core.block import Block, Entries
+from tenalgos.kernels.similarity import Form, Lines, Shape, Support, pairs_of_classes
 from tenalgos_numpy import simd, threads, tile
 from tenalgos_numpy.jit import compiled, frozen, inline, unsigned
 from tenalgos_numpy.powers import exp, exp2
 from tenalgos_numpy.simd import Vector, convert, fma, load, store
-from tenalgos_numpy.tile import PROBES, Scores, four_from, lanes
+from tenalgos_numpy.tile import PROBES, Scores, lanes
 
-_POLY, _SIGMOID, _RBF = range(3)
+_POLY, _SIGMOID, _RBF_BY_PRODUCTS, _RBF_BY_DIFFERENCES = range(4)
 _VALUE_WORK = 16  # multiply-adds that a kernel value costs, apart from its features
 
 
 class _Function(NamedTuple):
     kind: int
     degree: int
-    gamma: float
+    gamma: float  # for an RBF, of powers of two
     coef0: float
+    origin: HostArray  # zeros, unless it is an RBF by products
+
+
+class _Probes(NamedTuple):
+    """Each problem's probes that have weight, and then some that have none, to fill a tile."""
+
+    rows: HostArray  # (problems, probes, d), less the origin
+    exponents: HostArray  # (problems, probes) -gamma |row|²
+    weights: HostArray  # (problems, probes)
+    seats: HostArray  # (problems, probes) where each was among the given ones
+    counts: HostArray  # (problems,)
 
 
 class _Room(NamedTuple):
-    """What one task works in."""
+    """The panel of one task, and the rows that it serves."""
 
+    X: HostArray
+    members: HostArray
     panel: HostArray
     ids: HostArray
 
 
-def _function(shape: Shape, form: Form) -> _Function:
+def _function(shape: Shape, form: Form, dtype: Any) -> _Function:
+    zeros = np.zeros(len(shape.origin), dtype)
     if form.kind == "linear":
-        return _Function(_POLY, 1, 1.0, 0.0)
-    kind = {"poly": _POLY, "sigmoid": _SIGMOID, "rbf": _RBF}[form.kind]
-    return _Function(kind, form.degree, float(shape.gamma), float(shape.coef0))
+        return _Function(_POLY, 1, 1.0, 0.0, zeros)
+    if form.kind != "rbf":
+        kind = _POLY if form.kind == "poly" else _SIGMOID
+        return _Function(kind, form.degree, float(shape.gamma), float(shape.coef0), zeros)
+    gamma = shape.gamma / math.log(2)
+    if form.route == "products":
+        return _Function(_RBF_BY_PRODUCTS, 0, gamma, 0.0, shape.origin.astype(dtype))
+    return _Function(_RBF_BY_DIFFERENCES, 0, gamma, 0.0, zeros)
 
 
-def _room(n_features: int, dtype: Any) -> _Room:
-    panel = tile.panel_for(n_features, dtype)
-    return _Room(panel, tile.new_ids(panel))
+def _probes(X: HostArray, rows: HostArray, weights: HostArray, function: _Function) -> _Probes:
+    shape = len(rows), rows.shape[1] + PROBES
+    probes = _Probes(
+        np.empty((*shape, X.shape[1]), X.dtype),
+        np.empty(shape, X.dtype),
+        np.empty(shape),
+        np.empty(shape, np.int32),
+        np.empty(len(rows), np.int64),
+    )
+    _gather(frozen(X), _plain(rows), _plain(weights), function, probes)
+    return probes
 
 
-def _in_panels(task: Callable[[int, int], None], members: HostArray, dtype: Any, work: int) -> None:
-    """Run `task(start, stop)` over the panels of all problems, at `work` for each member."""
-    n_lanes = simd.panel_lanes(dtype)
+def _plain(array: HostArray) -> HostArray:
+    return frozen(np.ascontiguousarray(array))
+
+
+@compiled
+def _gather(
+    X: HostArray, rows: HostArray, weights: HostArray, function: _Function, probes: _Probes
+) -> None:
+    like = simd.register_zeros(X)
+    for p in range(len(rows)):
+        count = 0
+        for j in range(rows.shape[1]):
+            probes.seats[p, count], probes.weights[p, count] = j, weights[p, j]
+            count += weights[p, j] != 0
+        probes.counts[p] = count
+        for j in range(count, count + PROBES):
+            probes.seats[p, j], probes.weights[p, j] = 0, 0.0
+        for j in range(count + PROBES):
+            row, squares = rows[p, probes.seats[p, j]], like
+            for f in range(0, X.shape[1], simd.lanes_of(like)):
+                part = simd.load_part(X, (row, f), like) - simd.load_part(function.origin, f, like)
+                simd.store_part(probes.rows, (p, j, f), part)
+                squares = fma(part, part, squares)
+            probes.exponents[p, j] = -function.gamma * simd.lane_sum(squares)
+
+
+def _in_panels(
+    task: Callable[[_Room, int, int], None], X: HostArray, members: HostArray, probes: _Probes
+) -> None:
+    """Run `task(room, start, stop)` over the panels of all the problems' members."""
+    X, members, n_lanes = frozen(X), _plain(members), simd.panel_lanes(X.dtype)
+    n_probes = int(probes.counts.sum()) // len(members) + 2 * PROBES  # filling a panel counts too
+
+    def of_panels(some: slice) -> None:
+        panel = tile.panel_for(X.shape[1], X.dtype)
+        task(_Room(X, members, panel, tile.new_ids(panel)), some.start, some.stop)
+
     n_panels = len(members) * -(-members.shape[1] // n_lanes)
-    parts = threads.ranges(n_panels, n_lanes * work, multiple=1)
-    threads.run(lambda some: task(some.start, some.stop), parts)
+    work = n_lanes * n_probes * (X.shape[1] + _VALUE_WORK)
+    threads.run(of_panels, threads.ranges(n_panels, work, multiple=1))
 
 
 @inline
-def _fill(room: _Room, X: HostArray, members: HostArray, number: int) -> tuple[int, int]:
-    """Put the panel with the given number in the lanes. Returns its problem and first member."""
-    n_lanes, width = lanes(room.panel), members.shape[1]
+def _fill(room: _Room, function: _Function, number: int) -> tuple[int, int, Vector]:
+    """Put a panel in the lanes. Returns its problem, its first member and its exponents."""
+    X, members, panel, ids = room
+    n_lanes, width = lanes(panel), members.shape[1]
     p, first = divmod(number, (width + n_lanes - 1) // n_lanes)
     for lane in range(2 * n_lanes):
-        room.ids[lane] = members[p, min(first * n_lanes + lane, width - 1)]
-    tile.transpose(room.panel, X, room.ids, 0)
-    return p, first * n_lanes
+        ids[lane] = members[p, min(first * n_lanes + lane, width - 1)]
+    tile.transpose(panel, X, ids, 0)
+    squares = simd.panel_zeros(panel)
+    if function.kind == _RBF_BY_PRODUCTS:
+        for f in range(X.shape[1]):
+            centered = load(panel, (f, 0), squares) - function.origin[f]
+            store(panel, (f, 0), centered)
+            squares = fma(centered, centered, squares)
+    return p, first * n_lanes, squares * -function.gamma
 
 
 @inline
@@ -79,53 +144,48 @@ def _of_product(products: Vector, function: _Function) -> Vector:
 
 
 @inline
-def _values(panel: HostArray, probes: HostArray, which: Any, function: _Function) -> Scores:
-    if function.kind == _RBF:
-        a, b, c, d = tile.fused_squares(panel, probes, which)
-        factor = -function.gamma / math.log(2)
-        return exp2(a * factor), exp2(b * factor), exp2(c * factor), exp2(d * factor)
-    a, b, c, d = tile.products(panel, probes, which, 0, probes.shape[1])
-    for _ in range(PROBES):
-        a, b, c, d = b, c, d, _of_product(a, function)
-    return a, b, c, d
-
-
-@inline
-def _rows_at(rows: HostArray, seats: Any) -> Any:
-    a, b, c, d = rows[seats[0]], rows[seats[1]], rows[seats[2]], rows[seats[3]]
-    return unsigned(a), unsigned(b), unsigned(c), unsigned(d)
+def _values(
+    panel: HostArray, exponents: Vector, probes: _Probes, p: int, j: int, function: _Function
+) -> Scores:
+    """Against problem p's four probes from the j-th on."""
+    rows, which = probes.rows[p], (unsigned(j), unsigned(j + 1), unsigned(j + 2), unsigned(j + 3))
+    if function.kind == _RBF_BY_DIFFERENCES:
+        a, b, c, d = tile.fused_squares(panel, rows, which)
+        factor = -function.gamma
+        a, b, c, d = a * factor, b * factor, c * factor, d * factor
+    else:
+        a, b, c, d = tile.products(panel, rows, which, 0, rows.shape[1])
+        if function.kind != _RBF_BY_PRODUCTS:
+            for _ in range(PROBES):
+                a, b, c, d = b, c, d, _of_product(a, function)
+            return a, b, c, d
+        factor = 2 * function.gamma
+        a = fma(a, factor, exponents + probes.exponents[p, which[0]])
+        b = fma(b, factor, exponents + probes.exponents[p, which[1]])
+        c = fma(c, factor, exponents + probes.exponents[p, which[2]])
+        d = fma(d, factor, exponents + probes.exponents[p, which[3]])
+    return exp2(a), exp2(b), exp2(c), exp2(d)
 
 
 def kernel_matrices(
     ops: Backend, X: HostArray, left: HostArray, right: HostArray, shape: Shape, *, form: Form
 ) -> HostArray:
-    X, left, right = (frozen(ops.contiguous(array)) for array in (X, left, right))
-    values, function = simd.aligned((*left.shape, right.shape[1]), X.dtype), _function(shape, form)
-
-    def task(start: int, stop: int) -> None:
-        _matrices(X, left, right, function, start, stop, _room(X.shape[1], X.dtype), values)
-
-    _in_panels(task, right, X.dtype, left.shape[1] * (X.shape[1] + _VALUE_WORK))
+    values = simd.aligned((*left.shape, right.shape[1]), X.dtype)
+    function = _function(shape, form, X.dtype)
+    probes = _probes(X, left, np.ones(left.shape), function)
+    _in_panels(lambda *panels: _store(*panels, probes, function, values), X, right, probes)
     return values
 
 
 @compiled
-def _matrices(
-    X: HostArray,
-    left: HostArray,
-    right: HostArray,
-    function: _Function,
-    start: int,
-    stop: int,
-    room: _Room,
-    values: HostArray,
+def _store(
+    room: _Room, start: int, stop: int, probes: _Probes, function: _Function, values: HostArray
 ) -> None:
     for number in range(start, stop):
-        p, first = _fill(room, X, right, number)
-        for j in range(0, left.shape[1], PROBES):
-            seats = four_from(left[p], j)
-            a, b, c, d = _values(room.panel, X, _rows_at(left[p], seats), function)
-            for seat in seats:
+        p, first, exponents = _fill(room, function, number)
+        for j in range(0, probes.counts[p], PROBES):
+            a, b, c, d = _values(room.panel, exponents, probes, p, j, function)
+            for seat in range(j, min(j + PROBES, probes.counts[p])):
                 simd.store_part(values, (p, seat, first), a)
                 a, b, c = b, c, d
 
@@ -140,185 +200,154 @@ def kernel_sums(
     *,
     form: Form,
 ) -> HostArray:
-    X, members = frozen(ops.contiguous(X)), frozen(ops.contiguous(members))
-    sums, function, source = np.empty(members.shape), _function(shape, form), X
+    source, function = X, _function(shape, form, X.dtype)
     if form.kind == "linear" and X.dtype == np.float64:  # one probe stands for all
-        source = frozen(np.einsum("pj,pjf->pf", weights, X[probes]))
+        source = (weights[:, None, :] @ X[probes])[:, 0]
         probes, weights = np.arange(len(probes), dtype=np.int32)[:, None], np.ones((len(probes), 1))
-    terms = _nonzero_terms(ops, probes, weights)
+    return _sums(X, members, _probes(source, probes, weights, function), function)
 
-    def task(start: int, stop: int) -> None:
-        _sums(X, members, source, terms, function, start, stop, _room(X.shape[1], X.dtype), sums)
 
-    n_terms = int(terms.counts.sum()) // len(members) + 2 * PROBES  # filling a panel counts too
-    _in_panels(task, members, X.dtype, n_terms * (X.shape[1] + _VALUE_WORK))
+def _sums(X: HostArray, members: HostArray, probes: _Probes, function: _Function) -> HostArray:
+    sums = np.empty(members.shape)
+    _in_panels(lambda *panels: _add(*panels, probes, function, sums), X, members, probes)
     return sums
 
 
-class _Terms(NamedTuple):
-    """Each problem's probes that have weight, and then three more that have none."""
-
-    probes: HostArray
-    weights: HostArray
-    counts: HostArray
-
-
-def _nonzero_terms(ops: Backend, probes: HostArray, weights: HostArray) -> _Terms:
-    shape = len(probes), probes.shape[1] + PROBES - 1
-    terms = _Terms(np.empty(shape, np.int32), np.empty(shape), np.empty(len(probes), np.int64))
-    _compress(frozen(ops.contiguous(probes)), frozen(ops.contiguous(weights)), terms)
-    return terms
-
-
 @compiled
-def _compress(probes: HostArray, weights: HostArray, terms: _Terms) -> None:
-    for p in range(len(probes)):
-        count = 0
-        for j in range(probes.shape[1]):
-            terms.probes[p, count], terms.weights[p, count] = probes[p, j], weights[p, j]
-            count += weights[p, j] != 0
-        for j in range(count, count + PROBES - 1):
-            terms.probes[p, j], terms.weights[p, j] = probes[p, 0], 0.0
-        terms.counts[p] = count
-
-
-@inline
-def _add_four(total: Vector, values: Scores, weights: HostArray, j: int) -> Vector:
-    total = fma(convert(values[0], np.float64), weights[j], total)
-    total = fma(convert(values[1], np.float64), weights[j + 1], total)
-    total = fma(convert(values[2], np.float64), weights[j + 2], total)
-    return fma(convert(values[3], np.float64), weights[j + 3], total)
-
-
-@compiled
-def _sums(
-    X: HostArray,
-    members: HostArray,
-    source: HostArray,
-    terms: _Terms,
-    function: _Function,
-    start: int,
-    stop: int,
-    room: _Room,
-    sums: HostArray,
+def _add(
+    room: _Room, start: int, stop: int, probes: _Probes, function: _Function, sums: HostArray
 ) -> None:
     for number in range(start, stop):
-        p, first = _fill(room, X, members, number)
-        total = convert(simd.panel_zeros(room.panel), np.float64)
-        for j in range(0, terms.counts[p], PROBES):
-            which = _rows_at(terms.probes[p], (j, j + 1, j + 2, j + 3))
-            total = _add_four(
-                total, _values(room.panel, source, which, function), terms.weights[p], j
-            )
+        p, first, exponents = _fill(room, function, number)
+        total, weights = convert(simd.panel_zeros(room.panel), np.float64), probes.weights[p]
+        for j in range(0, probes.counts[p], PROBES):
+            a, b, c, d = _values(room.panel, exponents, probes, p, j, function)
+            total = fma(convert(a, np.float64), weights[unsigned(j)], total)
+            total = fma(convert(b, np.float64), weights[unsigned(j + 1)], total)
+            total = fma(convert(c, np.float64), weights[unsigned(j + 2)], total)
+            total = fma(convert(d, np.float64), weights[unsigned(j + 3)], total)
         simd.store_part(sums, (p, first), total)
+
+
+class _Shares(NamedTuple):
+    """The weights that are not zero, and their pairs. Vector i has those from `bounds[i]` on."""
+
+    weights: HostArray
+    pairs: HostArray
+    bounds: HostArray
 
 
 def pair_decisions(
     ops: Backend, block: Block, support: Support, shape: Shape, *, form: Form, bounds: Any
 ) -> HostArray:
-    vectors, function = frozen(support.vectors), _function(shape, form)
-    support = Support(vectors, frozen(support.weights), frozen(support.intercepts))
-    rows, n_pairs = frozen(ops.cast(block.values, vectors.dtype)), len(support.intercepts)
-    members, decisions = (
-        np.arange(len(rows), dtype=np.int32)[None, :],
-        np.empty((n_pairs, len(rows))),
-    )
-    classes = np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
+    (vectors, weights, intercepts), n_pairs = support, len(support.intercepts)
+    X, function = ops.cast(block.values, vectors.dtype), _function(shape, form, vectors.dtype)
+    members, every = (np.arange(len(rows), dtype=np.int32)[None, :] for rows in (X, vectors))
+    if n_pairs == 1:
+        return (
+            _sums(X, members, _probes(vectors, every, weights.T, function), function).T + intercepts
+        )
+    probes = _probes(vectors, every, np.ones(every.shape), function)
+    shares, decisions = _shares(weights, bounds), np.empty((n_pairs, len(X)))
 
-    def task(start: int, stop: int) -> None:
-        room = _room(rows.shape[1], rows.dtype)
+    def task(room: _Room, start: int, stop: int) -> None:
         totals = simd.aligned((n_pairs, room.panel.shape[1]), np.float64)
-        _decide(rows, members, support, classes, function, start, stop, room, totals, decisions)
+        _decide(room, start, stop, probes, function, shares, frozen(intercepts), totals, decisions)
 
-    _in_panels(task, members, rows.dtype, len(vectors) * (rows.shape[1] + _VALUE_WORK))
+    _in_panels(task, X, members, probes)
     return decisions.T
+
+
+def _shares(weights: HostArray, bounds: tuple[int, ...]) -> _Shares:
+    cells, k = np.flatnonzero(weights != 0), len(bounds) - 1
+    vectors, columns = np.divmod(cells, k - 1)
+    pairs = pairs_of_classes(k)[np.searchsorted(bounds, vectors, "right") - 1, columns]
+    return _Shares(
+        weights.take(cells), pairs, np.searchsorted(vectors, np.arange(len(weights) + 1))
+    )
 
 
 @compiled
 def _decide(
-    rows: HostArray,
-    members: HostArray,
-    support: Support,
-    classes: HostArray,
-    function: _Function,
+    room: _Room,
     start: int,
     stop: int,
-    room: _Room,
+    probes: _Probes,
+    function: _Function,
+    shares: _Shares,
+    intercepts: HostArray,
     totals: HostArray,
     decisions: HostArray,
 ) -> None:
-    vectors, weights, intercepts = support
-    like, k = convert(simd.panel_zeros(room.panel), np.float64), weights.shape[1] + 1
+    like = convert(simd.panel_zeros(room.panel), np.float64)
     for number in range(start, stop):
-        _, first = _fill(room, rows, members, number)
+        _, first, exponents = _fill(room, function, number)
         for pair in range(len(totals)):
             store(totals, (pair, 0), like + intercepts[pair])
-        for j in range(0, len(vectors), PROBES):
-            a, b, c, d = _values(room.panel, vectors, four_from(vectors, j), function)
-            for vector in range(j, min(j + PROBES, len(vectors))):
-                own, values = classes[vector], convert(a, np.float64)
-                for column in range(k - 1):
-                    if weights[vector, column] != 0:
-                        lower, higher = (column, own) if column < own else (own, column + 1)
-                        at = lower * (2 * k - lower - 3) // 2 + higher - 1, 0
-                        store(
-                            totals, at, fma(values, weights[vector, column], load(totals, at, like))
-                        )
+        for j in range(0, probes.counts[0], PROBES):
+            a, b, c, d = _values(room.panel, exponents, probes, 0, j, function)
+            for vector in range(j, min(j + PROBES, probes.counts[0])):
+                values = convert(a, np.float64)
+                for share in range(shares.bounds[vector], shares.bounds[vector + 1]):
+                    at = shares.pairs[share], 0
+                    store(totals, at, fma(values, shares.weights[share], load(totals, at, like)))
                 a, b, c = b, c, d
         for pair in range(len(totals)):
             simd.store_part(decisions, (pair, first), load(totals, (pair, 0), like))
 
 
-def stored_matrices(ops: Backend, table: HostArray, left: HostArray, right: HostArray) -> HostArray:
-    table, left, right = (frozen(ops.contiguous(array)) for array in (table, left, right))
-    values = simd.aligned((*left.shape, right.shape[1]), table.dtype)
-    threads.run(
-        lambda some: _gather(table, left, right, some.start, some.stop, values),
-        threads.ranges(left.size, 128 * right.shape[1], multiple=1),
-    )
+def sparse_kernel_rows(
+    ops: Backend,
+    entries: Entries,
+    norms: HostArray,
+    probes: Lines,
+    shape: Shape,
+    *,
+    form: Form,
+    dtype: Any,
+) -> HostArray:
+    """The probes go in the lanes."""
+    entries, probes = Entries(*map(_plain, entries)), Lines(*map(_plain, probes))
+    function = _function(shape, Form(form.kind, form.degree), np.float64)
+    values = np.empty((len(probes.norms), len(norms)), dtype)
+
+    def task(some: slice) -> None:
+        spare = np.empty(simd.panel_lanes(np.float64))
+        _store_sparse(
+            entries, frozen(norms), probes, function, some.start, some.stop, spare, values
+        )
+
+    work = len(values) * (2 * len(entries.data) // len(norms) + 4 * _VALUE_WORK)
+    threads.run(task, threads.ranges(len(norms), work))
     return values
 
 
 @compiled
-def _gather(
-    table: HostArray, left: HostArray, right: HostArray, start: int, stop: int, values: HostArray
+def _store_sparse(
+    entries: Entries,
+    norms: HostArray,
+    probes: Lines,
+    function: _Function,
+    start: int,
+    stop: int,
+    spare: HostArray,
+    values: HostArray,
 ) -> None:
-    for number in range(start, stop):
-        p, i = divmod(number, left.shape[1])
-        row = table[left[p, i]]
-        for j in range(right.shape[1]):
-            values[p, i, j] = row[unsigned(right[p, j])]
-
-
-def stored_sums(
-    ops: Backend, table: HostArray, members: HostArray, probes: HostArray, weights: HostArray
-) -> HostArray:
-    table, members = frozen(ops.contiguous(table)), frozen(ops.contiguous(members))
-    terms, sums = _nonzero_terms(ops, probes, weights), np.zeros(members.shape)
-    threads.run(
-        lambda some: _add_rows(table, members, terms, some.start, some.stop, sums),
-        threads.ranges(members.size, 64 * int(terms.counts.sum()) // len(members)),
-    )
-    return sums
-
-
-@compiled
-def _add_rows(
-    table: HostArray, members: HostArray, terms: _Terms, start: int, stop: int, sums: HostArray
-) -> None:
-    """For the members from `start` to `stop`, counted through all the problems."""
-    width = members.shape[1]
-    for p in range(start // width, (stop + width - 1) // width):
-        first, last, weights = (
-            max(start - p * width, 0),
-            min(stop - p * width, width),
-            terms.weights[p],
-        )
-        for j in range(0, terms.counts[p], PROBES):
-            a, b, c, d = _rows_at(terms.probes[p], (j, j + 1, j + 2, j + 3))
-            u, v, w, x = weights[j], weights[j + 1], weights[j + 2], weights[j + 3]
-            for i in range(unsigned(first), unsigned(last)):
-                at = unsigned(members[p, i])
-                sums[p, i] += (u * table[a, at] + v * table[b, at]) + (
-                    w * table[c, at] + x * table[d, at]
+    like = simd.panel_zeros(spare)
+    for first in range(0, len(values), len(spare)):
+        exponents = simd.load_part(probes.norms, first, like) * -function.gamma
+        for row in range(start, stop):
+            products = like
+            for entry in range(unsigned(entries.bounds[row]), unsigned(entries.bounds[row + 1])):
+                line = unsigned(probes.of_feature[unsigned(entries.columns[entry])])
+                cells = simd.load_part(probes.values, (line, first), like)
+                products = fma(cells, entries.data[entry], products)
+            if function.kind == _RBF_BY_PRODUCTS:
+                exponent = fma(
+                    products, 2 * function.gamma, exponents - function.gamma * norms[row]
                 )
+                store(spare, 0, exp2(simd.minimum(exponent, 0)))
+            else:
+                store(spare, 0, _of_product(products, function))
+            for lane in range(unsigned(min(len(spare), len(values) - first))):
+                values[unsigned(first) + lane, unsigned(row)] = spare[lane]

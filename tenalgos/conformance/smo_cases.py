@@ -4,6 +4,7 @@ from itertools import combinations
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from tenalgos.conformance.case import (
     as_block,
@@ -17,15 +18,18 @@ from tenalgos.conformance.case import (
 )
 from tenalgos.conformance.svm_reference import kernel_values
 from tenalgos.core.backend import Array, Backend, HostArray
+from tenalgos.core.block import Entries
 from tenalgos.core.transfer import move
 from tenalgos.kernels.primitives import put_rows
 from tenalgos.kernels.similarity import (
     Form,
+    Lines,
     Shape,
     Support,
     kernel_matrices,
     kernel_sums,
     pair_decisions,
+    sparse_kernel_rows,
     stored_matrices,
     stored_sums,
 )
@@ -78,7 +82,9 @@ def _weights(ops: Backend, *shape: int) -> HostArray:
 def kernel_matrices_match(ops: Backend, name: str) -> None:
     f = _Function(ops, name)
     left, right = f.rows(3, 18), f.rows(3, 77)
-    found = kernel_matrices(ops, *(put(ops, a) for a in (f.X, left, right)), f.shape, form=f.form)
+    found = kernel_matrices(
+        ops, put(ops, f.X), put(ops, left), put(ops, right), f.shape, form=f.form
+    )
     require(ops.to_host(found).dtype == f.X.dtype, "The values are not in the type of the rows.")
     expect_close(ops, found, f.values[left[:, :, None], right[:, None, :]], f.within, of=f.largest)
 
@@ -87,8 +93,8 @@ def kernel_matrices_match(ops: Backend, name: str) -> None:
 def kernel_sums_match(ops: Backend, name: str) -> None:
     f = _Function(ops, name)
     members, probes, weights = f.rows(3, 141), f.rows(3, 71), _weights(ops, 3, 71)
-    arrays = (put(ops, array) for array in (f.X, members, probes, weights))
-    found = kernel_sums(ops, *arrays, f.shape, form=f.form)  # type: ignore[call-arg]
+    X, rows, columns, factors = (put(ops, array) for array in (f.X, members, probes, weights))
+    found = kernel_sums(ops, X, rows, columns, factors, f.shape, form=f.form)
     terms = f.values[members[:, :, None], probes[:, None, :]] * weights[:, None, :]
     expect_close(ops, found, terms.sum(axis=2), f.within, of=6 * f.largest)
 
@@ -109,6 +115,25 @@ def pair_decisions_match(ops: Backend, name: str) -> None:
 
     expected = np.column_stack([half(a, b - 1) + half(b, a) for a, b in pairs]) + intercepts
     expect_close(ops, found[:133, :], expected, f.within, of=8 * f.largest)
+
+
+@case(sparse_kernel_rows, each=["rbf", "linear", "poly", "sigmoid"])
+def sparse_kernel_rows_match(ops: Backend, kind: str) -> None:
+    random = np.random.default_rng(0)
+    X, probes = (random.normal(size=(n, 30)) * (random.random((n, 30)) < 0.1) for n in (50, 37))
+    X[[0, 9, -1]], probes[:, 10:20] = 0, 0
+    rows, used = sparse.csr_array(X), np.append(10, np.flatnonzero(probes.any(axis=0)))
+    entries = Entries(
+        put(ops, rows.data), put(ops, rows.indices), move(ops, rows.indptr, ops.index)
+    )
+    line_of = np.zeros(30, np.int32)
+    line_of[used] = np.arange(len(used))
+    lines = Lines(put(ops, probes.T[used]), put(ops, line_of), put(ops, np.sum(probes**2, axis=1)))
+    norms, shape = put(ops, np.sum(X**2, axis=1)), Shape(0.2, 0.3, put(ops, np.empty(0)))
+    found = sparse_kernel_rows(
+        ops, entries, norms, lines, shape, form=Form(kind, 3), dtype=ops.wide
+    )
+    expect_close(ops, found, kernel_values(probes, X, kind, 0.2, 0.3), within=1e-13, of=1)
 
 
 @case(stored_matrices, stored_sums, each=["float32", "float64"])

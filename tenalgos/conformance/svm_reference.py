@@ -81,7 +81,7 @@ def _problems(model: Any, y: HostArray, support: HostArray, costs: HostArray) ->
 def _kernel_sums(model: Any, X: HostArray, rows: HostArray, values: HostArray) -> HostArray:
     used, weights = rows[values != 0], values[values != 0]
     if model.kernel == "precomputed":
-        return X[np.ix_(rows, used)] @ weights
+        return X[np.ix_(rows, used)] @ weights  # type: ignore[no-any-return]
     function, vectors = (model.kernel, model._gamma, model.coef0, model.degree), X[used]
     parts = np.array_split(rows, len(rows) * len(used) // _CELLS + 1)
     return np.concatenate([kernel_values(X[part], vectors, *function) @ weights for part in parts])

@@ -84,6 +84,11 @@ class Backend:
         """The integer type of row numbers."""
         return self.widest("int64", "int32")
 
+    @property
+    def prefers_few_calls(self) -> bool:
+        """Whether a call costs more than much arithmetic, as on a GPU, whose tiles are large."""
+        return self.tile_bytes >= 2**24
+
     def widest(self, *names: str) -> DType:
         """The first of the named types that the device has under the current settings."""
         offered = self.xp.__array_namespace_info__().dtypes(device=self.device)

@@ -8,8 +8,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from tenalgos.core.backend import Array, Backend, kernel, step
-from tenalgos.core.block import Block
+from tenalgos.core.backend import Array, Backend, DType, HostArray, kernel, step
+from tenalgos.core.block import Block, Entries
+from tenalgos.kernels.classes import Linear, sparse_scores
 
 _PROBES_AT_ONCE, _FEWEST_ROWS = 1024, 16
 
@@ -45,6 +46,22 @@ class Support(NamedTuple):
     intercepts: Array  # (pairs,) wide, in the order (0, 1), (0, 2), ... (1, 2), ...
 
 
+class Lines(NamedTuple):
+    """Sparse probes, made dense in just the features that they use."""
+
+    values: Array  # (lines, probes) wide. Line 0 has only zeros
+    of_feature: Array  # (d,) int32 the line of each feature
+    norms: Array  # (probes,) wide squared lengths
+
+
+def pairs_of_classes(k: int) -> HostArray:
+    """(k, k - 1) int32: the number of the pair that each class forms with each other, in order."""
+    own, column = np.arange(k, dtype=np.int32)[:, None], np.arange(k - 1, dtype=np.int32)
+    first, before_second = np.minimum(own, column), np.maximum(own - 1, column)
+    pairs: HostArray = first * (2 * k - first - 3) // 2 + before_second
+    return pairs
+
+
 class _Side(NamedTuple):
     values: Array  # (..., rows, d)
     norms: Array | None  # (..., rows) squared lengths, for an RBF by products
@@ -72,10 +89,10 @@ def _values(ops: Backend, left: _Side, right: _Side, shape: Shape, form: Form) -
     if form.route == "differences":
         apart = left.values[..., :, None, :] - right.values[..., None, :, :]
         return ops.xp.exp(-shape.gamma * ops.xp.sum(apart * apart, axis=-1))
-    return of_products(ops, left.values @ right.values.mT, left.norms, right.norms, shape, form)
+    return _of_products(ops, left.values @ right.values.mT, left.norms, right.norms, shape, form)
 
 
-def of_products(
+def _of_products(
     ops: Backend, products: Array, left_norms: Array, right_norms: Array, shape: Shape, form: Form
 ) -> Array:
     """(..., a, b) kernel values from the rows' products and, for an RBF, their squared lengths."""
@@ -152,6 +169,24 @@ def kernel_sums(
 
     together = ops.tile_rows(row_bytes * members.shape[1])
     return ops.map_tiles(of_problems, together, members, probes, weights)
+
+
+@kernel
+@step
+def sparse_kernel_rows(
+    ops: Backend,
+    entries: Entries,
+    norms: Array,
+    probes: Lines,
+    shape: Shape,
+    *,
+    form: Form,
+    dtype: DType,
+) -> Array:
+    """(probes, rows) values in `dtype`, from wide products with wide sparse rows about zero."""
+    entries = entries._replace(columns=ops.xp.take(probes.of_feature, entries.columns))
+    products = sparse_scores(ops, entries, Linear(probes.values, ops.xp.zeros_like(probes.norms)))
+    return ops.cast(_of_products(ops, products, norms, probes.norms, shape, form), dtype).T
 
 
 @kernel

@@ -114,7 +114,7 @@ class KernelMachine(Estimator):
         def public(array: Any, like_input: bool = False) -> Any:
             if like_input and sparse.issparse(call.X):
                 return type(call.X)(array, copy=True)
-            return call.home.receive(np.array(array, order="C"))
+            return call.home.receive(np.ascontiguousarray(array))
 
         self._machine, self._gamma = machine, machine.function.gamma
         self.shape_fit_ = tuple(call.X.shape)

@@ -7,7 +7,7 @@ import numpy as np
 
 from tenalgos.algorithms.scoring import bytes_per_row
 from tenalgos.algorithms.svm.base import KernelMachine
-from tenalgos.algorithms.svm.machine import Machine, pair_number
+from tenalgos.algorithms.svm.machine import Machine
 from tenalgos.algorithms.svm.pairs import solve_pairs
 from tenalgos.algorithms.svm.training import training_of
 from tenalgos.core import checks
@@ -21,6 +21,7 @@ from tenalgos.core.targets import (
     labels_at,
     labels_for,
 )
+from tenalgos.kernels.similarity import pairs_of_classes
 
 
 class SVC(Classifier, KernelMachine):
@@ -110,14 +111,15 @@ class SVC(Classifier, KernelMachine):
             solution = solve_pairs(training, rows, sizes[present], costs, settings, progress)
             self._check_solution(solution)
             sign = -1 if len(solution.biases) == 1 else 1  # a lone pair speaks for its second class
-            values, biases = 0 + sign * solution.values, 0 + sign * solution.biases
+            # Adding 0 turns -0.0 into 0.0.
+            values, biases = (sign * a.astype(np.float64) + 0 for a in solution[:2])
             machine = Machine.of(training, rows, sizes[present], values, biases)
             self._store(call, machine)
             self._classes = classes[present]
             self.classes_ = labels_for(call.home, self._classes)
             self.class_weight_ = call.home.receive(factors[present])
             self.n_support_ = call.home.receive(machine.counts.astype(np.int32))
-            self.n_iter_ = solution.steps
+            self.n_iter_ = call.home.receive(solution.steps)
         return self
 
     def decision_function(self, X: Any) -> Array:
@@ -164,10 +166,8 @@ def _by_class(
 @step
 def _standings(ops: Backend, decisions: Array, *, k: int, with_margins: bool) -> Array:
     """(rows, k) wins of each class; plus its summed margins, squeezed to under a third of a win."""
-    xp, own = ops.xp, np.arange(k)[:, None]
-    others = np.arange(k - 1) + (np.arange(k - 1) >= own)
-    pairs = ops.from_host(pair_number(own, others, k).astype(np.int32).ravel())
-    is_first = ops.from_host((own < others)[..., None])
+    xp, pairs = ops.xp, ops.from_host(pairs_of_classes(k).ravel())
+    is_first = (ops.arange(k)[:, None] <= ops.arange(k - 1))[..., None]
 
     def by_class(of_pairs: Array) -> Array:
         return xp.reshape(xp.take(of_pairs.T, pairs, axis=0), (k, k - 1, -1))

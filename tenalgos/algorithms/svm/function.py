@@ -31,7 +31,7 @@ class Request(NamedTuple):
         automatic = 1 / (n_features * variance) if variance > 0 else 1.0
         gamma = automatic if self.gamma is None else self.gamma
         degree = self.degree if self.kind == "poly" else 0
-        return Function(self.kind, degree, gamma, self.coef0, origin, reach)
+        return Function(self.kind, degree, gamma, self.coef0, origin, reach, self.allowed_error)
 
 
 class Function(NamedTuple):
@@ -41,6 +41,7 @@ class Function(NamedTuple):
     coef0: float
     origin: HostArray  # (d,) amid the rows for a dense RBF or linear kernel, else zeros or empty
     reach: float  # the largest squared distance of a row from the origin
+    allowed_error: float = np.inf
 
     @property
     def largest(self) -> float:
@@ -49,15 +50,16 @@ class Function(NamedTuple):
             return float(np.float64(self.gamma * self.reach + abs(self.coef0)) ** self.degree)
         return self.reach if self.kind in ("linear", "precomputed") else 1.0
 
-    def suits_float32(self, allowed_error: float = np.inf) -> bool:
+    def suits_float32(self) -> bool:
         sizes = self.gamma, self.reach, self.largest
         in_range = all(size == 0 or 1 / _NARROW_RANGE < size < _NARROW_RANGE for size in sizes)
-        return in_range and _NARROW_ROUNDING * self.largest <= allowed_error
+        return in_range and _NARROW_ROUNDING * self.largest <= self.allowed_error
 
     def on(self, ops: Backend, dtype: DType) -> tuple[Shape, Form]:
         """As the kernels take it, for rows of `dtype`."""
         form, lost = Form(self.kind, self.degree), self.gamma * self.reach
-        if self.kind == "rbf" and lost > _MOST_LOST_ULPS:
+        spare = self.allowed_error / (float(ops.xp.finfo(dtype).eps) / 2)
+        if self.kind == "rbf" and lost > min(spare, _MOST_LOST_ULPS):
             has_digits = lost <= _MOST_LOST_WIDE_ULPS and ops.xp.finfo(ops.wide).bits == 64
             form = form._replace(route="wide products" if has_digits else "differences")
         return Shape(self.gamma, self.coef0, move(ops, self.origin, dtype)), form

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tenalgos.algorithms.svm.solver import SMALLEST_SET
+from tenalgos.algorithms.svm.solver import SMALLEST_SET, looked_up
 from tenalgos.core.backend import Array, Backend, DType, HostArray
 from tenalgos.core.transfer import move
 from tenalgos.kernels.primitives import put_rows
@@ -21,6 +21,11 @@ from tenalgos.kernels.similarity import (
 _UNLIMITED = 2**30
 
 
+class RowMaker(NamedTuple):
+    rows: Callable[[HostArray], Array]  # from row numbers to their values against some columns
+    at_once: int  # the most rows to ask for
+
+
 class ComputedGram(NamedTuple):
     """With few features, a value is quicker to compute than to fetch from memory."""
 
@@ -32,6 +37,9 @@ class ComputedGram(NamedTuple):
 
     def between(self, left: Array, right: Array) -> Array:
         return kernel_matrices(self.ops, self.X, left, right, self.shape, form=self.form)
+
+    def focus(self, members: Array) -> None:
+        pass
 
     def matrices(self, rows: Array) -> Array:
         return self.between(rows, rows)
@@ -45,6 +53,9 @@ class StoredGram(NamedTuple):
     table: Array
     most_rows: int = _UNLIMITED
 
+    def focus(self, members: Array) -> None:
+        pass
+
     def matrices(self, rows: Array) -> Array:
         return stored_matrices(self.ops, self.table, rows, rows)
 
@@ -53,62 +64,100 @@ class StoredGram(NamedTuple):
 
 
 class CachedGram:
-    """Whole rows, shared by all the problems of a batch. The least recently used make way.
+    """Rows of values, shared by all the problems of a batch. The least recently used make way.
+
+    If the whole matrix does not fit, the batch is one problem, and the rows span only the members
+    in focus; so more of them fit as the problem shrinks.
 
     Args:
-        compute: (count, width) values of the rows with the given numbers.
-        at_once: The most rows to ask it for.
+        against: From the numbers of some columns to the function that computes rows of them.
+        n_rows: Rows and columns are numbered below this.
     """
 
     def __init__(
         self,
         ops: Backend,
-        compute: Callable[[HostArray], Array],
-        width: int,
+        against: Callable[[HostArray], RowMaker],
+        n_rows: int,
         dtype: DType,
         cache_bytes: int,
-        at_once: int,
     ) -> None:
-        row_bytes = width * ops.xp.finfo(dtype).bits // 8
-        self.most_rows = max(min(cache_bytes // row_bytes, 2 * width), SMALLEST_SET)
-        n_slots = min(self.most_rows, width)
-        self._ops, self._compute, self._at_once = ops, compute, min(at_once, n_slots)
-        self._table = ops.empty((n_slots, width), dtype)
-        self._slot_of = np.full(width + 1, -1, np.int32)
-        self._row_in = np.full(n_slots, width)
-        self._last_used, self._clock = np.zeros(n_slots, np.int64), 0
+        self._ops, self._against, self._n_rows, self._dtype = ops, against, n_rows, dtype
+        self._n_cells = cache_bytes * 8 // ops.xp.finfo(dtype).bits
+        self._holds_all = ops.padded(n_rows) ** 2 <= self._n_cells
+        self._focus: Array | None = None
+        self._rows: _CachedRows | None = None
+        self.most_rows = _UNLIMITED if self._holds_all else self._n_slots(ops.padded(n_rows))
+
+    def focus(self, members: Array) -> None:
+        if not self._holds_all:
+            self._focus, self._rows = members, None
 
     def matrices(self, rows: Array) -> Array:
-        slots = self._fetch(rows)
-        return stored_matrices(self._ops, self._table, slots, rows)
+        cache = self._cache()
+        slots = cache.fetch(rows)
+        return stored_matrices(self._ops, cache.table, slots, cache.columns(rows))
 
     def sums(self, members: Array, probes: Array, weights: Array) -> Array:
-        (n_slots, width), (n_problems, n_probes) = self._table.shape, probes.shape
-        at_once = n_probes if n_slots == width else n_slots // n_problems
+        cache, n_probes = self._cache(), probes.shape[1]
+        columns, at_once = cache.columns(members), cache.table.shape[0]
 
-        def of_columns(start: int) -> Array:
+        def of_probes(start: int) -> Array:
             some = slice(start, min(start + at_once, n_probes))
-            slots = self._fetch(probes[:, some])
-            return stored_sums(self._ops, self._table, members, slots, weights[:, some])
+            slots = cache.fetch(probes[:, some])
+            return stored_sums(self._ops, cache.table, columns, slots, weights[:, some])
 
-        return sum(map(of_columns, range(at_once, n_probes, at_once)), of_columns(0))
+        return sum(map(of_probes, range(at_once, n_probes, at_once)), of_probes(0))
 
-    def _fetch(self, rows: Array) -> Array:
+    def _n_slots(self, width: int) -> int:
+        return max(min(self._n_cells // width, self._ops.padded(self._n_rows)), SMALLEST_SET)
+
+    def _cache(self) -> "_CachedRows":
+        if self._rows is None:
+            ops, focus = self._ops, self._focus
+            columns = np.arange(self._n_rows) if focus is None else np.unique(ops.to_host(focus))
+            width = ops.padded(len(columns)) if focus is None else focus.shape[1]
+            width = min(width, ops.padded(self._n_rows))
+            table = ops.empty((self._n_slots(width), width), self._dtype)
+            make = self._against(np.resize(columns, width))
+            self._rows = _CachedRows(ops, make, columns, self._n_rows, table)
+        return self._rows
+
+
+class _CachedRows:
+    def __init__(
+        self, ops: Backend, make: RowMaker, columns: HostArray, n_rows: int, table: Array
+    ) -> None:
+        self._ops, self._make, self.table = ops, make, table
+        column_of = np.zeros(ops.padded(n_rows), np.int32)
+        column_of[columns] = np.arange(len(columns))
+        self._column_of = move(ops, column_of)
+        self._slot_of = np.full(n_rows + 1, -1, np.int32)
+        self._row_in = np.full(table.shape[0], n_rows)
+        self._last_used, self._clock = np.zeros(table.shape[0], np.int64), 0
+
+    def columns(self, members: Array) -> Array:
+        return looked_up(self._ops, self._column_of, members)
+
+    def fetch(self, rows: Array) -> Array:
         """The slots of the rows, which all have to fit at once."""
-        ops, wanted = self._ops, self._ops.to_host(rows)
+        wanted = self._ops.to_host(rows)
         self._clock += 1
         found = self._slot_of[wanted]
         self._last_used[found[found >= 0]] = self._clock
-        if found.min() >= 0:
-            return move(ops, found)
-        missing = np.unique(wanted[found < 0])
+        if found.min() < 0:
+            self._admit(np.unique(wanted[found < 0]))
+        return move(self._ops, self._slot_of[wanted])
+
+    def _admit(self, missing: HostArray) -> None:
+        ops, n_slots = self._ops, self.table.shape[0]
         slots = np.argsort(self._last_used, kind="stable")[: len(missing)]
         self._slot_of[self._row_in[slots]] = -1
         self._slot_of[missing], self._row_in[slots] = slots, missing
         self._last_used[slots] = self._clock
-        for start in range(0, len(missing), self._at_once):
-            some = missing[start : start + self._at_once]
-            some = np.resize(some, self._at_once) if ops.compiles_each_shape else some
+        at_once = min(self._make.at_once, n_slots)
+        for start in range(0, len(missing), at_once):
+            some = missing[start : start + at_once]
+            some = np.resize(some, at_once) if ops.compiles_each_shape else some
             places = move(ops, self._slot_of[some])
-            self._table = put_rows(ops, self._table, places, self._compute(some))
-        return move(ops, self._slot_of[wanted])
+            self.table = put_rows(ops, self.table, places, self._make.rows(some))

@@ -17,7 +17,7 @@ from tenalgos.core.rows import Rows
 from tenalgos.core.sparse_rows import SparseRows
 from tenalgos.core.transfer import move, to_host
 from tenalgos.kernels.classes import Linear, linear_scores, sparse_scores
-from tenalgos.kernels.similarity import Support, decisions_of, pair_decisions
+from tenalgos.kernels.similarity import Support, decisions_of, pair_decisions, pairs_of_classes
 
 Ending = Callable[[Backend, Array], Array]  # from (rows, pairs) decision values to a result
 
@@ -59,16 +59,10 @@ class Machine(NamedTuple):
         return cls(function, is_narrow, rows[kept], counts, vectors, values, biases, planes)
 
 
-def pair_number(first: HostArray, second: HostArray, k: int) -> HostArray:
-    """The place of a pair of different classes in the order (0, 1), (0, 2), ... (1, 2), ..."""
-    lower, higher = np.minimum(first, second), np.maximum(first, second)
-    return lower * (2 * k - lower - 3) // 2 + higher - 1  # type: ignore[no-any-return]
-
-
 def _by_pair(weights: HostArray, classes: HostArray) -> Any:
     """(pairs, s) sparse weights."""
     (vectors, others), k = weights.nonzero(), weights.shape[1] + 1
-    pairs = pair_number(classes[vectors], others + (others >= classes[vectors]), k)
+    pairs = pairs_of_classes(k)[classes[vectors], others]
     shape = k * (k - 1) // 2, len(weights)
     return sparse.csr_array((weights[vectors, others], (pairs, vectors)), shape)
 
@@ -84,8 +78,9 @@ def predictor_of(ops: Backend, machine: Machine) -> Callable[[Call, Ending], Arr
     return (_BySparseVectors if sparse.issparse(machine.vectors) else _ByVectors)(ops, machine)
 
 
-def _csr(X: Matrix) -> Matrix:
-    return checked_csr(X if sparse.issparse(X) else to_host(X), may_be_tiny=True)
+def _csr(call: Call) -> Matrix:
+    X = call.X if sparse.issparse(call.X) else to_host(call.X)
+    return checked_csr(call.ops, X, may_be_tiny=True)
 
 
 class _ByPlanes:
@@ -96,7 +91,7 @@ class _ByPlanes:
     def __call__(self, call: Call, ending: Ending) -> Array:
         linear, row_bytes = self._linear, 16 * self._linear.offsets.shape[0]
         if sparse.issparse(call.X):
-            entries = SparseRows(call.ops, _csr(call.X).astype(_held(call)), result_bytes=row_bytes)
+            entries = SparseRows(call.ops, _csr(call), result_bytes=row_bytes)
             return entries.collect(
                 call.home, lambda ops, block: ending(ops, sparse_scores(ops, block.values, linear))
             )
@@ -107,10 +102,6 @@ class _ByPlanes:
         return Rows(call.ops, call.X, result_bytes=row_bytes, once=True).collect(
             call.home, of_block
         )
-
-
-def _held(call: Call) -> str:
-    return f"float{call.ops.xp.finfo(call.ops.wide).bits}"
 
 
 class _BySupport:
@@ -131,10 +122,9 @@ class _BySupport:
         padded[self._places] = array
         return padded
 
-    def _decide(self, ops: Backend, values: Array, columns: Array) -> Array:
-        """From kernel values of which the given columns are the padded support vectors'."""
-        chosen = ops.xp.take(values, columns, axis=1)
-        return decisions_of(ops, chosen, self._weights, self._intercepts, bounds=self._bounds)
+    def _decide(self, ops: Backend, values: Array) -> Array:
+        """From the kernel values against the padded support vectors."""
+        return decisions_of(ops, values, self._weights, self._intercepts, bounds=self._bounds)
 
 
 class _ByVectors(_BySupport):
@@ -145,7 +135,9 @@ class _ByVectors(_BySupport):
     def __call__(self, call: Call, ending: Ending) -> Array:
         ops, function = call.ops, self._machine.function
         rows = Rows(ops, call.X, result_bytes=self._row_bytes, once=True)
-        farthest = function._replace(reach=max(function.reach, rows.n_features * rows.largest**2))
+        farthest = function._replace(
+            reach=max(function.reach, rows.n_features * rows.largest**2), allowed_error=np.inf
+        )
         dtype = rows.dtype if self._machine.is_narrow and farthest.suits_float32() else ops.wide
         if dtype not in self._in_type:
             vectors = move(ops, self._spread(self._machine.vectors), dtype)
@@ -166,25 +158,30 @@ class _ByColumns(_BySupport):
         self._columns = move(ops, self._spread(machine.support), ops.index)
 
     def __call__(self, call: Call, ending: Ending) -> Array:
+        def of_block(ops: Backend, block: Block) -> Array:
+            return ending(ops, self._decide(ops, ops.xp.take(block.values, self._columns, axis=1)))
+
         row_bytes = self._row_bytes + 16 * self._bounds[-1]
         return Rows(call.ops, call.X, result_bytes=row_bytes, once=True).collect(
-            call.home,
-            lambda ops, block: ending(ops, self._decide(ops, block.values, self._columns)),
+            call.home, of_block
         )
 
 
 class _BySparseVectors(_BySupport):
     def __init__(self, ops: Backend, machine: Machine) -> None:
         super().__init__(ops, machine)
-        some = machine.vectors if len(machine.support) else sparse.csr_array((1, 1))
-        self._kernel = SparseKernel(ops, some, machine.function, ops.wide)
-        self._columns = move(ops, self._spread(np.arange(len(machine.support))), ops.index)
+        vectors = machine.vectors
+        bounds = np.append(0, self._spread(np.diff(vectors.indptr)).cumsum())
+        shape = self._bounds[-1], vectors.shape[1]
+        padded = sparse.csr_array((vectors.data, vectors.indices, bounds), shape)
+        self._kernel = SparseKernel(ops, padded, machine.function, ops.wide)
 
     def __call__(self, call: Call, ending: Ending) -> Array:
-        ops, X = call.ops, _csr(call.X)
+        ops, X = call.ops, _csr(call)
 
         def of_rows(start: int) -> Array:
-            values = self._kernel.against(X[start : start + PROBES_AT_ONCE])
-            return ending(ops, self._decide(ops, values, self._columns))
+            return ending(
+                ops, self._decide(ops, self._kernel.against(X[start : start + PROBES_AT_ONCE]))
+            )
 
         return call.home.assemble(map(of_rows, range(0, X.shape[0], PROBES_AT_ONCE)), X.shape[0])

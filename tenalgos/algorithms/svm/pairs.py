@@ -5,12 +5,19 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 
-from tenalgos.algorithms.svm.machine import pair_number
-from tenalgos.algorithms.svm.solver import Problems, Settings, Solution, set_size, solve
+from tenalgos.algorithms.svm.solver import (
+    Problems,
+    Settings,
+    Solution,
+    batch_bytes,
+    set_size,
+    solve,
+)
 from tenalgos.algorithms.svm.training import Training
 from tenalgos.core.backend import HostArray
-from tenalgos.core.memory import check_result_fits, within_limit
+from tenalgos.core.memory import check_result_fits
 from tenalgos.core.progress import Progress
+from tenalgos.kernels.similarity import pairs_of_classes
 
 _MEMBER_BYTES = 96  # of the solver's state and temporary arrays
 _FEW_ROWS = 128  # padding up to so many costs less than another batch
@@ -40,6 +47,7 @@ def solve_pairs(
     whole = Solution(
         np.zeros((len(rows), k - 1)), *(np.empty(n_pairs, kind) for kind in (float, int, bool))
     )
+    pairs = pairs_of_classes(k)
     for first, second in _batches(training, sizes):
         in_batch = np.zeros(k, bool)
         in_batch[first] = in_batch[second] = True
@@ -54,16 +62,15 @@ def solve_pairs(
             np.where(is_member & ~is_first, starts[b] - sizes[a], starts[a]) + seats * is_member
         )
         signs = np.where(is_first, 1.0, -1.0) * is_member
-        bounds = signs * costs[members]
+        bounds = signs * np.where(is_member, costs[members], 0)
         problems = Problems(numbers[members], signs, np.minimum(bounds, 0), np.maximum(bounds, 0))
         solution = solve(training.ops, gram, problems, settings, progress)
         del gram  # or two caches would be held at once
 
         moved = solution.values != 0
         whole.values[members[moved], np.where(is_first, b - 1, a)[moved]] = solution.values[moved]
-        pairs = pair_number(first, second, k)
         for field, found in zip(whole[1:], solution[1:], strict=True):
-            field[pairs] = found
+            field[pairs[first, second - 1]] = found
     return whole
 
 
@@ -73,8 +80,11 @@ def _batches(training: Training, sizes: HostArray) -> Iterator[tuple[HostArray, 
         a, b = np.repeat(left, len(right)), np.tile(right, len(left))
         if left is right:
             a, b = a[a < b], b[a < b]
-        if len(a):
-            yield np.minimum(a, b), np.maximum(a, b)
+        a, b = np.minimum(a, b), np.maximum(a, b)
+        if sizes[list({*left, *right})].sum() > (training.cached_rows or np.inf):
+            yield from zip(a[:, None], b[:, None], strict=True)  # each needs the cache to itself
+        elif len(a):
+            yield a, b
 
 
 def _groups(training: Training, sizes: HostArray) -> list[list[int]]:
@@ -82,15 +92,15 @@ def _groups(training: Training, sizes: HostArray) -> list[list[int]]:
     ops, cached_rows = training.ops, training.cached_rows
     fits_whole = cached_rows is None or sizes.sum() <= cached_rows
     most_rows = sizes.sum() if cached_rows is None or fits_whole else cached_rows // 2
-    most_bytes = within_limit(ops.block_bytes, share=0.25) // 4
     groups: list[list[int]] = [[]]
     for c in np.argsort(sizes, kind="stable").tolist():
         group, size = groups[-1], int(sizes[c])
-        pair_bytes = 8 * set_size(ops, 2 * size) ** 2 + 2 * size * _MEMBER_BYTES
+        n_pairs = (len(group) + 1) ** 2
+        pair_bytes = 8 * set_size(ops, n_pairs, 2 * size) ** 2 + 2 * size * _MEMBER_BYTES
         if group and (
             size > max(2 * sizes[group[0]], _FEW_ROWS)
             or sizes[group].sum() + size > most_rows
-            or (len(group) + 1) ** 2 * pair_bytes > most_bytes
+            or n_pairs * pair_bytes > batch_bytes(ops)
         ):
             groups.append([])
         groups[-1].append(c)

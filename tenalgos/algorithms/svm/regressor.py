@@ -10,7 +10,7 @@ from tenalgos.algorithms.svm.machine import Machine
 from tenalgos.algorithms.svm.solver import Problems, solve
 from tenalgos.algorithms.svm.training import training_of
 from tenalgos.core import checks
-from tenalgos.core.backend import Array
+from tenalgos.core.backend import Array, HostArray
 from tenalgos.core.selection import BackendLike
 from tenalgos.core.targets import Regressor, as_labels, as_regression_targets
 
@@ -65,13 +65,15 @@ class SVR(Regressor, KernelMachine):
             targets = as_regression_targets(as_labels(y, n_rows), n_rows).astype(np.float64)
             weights = checks.as_sample_weight(sample_weight, n_rows)
             shares, _ = checks.in_units(weights)
-            costs = np.full(n_rows, float(self.C)) if weights is None else self.C * weights
+            costs = (
+                np.full(n_rows, float(self.C))
+                if weights is None
+                else self.C * weights.astype(np.float64)
+            )
             rows = np.flatnonzero(costs > 0)
 
             # The solver works on targets about their mean, in units of about their spread.
-            checks.check_magnitude(np.abs(targets[rows]).max(), "y")
-            mean = np.average(targets, weights=shares)
-            spread = math.sqrt(np.average((targets - mean) ** 2, weights=shares)) or 1.0
+            mean, spread = _mean_and_spread(targets[rows], None if shares is None else shares[rows])
             unit = math.ldexp(0.5, math.frexp(spread)[1])
             targets, costs = (targets[None, rows] - mean) / unit, costs[None, rows] / unit
 
@@ -92,3 +94,10 @@ class SVR(Regressor, KernelMachine):
     def predict(self, X: Any) -> Array:
         with self._predicting(X) as call:
             return self._decide(call, lambda ops, decisions: decisions[:, 0])
+
+
+def _mean_and_spread(targets: HostArray, weights: HostArray | None) -> tuple[float, float]:
+    """The spread is the standard deviation, or 1 for a constant."""
+    checks.check_magnitude(np.abs(targets).max(), "y")
+    mean = targets[0] + np.average(targets - targets[0], weights=weights)
+    return mean, math.sqrt(np.average((targets - mean) ** 2, weights=weights)) or 1.0

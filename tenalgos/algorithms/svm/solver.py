@@ -11,12 +11,22 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from tenalgos.core.backend import Array, Backend, HostArray, step
+from tenalgos.core.memory import within_limit
 from tenalgos.core.progress import Progress
 from tenalgos.core.transfer import move
 from tenalgos.kernels.primitives import put_rows
-from tenalgos.kernels.smo import SEATS, Duals, is_active, optimize_pairs, slopes, working_sets
+from tenalgos.kernels.smo import (
+    SEATS,
+    Choice,
+    Duals,
+    is_active,
+    optimize_pairs,
+    slopes,
+    working_sets,
+)
 
-SMALLEST_SET, _WHOLE_SET, _LARGEST_SET = 16, 256, 1024
+SMALLEST_SET, _WHOLE_SET, _LARGEST_SET = 16, 128, 1024
+_ROUND_VALUES = 2**18  # kernel values that cost as much as the calls of a round
 _SET_REDUCTION = 0.1  # of the gap; a working set solved further is undone by the next
 _PART_REDUCTION = 0.01  # and after this much, the members left out of a part are looked at again
 _MOST_STEPS_AT_ONCE = 2**16
@@ -29,6 +39,9 @@ class Gram(Protocol):
     @property
     def most_rows(self) -> int:
         """The largest working set that it can serve."""
+
+    def focus(self, members: Array) -> None:
+        """Until the next call, only values against these rows are asked for."""
 
     def matrices(self, rows: Array) -> Array:
         """(problems, size, size) values among each problem's rows."""
@@ -62,16 +75,24 @@ class Solution(NamedTuple):
 
 def automatic_cap(n_members: HostArray) -> HostArray:
     """Hopeless problems of a few rows end soon, and large ones get more than LIBSVM allows."""
-    return np.clip(10 * n_members**2, 10**4, np.maximum(10**7, 500 * n_members))
+    caps: HostArray = np.clip(10 * n_members**2, 10**4, np.maximum(10**7, 500 * n_members))
+    return caps
 
 
-def set_size(ops: Backend, n_members: int) -> int:
-    """How many members a working set has."""
-    if n_members <= _WHOLE_SET:
-        return max(_power_above(ops.coarse(n_members)), SMALLEST_SET)
-    # A device that likes large tiles is slow to launch, and wants few rounds.
-    wanted = max(2 * math.isqrt(n_members), math.isqrt(ops.tile_bytes // 256))
-    return min(_power_above(min(wanted, n_members)), _LARGEST_SET)
+def batch_bytes(ops: Backend) -> int:
+    """About the most that the working sets and the state of one batch should take."""
+    return within_limit(ops.block_bytes, share=0.25) // 4
+
+
+def set_size(ops: Backend, n_problems: int, n_members: int, n_steps: int = 0) -> int:
+    """How many members a working set should have: more for a large or a stubborn problem."""
+    if ops.prefers_few_calls or n_members <= _WHOLE_SET:
+        wanted = n_members
+    else:
+        worth_a_round = math.isqrt(_ROUND_VALUES // n_problems)
+        wanted = _power_below(max(worth_a_round, 4 * math.isqrt(n_members + n_steps)))
+    wanted = _power_above(ops.coarse(min(wanted, n_members)))
+    return min(max(wanted, SMALLEST_SET), _LARGEST_SET)
 
 
 def solve(
@@ -83,8 +104,8 @@ def solve(
         caps = automatic_cap(np.count_nonzero(problems.upper > problems.lower, axis=1))
     else:
         caps = np.full(n_problems, min(settings.max_iter, 2**62))
-    solver = _Solver(ops, gram, settings, caps, progress)
-    width = solver.width_for(ops.padded(n_members))
+    solver = _Solver(ops, gram, settings, n_members, caps, progress)
+    width = solver.width_for(n_problems, ops.padded(n_members))
     padded = np.zeros((len(Duals._fields), n_problems, width))
     padded[1:, :, :n_members] = problems[1:]
     members = np.zeros((n_problems, width), np.int32)
@@ -101,30 +122,47 @@ def _power_above(count: int) -> int:
     return 1 << (count - 1).bit_length()
 
 
+def _power_below(count: int) -> int:
+    return 1 << (count.bit_length() - 1)
+
+
 class _Solver:
     def __init__(
-        self, ops: Backend, gram: Gram, settings: Settings, caps: HostArray, progress: Progress
+        self,
+        ops: Backend,
+        gram: Gram,
+        settings: Settings,
+        n_members: int,
+        caps: HostArray,
+        progress: Progress,
     ) -> None:
         self.ops, self.gram, self.caps, self.progress = ops, gram, caps, progress
         self.epsilon, self.shrinking = settings.epsilon, settings.shrinking
-        self.steps = np.zeros(len(caps), np.int64)
+        self.n_members, self.steps = n_members, np.zeros(len(caps), np.int64)
 
-    def width_for(self, n_members: int) -> int:
-        """With the padding that makes buckets equally long."""
-        size = self._size_for(n_members)
-        return max(-(-n_members * SEATS // size), SEATS) * size // SEATS
+    def width_for(self, n_problems: int, n_members: int) -> int:
+        """With padding, to be one working set or to fill the buckets of any that fits."""
+        if n_members <= self._size_for(n_problems):
+            return max(_power_above(n_members), SMALLEST_SET)
+        n_buckets = min(_power_below(n_members), _LARGEST_SET) // SEATS
+        return -(-n_members // n_buckets) * n_buckets
 
     def optimize(
         self, ids: HostArray, members: Array, duals: Duals, tols: HostArray
     ) -> tuple[Duals, HostArray]:
         """The problems with the given numbers after optimising, and their gaps."""
         ops, (n_problems, width) = self.ops, members.shape
-        size = self._size_for(width)
-        places = move(ops, np.arange(n_problems)[:, None] * width + np.arange(size), ops.index)
         none_taken = taken = move(ops, np.zeros(n_problems, np.int32))
+        starts, size = np.arange(n_problems)[:, None] * width, 0
+        self.gram.focus(members)
         while True:
-            places, *status = working_sets(ops, duals, places, self.epsilon)
-            gaps, n_active, n_taken = ops.to_host(_stacked(ops, *status, taken))
+            if size != (wanted := min(self._size_for(n_problems), _power_below(width))):
+                size, places = wanted, move(ops, starts + np.arange(wanted), ops.index)
+            choice = working_sets(ops, duals, places, self.epsilon)
+            places, (gaps, n_active, n_taken) = (
+                choice.places,
+                ops.to_host(_news(ops, choice, taken)),
+            )
             self.steps[ids] += n_taken.astype(np.int64)
             left = self.caps[ids] - self.steps[ids]
             unsolved = np.flatnonzero((gaps > tols) & (gaps < np.inf) & (left > 0))
@@ -142,16 +180,18 @@ class _Solver:
             duals, taken = self._through_sets(members, duals, places, stops, budgets)
             self.progress.advance()
 
-    def _size_for(self, n_members: int) -> int:
-        return min(set_size(self.ops, n_members), _power_above(self.gram.most_rows + 1) // 2)
+    def _size_for(self, n_problems: int) -> int:
+        wanted = set_size(self.ops, n_problems, self.n_members, int(self.steps.max()))
+        fitting = max(math.isqrt(batch_bytes(self.ops) // (8 * n_problems)), _WHOLE_SET)
+        return min(wanted, _power_below(min(fitting, self.gram.most_rows)))
 
     def _part(
         self, unsolved: HostArray, n_active: int, width: int, size: int
     ) -> tuple[HostArray, int]:
         """The problems and the number of members that are still worth working on."""
-        narrow = self.width_for(self.ops.coarse(max(n_active, size)))
         if self.ops.compiles_each_shape:  # a problem that is repeated has the same answer twice
             unsolved = np.resize(unsolved, _power_above(math.isqrt(len(unsolved) - 1) + 1) ** 2)
+        narrow = self.width_for(len(unsolved), self.ops.coarse(max(n_active, size)))
         return unsolved, narrow if self.shrinking and 2 * narrow <= width else width
 
     def _through_sets(
@@ -181,25 +221,31 @@ class _Solver:
             changes, n_changed = _changes(ops, duals.values, inside, solved.values)
             n_probes = min(ops.coarse(max(int(n_changed), 1)), width)
             others, rest = _at(ops, members, duals, outside)
+            self.gram.focus(others)
             sums = self.gram.sums(others, *_nonzero_first(ops, rows, changes, count=n_probes))
             duals = _after_part(ops, duals, outside, rest._replace(residuals=rest.residuals - sums))
+        self.gram.focus(members)
         return _after_part(ops, duals, inside, solved)
 
 
 @step
-def _stacked(ops: Backend, gaps: Array, n_active: Array, taken: Array) -> Array:
+def _news(ops: Backend, choice: Choice, taken: Array) -> Array:
     """All that the host needs from a round, for one read."""
-    return ops.xp.stack([gaps, n_active, ops.cast(taken, ops.wide)])
+    return ops.xp.stack([choice.gaps, choice.n_active, ops.cast(taken, ops.wide)])
 
 
-def _get(ops: Backend, array: Array, places: Array) -> Array:
+@step
+def looked_up(ops: Backend, array: Array, places: Array) -> Array:
+    """The cells of the flattened array, in the shape of `places`."""
     xp = ops.xp
     return xp.reshape(xp.take(xp.reshape(array, (-1,)), xp.reshape(places, (-1,))), places.shape)
 
 
 @step
 def _at(ops: Backend, members: Array, duals: Duals, places: Array) -> tuple[Array, Duals]:
-    return _get(ops, members, places), Duals(*(_get(ops, field, places) for field in duals))
+    return looked_up(ops, members, places), Duals(
+        *(looked_up(ops, field, places) for field in duals)
+    )
 
 
 def _put(ops: Backend, array: Array, places: Array, values: Array) -> Array:
@@ -236,7 +282,7 @@ def _split(
 @step
 def _changes(ops: Backend, old: Array, places: Array, new: Array) -> tuple[Array, Array]:
     """The changes of the values at the places, and how many the busiest problem has."""
-    changes = new - _get(ops, old, places)
+    changes = new - looked_up(ops, old, places)
     return changes, ops.xp.max(ops.xp.count_nonzero(changes, axis=1))
 
 

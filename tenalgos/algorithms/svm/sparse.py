@@ -4,20 +4,19 @@ import numpy as np
 
 from tenalgos.algorithms.svm.function import Function
 from tenalgos.core import checks
-from tenalgos.core.backend import Array, Backend, DType, HostArray, step
+from tenalgos.core.backend import Array, Backend, DType, HostArray
 from tenalgos.core.block import Entries
 from tenalgos.core.matrix import Matrix, canonical_csr
 from tenalgos.core.source import load
-from tenalgos.core.transfer import move
-from tenalgos.kernels.classes import Linear, sparse_scores
-from tenalgos.kernels.similarity import Form, Shape, of_products
+from tenalgos.core.transfer import host_dtype, move
+from tenalgos.kernels.similarity import Lines, sparse_kernel_rows
 
-PROBES_AT_ONCE = 64
+PROBES_AT_ONCE = 128
 
 
-def checked_csr(matrix: Matrix, may_be_tiny: bool = False) -> Matrix:
-    """A float64 copy with one entry for each cell."""
-    rows = canonical_csr(matrix, np.float64)
+def checked_csr(ops: Backend, matrix: Matrix, may_be_tiny: bool = False) -> Matrix:
+    """A host copy in the wide type, with one entry for each cell."""
+    rows = canonical_csr(matrix, host_dtype(ops.wide, ops.xp))
     if not np.isfinite(rows.data).all():
         checks.refuse_non_finite(rows, "X")
     checks.check_magnitude(np.abs(rows.data).max(initial=0), "X", may_be_tiny)
@@ -33,14 +32,9 @@ def _owners(rows: Matrix) -> HostArray:
 
 
 class SparseKernel:
-    """Sparse rows that stay on the device, against which a few probes at a time are measured.
-
-    The probes are made dense in just the features that they use, so that they fit the CPU's cache
-    however many features there are.
-    """
+    """Sparse rows that stay on the device, against which a few probes at a time are measured."""
 
     def __init__(self, ops: Backend, rows: Matrix, function: Function, dtype: DType) -> None:
-        self.width = ops.padded(rows.shape[0])
         self._ops, self._dtype = ops, dtype
         self._shape, self._form = function.on(ops, ops.wide)
         self._features, columns = np.unique(np.append(rows.indices, 0), return_inverse=True)
@@ -48,12 +42,12 @@ class SparseKernel:
         self._entries = Entries(
             load(ops, rows.data, ops.wide, n_entries),
             load(ops, columns[:-1], ops.xp.int32, n_entries),
-            move(ops, np.pad(rows.indptr, (0, self.width - rows.shape[0]), "edge"), ops.index),
+            move(ops, rows.indptr, ops.index),
         )
-        self._norms = load(ops, squared_lengths(rows), ops.wide, self.width)
+        self._norms = move(ops, squared_lengths(rows), ops.wide)
 
     def against(self, probes: Matrix) -> Array:
-        """(probes, width) values."""
+        """(probes, rows) values."""
         ops, features = self._ops, self._features
         columns = np.minimum(np.searchsorted(features, probes.indices), len(features) - 1)
         shared = features[columns] == probes.indices
@@ -62,32 +56,12 @@ class SparseKernel:
         dense[lines + 1, _owners(probes)[shared]] = probes.data[shared]
         line_of = np.zeros(ops.padded(len(features)), np.int32)  # line 0 has only zeros
         line_of[used] = np.arange(1, len(used) + 1)
-        return _values(
-            ops,
-            self._entries,
-            self._norms,
-            move(ops, line_of),
+        lines = Lines(
             move(ops, dense, ops.wide),
+            move(ops, line_of),
             load(ops, squared_lengths(probes), ops.wide, dense.shape[1]),
-            self._shape,
-            form=self._form,
-            dtype=self._dtype,
-        )[: probes.shape[0], :]
-
-
-@step
-def _values(
-    ops: Backend,
-    entries: Entries,
-    norms: Array,
-    line_of: Array,
-    probes: Array,
-    probe_norms: Array,
-    shape: Shape,
-    *,
-    form: Form,
-    dtype: DType,
-) -> Array:
-    entries = entries._replace(columns=ops.xp.take(line_of, entries.columns))
-    products = sparse_scores(ops, entries, Linear(probes, ops.xp.zeros_like(probe_norms)))
-    return ops.cast(of_products(ops, products, norms, probe_norms, shape, form), dtype).T
+        )
+        values = sparse_kernel_rows(
+            ops, self._entries, self._norms, lines, self._shape, form=self._form, dtype=self._dtype
+        )
+        return values[: probes.shape[0], :]

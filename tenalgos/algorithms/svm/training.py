@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from tenalgos.algorithms.svm.function import Function, Request
-from tenalgos.algorithms.svm.grams import CachedGram, ComputedGram, StoredGram
+from tenalgos.algorithms.svm.grams import CachedGram, ComputedGram, RowMaker, StoredGram
 from tenalgos.algorithms.svm.solver import Gram
 from tenalgos.algorithms.svm.sparse import (
     PROBES_AT_ONCE,
@@ -27,13 +27,18 @@ from tenalgos.kernels.classes import class_moments
 from tenalgos.kernels.distance import pair_keys
 
 _CACHED_FEATURES = 192  # with fewer, a kernel value costs no more than keeping it does
+_FEWEST_SLOTS = 1024  # a cache of fewer rows would lose each before it is wanted again
+_FEWEST_AT_ONCE = 256  # rows, to pay for a pass over the input
+_HEADROOM = 2**20  # for sums of kernel values
 _DENSE_SHARE = 0.02  # of filled cells, from which dense tiles are quicker
 
 
 class Training(ABC):
-    """Attributes:
-    dtype: Of the kernel values.
-    cached_rows: How many rows' whole matrix fits the cache; None if there is no cache.
+    """Checked input on the device.
+
+    Attributes:
+        dtype: Of the kernel values.
+        cached_rows: How many rows' whole matrix fits the cache; None if there is no cache.
     """
 
     ops: Backend
@@ -49,13 +54,13 @@ class Training(ABC):
     def vectors(self, rows: HostArray) -> Any:
         """The given rows on the host, dense or sparse as they are worked on."""
 
-    def _choose_type(self, given: DType, request: Request) -> None:
-        if not self.function.largest < math.sqrt(self.ops.xp.finfo(self.ops.wide).max) * 1e16:
+    def _choose_type(self, given: DType) -> None:
+        if not self.function.largest < float(self.ops.xp.finfo(self.ops.wide).max) / _HEADROOM:
             raise ValueError(
-                f"The values of the {request.kind} kernel overflow; scale X down, or lower gamma "
+                f"The values of the {self.function.kind} kernel overflow; scale X down, or lower gamma "
                 "or degree."
             )
-        self.dtype = given if self.function.suits_float32(request.allowed_error) else self.ops.wide
+        self.dtype = given if self.function.suits_float32() else self.ops.wide
 
     def _side_of(self, cache_bytes: int) -> int:
         side = math.isqrt(cache_bytes * 8 // self.ops.xp.finfo(self.dtype).bits)
@@ -69,23 +74,28 @@ def training_of(ops: Backend, X: Matrix, weights: HostArray | None, request: Req
     if sparse.issparse(X):
         n_cells = math.prod(X.shape)
         room = max(within_limit(ops.block_bytes, share=0.25), 2 * size_in_bytes(X))
-        if X.nnz < _DENSE_SHARE * n_cells or n_cells * X.dtype.itemsize > room:
+        if X.nnz < _DENSE_SHARE * n_cells or n_cells * _host_type(ops, X).itemsize > room:
             return _Sparse(ops, X, weights, request)
     return _Dense(ops, X, weights, request)
 
 
-def _whole(rows: Rows, X: Matrix) -> Array:
-    """All the rows in one array, and then perhaps padding."""
+def _host_type(ops: Backend, X: Matrix) -> np.dtype[Any]:
+    return host_dtype(float_type(ops, X, "X"), ops.xp)
+
+
+def _resident(ops: Backend, X: Matrix) -> tuple[Rows, Array]:
+    """X on the device, since any row may be wanted at any time: in blocks, and padded but whole."""
+    values = move(ops, dense(X, _host_type(ops, X)), float_type(ops, X, "X"))
+    rows, length = Rows(ops, values), ops.padded(X.shape[0])
     if len(rows) == 1:
-        return rows.map(lambda ops, block: block.values)[0]
-    values = dense(X, host_dtype(rows.dtype, rows.ops.xp))
-    return load(rows.ops, values, rows.dtype, rows.ops.padded(rows.n_rows))
+        return rows, rows.map(lambda ops, block: block.values)[0]
+    return rows, load(ops, values, rows.dtype, length)
 
 
 class _Precomputed(Training):
     def __init__(self, ops: Backend, X: Matrix) -> None:
-        rows = Rows(ops, X)
-        self.ops, self.dtype, self._table = ops, rows.dtype, _whole(rows, X)
+        rows, self._table = _resident(ops, X)
+        self.ops, self.dtype = ops, rows.dtype
         self.function = Function("precomputed", 0, 0.0, 0.0, np.empty(0), rows.largest)
 
     def gram(self, rows: HostArray) -> tuple[Gram, HostArray]:
@@ -99,33 +109,34 @@ class _Dense(Training):
     def __init__(
         self, ops: Backend, X: Matrix, weights: HostArray | None, request: Request
     ) -> None:
-        self.ops, self._rows = ops, Rows(ops, X)
-        self._cache_bytes = request.cache_bytes
+        self.ops, self._cache_bytes = ops, request.cache_bytes
+        self._rows, values = _resident(ops, X)
         means, variance = _moments(self._rows, weights)
         origin = means if request.kind in ("rbf", "linear") else np.zeros_like(means)
         origin = origin.astype(host_dtype(self._rows.dtype, ops.xp))
         self.function = request.function(variance, len(means), origin, _reach(self._rows, origin))
-        self._choose_type(ops.wide if request.kind == "linear" else self._rows.dtype, request)
+        self._choose_type(ops.wide if request.kind == "linear" else self._rows.dtype)
         shape, form = self.function.on(ops, self.dtype)
-        values = ops.cast(_whole(self._rows, X), self.dtype)
+        values = ops.cast(values, self.dtype)
         if request.kind == "linear":  # a shift changes only the bias, and this one spares digits
             values = values - shape.origin
-        elif len(means) >= _CACHED_FEATURES:
+        elif len(means) >= _CACHED_FEATURES and not ops.prefers_few_calls:
             self.cached_rows = self._side_of(request.cache_bytes)
         self._computed = ComputedGram(ops, values, shape, form)
 
     def gram(self, rows: HostArray) -> tuple[Gram, HostArray]:
-        # A cache of under a quarter of the rows saves less than shrinking does without it.
-        if self.cached_rows is None or len(rows) > 2 * self.cached_rows:
+        if self.cached_rows is None or len(rows) * _FEWEST_SLOTS > self.cached_rows**2:
             return self._computed, rows
-        ops, numbers = self.ops, rows.astype(np.int32)
-        columns = move(ops, np.resize(numbers, (1, ops.padded(len(rows)))))
+        ops, numbers = self.ops, rows.astype(np.int32)[None, :]
 
-        def compute(some: HostArray) -> Array:
-            return self._computed.between(move(ops, numbers[None, some]), columns)[0, ...]
+        def against(columns: HostArray) -> RowMaker:
+            right = move(ops, numbers[:, columns])
+            return RowMaker(
+                lambda some: self._computed.between(move(ops, numbers[:, some]), right)[0, ...],
+                max(ops.tile_rows(2 * len(columns)), _FEWEST_AT_ONCE),
+            )
 
-        at_once = max(ops.tile_rows(2 * len(rows)), PROBES_AT_ONCE)
-        cached = CachedGram(ops, compute, columns.shape[1], self.dtype, self._cache_bytes, at_once)
+        cached = CachedGram(ops, against, len(rows), self.dtype, self._cache_bytes)
         return cached, np.arange(len(rows))
 
     def vectors(self, rows: HostArray) -> HostArray:
@@ -137,25 +148,22 @@ class _Sparse(Training):
     def __init__(
         self, ops: Backend, X: Matrix, weights: HostArray | None, request: Request
     ) -> None:
-        self.ops, self._X, self._cache_bytes = ops, checked_csr(X), request.cache_bytes
+        self.ops, self._X, self._cache_bytes = ops, checked_csr(ops, X), request.cache_bytes
         n_features, squares = X.shape[1], squared_lengths(self._X)
         mean = np.average(self._X.sum(axis=1), weights=weights) / n_features
         variance = np.average(squares, weights=weights) / n_features - mean**2
         self.function = request.function(variance, n_features, np.empty(0), squares.max())
-        self._choose_type(float_type(ops, X, "X"), request)
+        self._choose_type(float_type(ops, X, "X"))
         self.cached_rows = self._side_of(request.cache_bytes)
 
     def gram(self, rows: HostArray) -> tuple[Gram, HostArray]:
         X = self._X[rows]
-        kernel = SparseKernel(self.ops, X, self.function, self.dtype)
-        cached = CachedGram(
-            self.ops,
-            lambda some: kernel.against(X[some]),
-            kernel.width,
-            self.dtype,
-            self._cache_bytes,
-            PROBES_AT_ONCE,
-        )
+
+        def against(columns: HostArray) -> RowMaker:
+            kernel = SparseKernel(self.ops, X[columns], self.function, self.dtype)
+            return RowMaker(lambda some: kernel.against(X[some]), PROBES_AT_ONCE)
+
+        cached = CachedGram(self.ops, against, len(rows), self.dtype, self._cache_bytes)
         return cached, np.arange(len(rows))
 
     def vectors(self, rows: HostArray) -> Matrix:

@@ -1,0 +1,71 @@
+"""Kernel values that are read from a table: a precomputed kernel, or cached rows."""
+
+import numpy as np
+
+from tenalgos.core.backend import Backend, HostArray
+from tenalgos_numpy import simd, threads
+from tenalgos_numpy.jit import compiled, frozen, unsigned
+
+_READ_WORK = 64  # multiply-adds that take as long as one scattered read
+
+
+def stored_matrices(ops: Backend, table: HostArray, left: HostArray, right: HostArray) -> HostArray:
+    table, left, right = (frozen(ops.contiguous(array)) for array in (table, left, right))
+    values = simd.aligned((*left.shape, right.shape[1]), table.dtype)
+    threads.run(
+        lambda some: _gather(table, left, right, some.start, some.stop, values),
+        threads.ranges(left.size, 2 * _READ_WORK * right.shape[1], multiple=1),
+    )
+    return values
+
+
+@compiled
+def _gather(
+    table: HostArray, left: HostArray, right: HostArray, start: int, stop: int, values: HostArray
+) -> None:
+    for number in range(start, stop):
+        p, i = divmod(number, left.shape[1])
+        row = table[left[p, i]]
+        for j in range(right.shape[1]):
+            values[p, i, j] = row[unsigned(right[p, j])]
+
+
+def stored_sums(
+    ops: Backend, table: HostArray, members: HostArray, probes: HostArray, weights: HostArray
+) -> HostArray:
+    arrays = [frozen(ops.contiguous(array)) for array in (table, members, probes, weights)]
+    sums, n_terms = np.zeros(members.shape), np.count_nonzero(weights) // len(members)
+
+    def task(some: slice) -> None:
+        _add_rows(*arrays, some.start, some.stop, np.zeros(probes.shape[1], np.int64), sums)
+
+    threads.run(task, threads.ranges(members.size, _READ_WORK * n_terms))
+    return sums
+
+
+@compiled
+def _add_rows(
+    table: HostArray,
+    members: HostArray,
+    probes: HostArray,
+    weights: HostArray,
+    start: int,
+    stop: int,
+    seats: HostArray,
+    sums: HostArray,
+) -> None:
+    """For the members from `start` to `stop`, counted through all the problems."""
+    width = members.shape[1]
+    for p in range(start // width, (stop + width - 1) // width):
+        first, last = unsigned(max(start - p * width, 0)), unsigned(min(stop - p * width, width))
+        count = 0
+        for j in range(len(seats)):
+            seats[count] = j
+            count += weights[p, j] != 0
+        for j in range(0, count, 2):  # two rows at a time halve the passes over the sums
+            one, other = seats[j], seats[min(j + 1, count - 1)]
+            row, other_row = table[probes[p, one]], table[probes[p, other]]
+            weight, other_weight = weights[p, one], weights[p, other] * (other != one)
+            for i in range(first, last):
+                column = unsigned(members[p, i])
+                sums[p, i] += weight * row[column] + other_weight * other_row[column]
