@@ -28,7 +28,7 @@ def _classes(n: int, d: int, k: int = 2, dtype: str = "float32") -> Arrays:
     return X.astype(dtype), y
 
 
-def _real(name: str, dtype: str) -> Arrays:
+def real_data(name: str, dtype: str) -> Arrays:
     folder = Path(os.environ["TENALGOS_DATA"])
     if name == "a9a":
         X, y = import_module("sklearn.datasets").load_svmlight_file(str(folder / "libsvm/a9a.gz"))
@@ -218,7 +218,7 @@ WORKLOADS = [
             2,
             method,
             f"{data} {dtype}",
-            partial(_real, data, dtype),
+            partial(real_data, data, dtype),
             **options,
         )
         for data, dtypes, options in (_REAL if "TENALGOS_DATA" in os.environ else [])

@@ -7,6 +7,7 @@ import pytest
 
 import tenalgos as ta
 from tenalgos.conformance.case import as_block
+from tenalgos.core.progress import Progress
 from tenalgos.kernels.shortlist import group_floors
 
 
@@ -49,6 +50,19 @@ def test_host_reads_of_em(device, host_reads):
         model.fit(X)
     assert 20 <= len(host_reads) <= 2 * 10 + 10
     assert max(host_reads) <= 4
+
+
+def test_host_reads_of_smo(host_reads, monkeypatch):
+    """The portable inner loop reads one flag for each step, and a round reads one small array."""
+    X, rounds = noise(1500), []
+    X[:, 0] += np.sign(X[:, 0])
+    monkeypatch.setattr(Progress, "advance", lambda self: rounds.append(1))
+    rows = array_api_strict.asarray(X[:, :2], device=array_api_strict.Device("device1"))
+    model = ta.SVC(tol=0.01).fit(rows, X[:, 0] > 0)
+    n_reads, n_large = len(host_reads), sum(size > 3 for size in host_reads)
+    assert len(rounds) > 1
+    assert n_reads <= int(model.n_iter_[0]) + 2 * len(rounds) + 20
+    assert n_large == 2  # the coefficients and the support vectors
 
 
 @pytest.fixture
@@ -107,6 +121,20 @@ def test_jax_grows_trees_in_a_few_shapes(compiles):
     assert 0 < len(compiles) < 45
     compiles.clear()
     work(990)
+    assert len(compiles) <= 3
+
+
+def test_jax_solves_duals_in_a_few_shapes(compiles):
+    def work(n_rows):
+        X = noise(n_rows, seed=n_rows)
+        ta.SVC(backend="jax").fit(X, X[:, 0] > 0)
+
+    work(2000)
+    assert 0 < len(compiles) < 45
+    compiles.clear()
+    work(2000)
+    assert compiles == []
+    work(1990)
     assert len(compiles) <= 3
 
 

@@ -11,7 +11,7 @@ from scipy.spatial.distance import cdist
 from tenalgos.core.backend import HostArray
 from tenalgos.core.transfer import to_host
 
-_CELLS = 2**22
+_CELLS, _DIFFERENCES = 2**22, 2**24
 
 
 class Verdict(NamedTuple):
@@ -26,10 +26,14 @@ def as_dense(values: Any) -> HostArray:
 def kernel_values(
     left: Any, right: Any, kind: str, gamma: float, coef0: float = 0, degree: int = 3
 ) -> HostArray:
+    """An RBF goes by differences, unless they are many and products lose under 4 digits."""
     left, right = as_dense(left), as_dense(right)
-    if kind == "rbf":
-        return np.exp(-gamma * cdist(left, right, "sqeuclidean"))  # type: ignore[no-any-return]
     products: HostArray = left @ right.T
+    if kind == "rbf":
+        squares = np.square(left).sum(axis=1)[:, None] + np.square(right).sum(axis=1)
+        is_safe = left.size * len(right) > _DIFFERENCES and gamma * squares.max() < 1e4
+        keys = squares - 2 * products if is_safe else cdist(left, right, "sqeuclidean")
+        return np.exp(-gamma * keys)  # type: ignore[no-any-return]
     if kind == "linear":
         return products
     inner = gamma * products + coef0

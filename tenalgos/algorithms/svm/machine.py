@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from tenalgos.algorithms.svm.function import Function
-from tenalgos.algorithms.svm.sparse import PROBES_AT_ONCE, SparseKernel, checked_csr
+from tenalgos.algorithms.svm.sparse import PROBES_AT_ONCE, SparseKernel, checked_csr, combined
 from tenalgos.algorithms.svm.training import Training
 from tenalgos.core.backend import Array, Backend, DType, HostArray
 from tenalgos.core.block import Block
@@ -50,7 +50,7 @@ class Machine(NamedTuple):
         classes, vectors = np.repeat(np.arange(k), sizes)[kept], training.vectors(rows[kept])
         values, planes = values[kept], None
         if function.kind == "linear" and sparse.issparse(vectors):
-            planes = _by_pair(values, classes) @ vectors
+            planes = combined(_by_pair(values, classes), vectors)
         elif function.kind == "linear":  # it was solved about the origin
             origin = function.origin.astype(np.float64)
             planes = _by_pair(values, classes) @ (vectors - origin)

@@ -27,6 +27,7 @@ from tenalgos.kernels.smo import (
 
 SMALLEST_SET, _WHOLE_SET, _LARGEST_SET = 16, 128, 1024
 _ROUND_VALUES = 2**18  # kernel values that cost as much as the calls of a round
+_COMPILE_VALUES = 2**27  # and those after which it pays to compile for a smaller shape
 _SET_REDUCTION = 0.1  # of the gap; a working set solved further is undone by the next
 _PART_REDUCTION = 0.01  # and after this much, the members left out of a part are looked at again
 _MOST_STEPS_AT_ONCE = 2**16
@@ -153,7 +154,7 @@ class _Solver:
         """The problems with the given numbers after optimising, and their gaps."""
         ops, (n_problems, width) = self.ops, members.shape
         none_taken = taken = move(ops, np.zeros(n_problems, np.int32))
-        starts, size = np.arange(n_problems)[:, None] * width, 0
+        starts, size, n_values = np.arange(n_problems)[:, None] * width, 0, 0
         self.gram.focus(members)
         while True:
             if size != (wanted := min(self._size_for(n_problems), _power_below(width))):
@@ -169,7 +170,8 @@ class _Solver:
             if not len(unsolved):
                 return duals, gaps
             part, part_width = self._part(unsolved, int(n_active[unsolved].max()), width, size)
-            if 2 * len(part) * part_width <= n_problems * width:
+            may_reshape = n_values >= _COMPILE_VALUES or not ops.compiles_each_shape
+            if may_reshape and 2 * len(part) * part_width <= n_problems * width:
                 stops = tols if part_width == width else np.maximum(tols, _PART_REDUCTION * gaps)
                 duals = self._through_part(ids, members, duals, stops, part, part_width)
                 taken = none_taken
@@ -178,6 +180,7 @@ class _Solver:
             # Calls lengthen as a hard problem goes on, and stay short enough for Ctrl-C.
             budgets = np.minimum(left, np.clip(self.steps[ids], 8 * size, _MOST_STEPS_AT_ONCE))
             duals, taken = self._through_sets(members, duals, places, stops, budgets)
+            n_values += n_problems * width * size
             self.progress.advance()
 
     def _size_for(self, n_problems: int) -> int:

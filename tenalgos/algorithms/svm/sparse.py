@@ -1,6 +1,7 @@
 """Kernel values between sparse rows, on any device."""
 
 import numpy as np
+from scipy import sparse
 
 from tenalgos.algorithms.svm.function import Function
 from tenalgos.core import checks
@@ -27,6 +28,24 @@ def squared_lengths(rows: Matrix) -> HostArray:
     return np.bincount(_owners(rows), np.square(rows.data), rows.shape[0]).astype(np.float64)
 
 
+def combined(weights: Matrix, rows: Matrix) -> Matrix:
+    """`weights @ rows`. SciPy takes memory for each feature, so it sees only those in use."""
+    features, columns = _features_in_use(rows)
+    sums = weights @ sparse.csr_array(
+        (rows.data, columns, rows.indptr), (rows.shape[0], len(features))
+    )
+    shape = weights.shape[0], rows.shape[1]
+    return sparse.csr_array(
+        (sums.data, features[sums.indices], sums.indptr), shape
+    ).sorted_indices()
+
+
+def _features_in_use(rows: Matrix) -> tuple[HostArray, HostArray]:
+    """At least one, in order; and each entry's place among them."""
+    features, columns = np.unique(np.append(rows.indices, 0), return_inverse=True)
+    return features, columns[:-1]
+
+
 def _owners(rows: Matrix) -> HostArray:
     return np.repeat(np.arange(rows.shape[0]), np.diff(rows.indptr))
 
@@ -37,11 +56,11 @@ class SparseKernel:
     def __init__(self, ops: Backend, rows: Matrix, function: Function, dtype: DType) -> None:
         self._ops, self._dtype = ops, dtype
         self._shape, self._form = function.on(ops, ops.wide)
-        self._features, columns = np.unique(np.append(rows.indices, 0), return_inverse=True)
+        self._features, columns = _features_in_use(rows)
         n_entries = ops.padded(max(rows.nnz, 1))
         self._entries = Entries(
             load(ops, rows.data, ops.wide, n_entries),
-            load(ops, columns[:-1], ops.xp.int32, n_entries),
+            load(ops, columns, ops.xp.int32, n_entries),
             move(ops, rows.indptr, ops.index),
         )
         self._norms = move(ops, squared_lengths(rows), ops.wide)
