@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -173,13 +174,13 @@ def kernel_matrices(
     values = simd.aligned((*left.shape, right.shape[1]), X.dtype)
     function = _function(shape, form, X.dtype)
     probes = _probes(X, left, np.ones(left.shape), function)
-    _in_panels(lambda *panels: _store(*panels, probes, function, values), X, right, probes)
+    _in_panels(partial(_store, probes, function, values), X, right, probes)
     return values
 
 
 @compiled
 def _store(
-    room: _Room, start: int, stop: int, probes: _Probes, function: _Function, values: HostArray
+    probes: _Probes, function: _Function, values: HostArray, room: _Room, start: int, stop: int
 ) -> None:
     for number in range(start, stop):
         p, first, exponents = _fill(room, function, number)
@@ -209,13 +210,13 @@ def kernel_sums(
 
 def _sums(X: HostArray, members: HostArray, probes: _Probes, function: _Function) -> HostArray:
     sums = np.empty(members.shape)
-    _in_panels(lambda *panels: _add(*panels, probes, function, sums), X, members, probes)
+    _in_panels(partial(_add, probes, function, sums), X, members, probes)
     return sums
 
 
 @compiled
 def _add(
-    room: _Room, start: int, stop: int, probes: _Probes, function: _Function, sums: HostArray
+    probes: _Probes, function: _Function, sums: HostArray, room: _Room, start: int, stop: int
 ) -> None:
     for number in range(start, stop):
         p, first, exponents = _fill(room, function, number)
@@ -239,7 +240,7 @@ class _Shares(NamedTuple):
 
 def pair_decisions(
     ops: Backend, block: Block, support: Support, shape: Shape, *, form: Form, bounds: Any
-) -> HostArray:
+) -> Any:
     (vectors, weights, intercepts), n_pairs = support, len(support.intercepts)
     X, function = ops.cast(block.values, vectors.dtype), _function(shape, form, vectors.dtype)
     members, every = (np.arange(len(rows), dtype=np.int32)[None, :] for rows in (X, vectors))

@@ -33,11 +33,14 @@ def _gather(
 def stored_sums(
     ops: Backend, table: HostArray, members: HostArray, probes: HostArray, weights: HostArray
 ) -> HostArray:
-    arrays = [frozen(ops.contiguous(array)) for array in (table, members, probes, weights)]
-    sums, n_terms = np.zeros(members.shape), np.count_nonzero(weights) // len(members)
+    table, members, probes, weights = (
+        frozen(ops.contiguous(array)) for array in (table, members, probes, weights)
+    )
+    sums, n_terms = np.zeros(members.shape), int(np.count_nonzero(weights)) // len(members)
 
     def task(some: slice) -> None:
-        _add_rows(*arrays, some.start, some.stop, np.zeros(probes.shape[1], np.int64), sums)
+        seats = np.zeros(probes.shape[1], np.int64)
+        _add_rows(table, members, probes, weights, some.start, some.stop, seats, sums)
 
     threads.run(task, threads.ranges(members.size, _READ_WORK * n_terms))
     return sums

@@ -13,7 +13,7 @@ import numpy as np
 from tenalgos.core.backend import Array, Backend, HostArray, step
 from tenalgos.core.memory import within_limit
 from tenalgos.core.progress import Progress
-from tenalgos.core.transfer import move
+from tenalgos.core.transfer import host_dtype, move
 from tenalgos.kernels.primitives import put_rows
 from tenalgos.kernels.smo import (
     SEATS,
@@ -113,6 +113,7 @@ def solve(
     members[:, :n_members] = problems.members
     rounding = _ROUNDING * float(ops.xp.finfo(ops.wide).eps)
     tols = np.maximum(settings.tol, rounding * np.abs(problems.targets).max(axis=1))
+    tols = tols.astype(host_dtype(ops.wide, ops.xp))  # host and device must agree on what is solved
     duals = Duals(*(move(ops, field, ops.wide) for field in padded))
     duals, gaps = solver.optimize(np.arange(n_problems), move(ops, members), duals, tols)
     values, biases = map(ops.to_host, _finished(ops, duals, settings.epsilon, rounding))

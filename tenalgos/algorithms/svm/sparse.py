@@ -70,9 +70,9 @@ class SparseKernel:
         ops, features = self._ops, self._features
         columns = np.minimum(np.searchsorted(features, probes.indices), len(features) - 1)
         shared = features[columns] == probes.indices
-        used, lines = np.unique(columns[shared], return_inverse=True)
+        used, places = np.unique(columns[shared], return_inverse=True)
         dense = np.zeros((ops.coarse(len(used) + 1), ops.padded(probes.shape[0])))
-        dense[lines + 1, _owners(probes)[shared]] = probes.data[shared]
+        dense[places + 1, _owners(probes)[shared]] = probes.data[shared]
         line_of = np.zeros(ops.padded(len(features)), np.int32)  # line 0 has only zeros
         line_of[used] = np.arange(1, len(used) + 1)
         lines = Lines(

@@ -57,8 +57,8 @@ class Training(ABC):
     def _choose_type(self, given: DType) -> None:
         if not self.function.largest < float(self.ops.xp.finfo(self.ops.wide).max) / _HEADROOM:
             raise ValueError(
-                f"The values of the {self.function.kind} kernel overflow; scale X down, or lower gamma "
-                "or degree."
+                f"The values of the {self.function.kind} kernel overflow; "
+                "scale X down, or lower gamma or degree."
             )
         self.dtype = given if self.function.suits_float32() else self.ops.wide
 
