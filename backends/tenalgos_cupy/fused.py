@@ -1,14 +1,15 @@
 """Which kernels have a Triton replacement."""
 
-from tenalgos.core import block
+from tenalgos.core import block, survey
 from tenalgos.core.backend import Kernel
-from tenalgos.kernels import cases, classes, clusters, distance
+from tenalgos.kernels import cases, classes, clusters, distance, primitives
 from tenalgos.kernels import descent as portable_descent
 from tenalgos.kernels import gaussian as portable_gaussian
 from tenalgos.kernels import posterior as portable_posterior
 from tenalgos.kernels import shortlist as portable_shortlist
 from tenalgos.kernels import splits as portable_splits
 from tenalgos_cupy import (
+    cells,
     descent,
     gaussian,
     keys,
@@ -16,6 +17,7 @@ from tenalgos_cupy import (
     moments,
     partition,
     posterior,
+    selection,
     shortlist,
     splits,
     totals,
@@ -24,6 +26,10 @@ from tenalgos_cupy import (
 FUSED: dict[Kernel, Kernel] = {
     portable_shortlist.guess_centers: shortlist.guess_centers,
     portable_shortlist.group_floors: shortlist.group_floors,
+    survey.cell_range: cells.cell_range,
+    block.largest_magnitude: cells.largest_magnitude,
+    primitives.scatter_add: totals.scatter_add,
+    primitives.smallest: selection.smallest,
     distance.pair_keys: keys.pair_keys,
     distance.all_keys: keys.all_keys,
     block.inverse_norms: keys.inverse_norms,

@@ -26,6 +26,18 @@ _ORDERS = 1, 2, math.inf  # any other needs powers, and their guard against over
 
 
 @jit
+def _extend(keys: tl.tensor, difference: tl.tensor, P: tl.constexpr) -> tl.tensor:
+    """Keys with one more feature."""
+    if P == 2:
+        keys += difference * difference
+    elif P == 1:
+        keys += tl.abs(difference)
+    else:
+        keys = tl.maximum(keys, tl.abs(difference))
+    return keys
+
+
+@jit
 def _keys(
     values: tl.tensor,
     scale: tl.tensor,
@@ -39,13 +51,7 @@ def _keys(
     keys = tl.zeros((rows + partners).shape, tl.float64)
     for feature in range(n_features):
         left = load_points(values, scale, rows, feature, n_features).to(tl.float64)
-        difference = left - load_points(probes, None, partners, feature, n_features)
-        if P == 2:
-            keys += difference * difference
-        elif P == 1:
-            keys += tl.abs(difference)
-        else:
-            keys = tl.maximum(keys, tl.abs(difference))
+        keys = _extend(keys, left - load_points(probes, None, partners, feature, n_features), P)
     return keys
 
 
@@ -63,8 +69,17 @@ def _pair_keys(
     ROWS: tl.constexpr,
 ) -> None:
     pairs, own = span(tl.program_id(0), n_pairs, ROWS)
-    left, right = tl.load(rows + pairs), tl.load(partners + pairs)
-    tl.store(keys + pairs, _keys(values, scale, left, probes, right, n_features, P), own)
+    left, right = tl.load(rows + pairs[:, None]), tl.load(partners + pairs[:, None])
+    found = tl.zeros((ROWS,), tl.float64)
+    for first in range(0, n_features, 4):  # four features are one load
+        features = first + tl.arange(0, 4)[None, :]
+        points = load_points(values, scale, left, features, n_features).to(tl.float64)
+        apart = points - load_points(probes, None, right, features, n_features)
+        even, odd = tl.split(tl.reshape(apart, (ROWS, 2, 2)))
+        a, c = tl.split(even)
+        b, d = tl.split(odd)
+        found = _extend(_extend(_extend(_extend(found, a, P), b, P), c, P), d, P)
+    tl.store(keys + pairs, found, own)
 
 
 def pair_keys(
@@ -77,7 +92,7 @@ def pair_keys(
     keys = ops.output((n_pairs,), ops.wide)
     inputs = (
         *block_arrays(ops, block),
-        ops.cast(probes, ops.wide),
+        ops.contiguous(probes),
         rows,
         ops.cast(partners, ops.index),
     )

@@ -22,6 +22,7 @@ _POINTERS = {
     "bool": "*i1",
     "int32": "*i32",
     "int64": "*i64",
+    "float16": "*fp16",
     "float32": "*fp32",
     "float64": "*fp64",
 }
@@ -82,8 +83,8 @@ def _typed(value: Any) -> tuple[Any, list[Any]]:
 
 
 def _rows_are_aligned(given: dict[str, Any]) -> bool:
-    arrays = (value for value in given.values() if not isinstance(value, Real | None))
-    whole_vectors: bool = given["n_features"] % _VECTOR_FEATURES == 0
+    arrays = (value for value in given.values() if not isinstance(value, Real | tuple | None))
+    whole_vectors: bool = given.get("n_features", 0) % _VECTOR_FEATURES == 0
     return whole_vectors and all(array.data.ptr % _VECTOR_BYTES == 0 for array in arrays)
 
 
@@ -92,12 +93,16 @@ def compiled(capability: int, variant: Variant) -> Any:
     """Triton's compiled form of a variant. This needs no GPU."""
     names, types = variant.program.arg_names, dict(variant.types)
     divisors = {name: _VECTOR_BYTES for name, kind in variant.types if kind in _POINTERS.values()}
-    divisors = divisors | {"n_features": _VECTOR_FEATURES} if variant.aligned else {}
+    divisors |= {"n_features": _VECTOR_FEATURES} if "n_features" in names else {}
     source = ASTSource(
         variant.program,
         {name: types.get(name, "constexpr") for name in names},
         dict(variant.constants),
-        {(names.index(name),): [["tt.divisibility", n]] for name, n in divisors.items()},
+        {
+            (names.index(name),): [["tt.divisibility", n]]
+            for name, n in divisors.items()
+            if variant.aligned
+        },
     )
     options = {
         "num_warps": variant.warps,

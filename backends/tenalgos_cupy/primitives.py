@@ -3,11 +3,15 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from tenalgos.core import block
 from tenalgos.core.backend import Array, Backend, Kernel
-from tenalgos.kernels import primitives
+from tenalgos.core.transfer import move
+from tenalgos.kernels import labels, primitives
 
 _SHORTEST_RUN = 4  # with shorter runs, two selections cost more than one sort
+_WIDEST_LABELS = 2**16
 
 
 def scatter_add(ops: Backend, bins: Array, values: Array, *, n_bins: int) -> Array:
@@ -41,8 +45,9 @@ def chunks_of(ops: Backend, bounds: Array, size: int) -> tuple[Array, Array, Arr
 
 def sort_by_bin(ops: Backend, bins: Array, n_bins: int) -> tuple[Array, Array]:
     """`order` and `bounds` such that bin b holds `order[bounds[b]:bounds[b + 1]]`, ascending."""
-    order = ops.xp.argsort(bins, stable=True)
-    return order, ops.xp.searchsorted(ops.xp.take(bins, order), ops.arange(n_bins + 1, bins.dtype))
+    keys = ops.cast(bins, np.min_scalar_type(n_bins))  # a radix sort takes a pass for each byte
+    order = ops.xp.argsort(keys, stable=True)
+    return order, ops.xp.searchsorted(keys, ops.arange(n_bins + 1, keys.dtype), sorter=order)
 
 
 def smallest(ops: Backend, values: Array, *, k: int) -> Any:
@@ -66,8 +71,30 @@ def largest_magnitude(ops: Backend, values: Array) -> Array:
     return ops.xp.maximum(ops.xp.max(values), -ops.xp.min(values))
 
 
+def tally_labels(ops: Backend, y: Any, n_rows: int) -> Any:
+    """On the card, for an array of whole numbers that lie close together."""
+    xp = ops.xp
+    if (
+        not isinstance(y, xp.ndarray)
+        or np.ma.isMA(y)
+        or y.shape != (n_rows,)
+        or y.dtype.kind != "i"
+    ):
+        return NotImplemented
+    on_card = move(ops, y, ops.index)
+    lowest, highest = int(xp.min(on_card)), int(xp.max(on_card))
+    if highest - lowest > _WIDEST_LABELS:
+        return NotImplemented
+    offsets = on_card - lowest
+    counts = ops.to_host(xp.bincount(offsets))
+    present, places = np.flatnonzero(counts), np.cumsum(counts > 0, dtype=np.int32) - 1
+    codes = xp.take(ops.from_host(places), offsets)
+    return labels.Tally((present + lowest).astype(y.dtype), codes, counts[present])
+
+
 NATIVE: dict[Kernel, Kernel] = {
     primitives.scatter_add: scatter_add,
     primitives.smallest: smallest,
+    labels.tally_labels: tally_labels,
     block.largest_magnitude: largest_magnitude,
 }

@@ -15,12 +15,17 @@ import triton.language as tl
 
 from tenalgos.core.backend import Array, DType
 from tenalgos.core.block import Block
+from tenalgos.kernels.nearest import as_block
 from tenalgos.kernels.shortlist import center, origin_of, slack_of
 from tenalgos_cupy.addressing import block_arrays, jit, load_points, program_tile, span, tile_count
 from tenalgos_cupy.backend import CupyBackend
+from tenalgos_cupy.halves import Frame, Halves, kept_halves
+from tenalgos_cupy.rough import rough_centers, rough_floors
 from tenalgos_cupy.tiles import product_tile
 
 _MOST_FEATURES = 2**14  # beyond this, the slack of tensor cores would separate little
+_ROUGH_FEATURES = range(8, 2**13)  # with fewer, near rows are too near for float16 to rank
+_ROUGH_GROUP = 4  # with smaller groups, storing the floors costs more than the products
 _HEAD_MASK = tl.constexpr(-(2**13))  # clears the bits of a float32 that tensor cores ignore
 
 
@@ -143,9 +148,25 @@ def _guess_centers(
 
 
 def guess_centers(ops: CupyBackend, block: Block, centers: Block) -> Any:
-    (n_rows, n_features), dtype = block.values.shape, block.values.dtype
-    if n_features > _MOST_FEATURES:
+    if block.values.shape[1] > _MOST_FEATURES:
         return NotImplemented
+    if (halves := _halves_for(ops, block)) is None:
+        return _guess_finely(ops, block, centers)
+    labels, doubtful = rough_centers(ops, block, *halves, centers)
+    (rows,) = ops.xp.nonzero(doubtful)
+    if rows.shape[0]:
+        scale = None if block.scale is None else block.scale[rows]
+        unsettled = as_block(ops.xp.take(block.values, rows, axis=0))._replace(scale=scale)
+        labels[rows], doubtful[rows] = _guess_finely(ops, unsettled, centers)
+    return labels, doubtful
+
+
+def _halves_for(ops: CupyBackend, block: Block) -> tuple[Frame, Halves] | None:
+    return kept_halves(ops, block) if block.values.shape[1] in _ROUGH_FEATURES else None
+
+
+def _guess_finely(ops: CupyBackend, block: Block, centers: Block) -> tuple[Array, Array]:
+    (n_rows, n_features), dtype = block.values.shape, block.values.dtype
     tile = product_tile(ops.card.capability, dtype.itemsize)
     outputs = ops.output((n_rows,), ops.xp.int32), ops.output((n_rows,), ops.xp.bool)
     inputs = *block_arrays(ops, block), *_prepare(ops, centers.values, centers, dtype)
@@ -190,10 +211,14 @@ def _group_floors(
     tl.store(minima + columns[None, :] * n_groups + groups[:, None], lowest, own)
 
 
-def group_floors(ops: CupyBackend, block: Block, queries: Array, *, size: int, p: float) -> Any:
+def group_floors(
+    ops: CupyBackend, block: Block, queries: Array, *, size: int, p: float, rough: bool = False
+) -> Any:
     (n_queries, n_features), dtype = queries.shape, block.values.dtype
     if p != 2 or n_features > _MOST_FEATURES:
         return NotImplemented
+    if rough and size >= _ROUGH_GROUP and (halves := _halves_for(ops, block)):
+        return rough_floors(ops, block, *halves, queries, size)
     tile = product_tile(ops.card.capability, dtype.itemsize)
     n_groups = triton.cdiv(block.values.shape[0], size)
     minima = ops.output((n_queries, n_groups), dtype)

@@ -2,12 +2,14 @@
 
 from typing import Any, TypeAlias
 
+from tenalgos_cupy.card import Card
+
 Tile: TypeAlias = dict[str, Any]
 
-PAIRS: Tile = {"ROWS": 256, "warps": 8}
+PAIRS: Tile = {"ROWS": 256, "warps": 8, "vector_loads": True}
 ALL_PAIRS: Tile = {"ROWS": 64, "PROBES": 64, "warps": 8}
 GAINS: Tile = {"ROWS": 256, "PROBES": 8, "warps": 8}
-TOTALS: Tile = {"ROWS": 32, "FEATURES": 32, "warps": 4}
+RANGES: Tile = {"RUN": 8192, "warps": 8, "vector_loads": True}
 REPORTS: Tile = {"ROWS": 128, "PROBES": 8, "warps": 8}
 SPARSE: Tile = {"ROWS": 16, "ENTRIES": 8, "PROBES": 16, "warps": 8}
 DESCENT: Tile = {"ROWS": 128, "warps": 4}
@@ -17,6 +19,7 @@ DIAGONAL_MOMENTS: dict[int, Tile] = {  # by bytes per number
     4: {"ROWS": 16, "PROBES": 16, "FEATURES": 32, "warps": 16},
     8: {"ROWS": 16, "PROBES": 8, "FEATURES": 32, "warps": 8},
 }
+TALLEST = 256  # every tile of halves divides this many rows
 
 _FEW_CLASSES = 32  # up to this, a narrow tile wastes less on repeats
 
@@ -32,6 +35,49 @@ _PRODUCTS: dict[tuple[int, int], Tile] = {
 
 def product_tile(capability: int, itemsize: int) -> Tile:
     return _PRODUCTS.get((capability, itemsize), _PRODUCTS[80, itemsize]) | {"vector_loads": True}
+
+
+def _half_features(n_features: int) -> Tile:
+    """The padded width of halves, and how much of it one product takes."""
+    if n_features > 128:
+        return {"WIDTH": n_features + -n_features % 64, "FEATURES": 64}
+    width = max(_power_above(n_features), 16)
+    return {"WIDTH": width, "FEATURES": width}
+
+
+def halving_tile(n_features: int) -> Tile:
+    tile = _half_features(n_features)
+    return tile | {"ROWS": 2048 // tile["FEATURES"], "warps": 4, "vector_loads": True}
+
+
+def rough_centers_tile(card: Card, n_features: int, k: int) -> Tile:
+    tile = {"HELD": 128, "STREAMED": 32 if k <= 32 else 64, "warps": 4, "stages": 3}
+    return tile | _half_features(n_features) | {"vector_loads": True}
+
+
+def rough_floors_tile(card: Card, n_features: int, n_queries: int) -> Tile:
+    tile = {"HELD": 64 if n_queries <= 64 else 128, "STREAMED": 64, "warps": 4, "stages": 3}
+    return tile | _half_features(n_features) | {"vector_loads": True}
+
+
+def totals_tile(n_features: int) -> Tile:
+    features = min(max(_power_above(n_features), 4), 128)
+    return {"ROWS": 1024 // features, "FEATURES": features, "warps": 4, "vector_loads": True}
+
+
+def chunk_sums_tile(width: int) -> Tile:
+    features = 4 if width <= 8 else 32
+    return {"ROWS": 2048 // features, "FEATURES": features, "warps": 8}
+
+
+def _power_above(n: int) -> int:
+    return 1 << (n - 1).bit_length()
+
+
+def selection_tile(n_columns: int) -> Tile:
+    if n_columns > 2**13:
+        return {"ROWS": 1, "LANES": 1024, "DEPTH": 128, "warps": 4}
+    return {"ROWS": 8, "LANES": 128, "DEPTH": 32, "warps": 8}
 
 
 def linear_tile(capability: int, k: int) -> Tile:

@@ -1,8 +1,11 @@
-"""Sums by cluster or class with no atomics, so that every run gives the same bits.
+"""Sums by cluster, class or bin with no atomics, so that every run gives the same bits.
 
 The rows are ordered by cluster and each cluster is cut into chunks. Programs sum a chunk each, so
-the work is even whether there is one cluster or there are thousands of any sizes.
+the work is even whether there is one cluster or there are thousands of any sizes. Every cluster
+gets one chunk more than its start and end could need, so the host need not ask how many there are.
 """
+
+from typing import Any, NamedTuple
 
 import triton
 import triton.language as tl
@@ -10,23 +13,43 @@ import triton.language as tl
 from tenalgos.core.backend import Array, Kernel
 from tenalgos.core.block import Block
 from tenalgos.kernels.classes import ClassMoments
-from tenalgos.kernels.clusters import Totals, row_weights
+from tenalgos.kernels.clusters import Totals
+from tenalgos.kernels.nearest import as_block
 from tenalgos_cupy import tiles
 from tenalgos_cupy.addressing import block_arrays, jit, load_points, span
 from tenalgos_cupy.backend import CupyBackend
-from tenalgos_cupy.primitives import chunks_of, scatter_add, sort_by_bin
+from tenalgos_cupy.primitives import sort_by_bin
 
-_CHUNK_ROWS = 256
+_CHUNK_ROWS = tl.constexpr(256)
+_LEAST_PER_BIN = 16  # with fewer rows, a program for each bin is slower than doubling
+
+
+class _Chunks(NamedTuple):
+    order: Array  # (n,) the rows, by cluster
+    bounds: Array  # (k + 1,) where each cluster starts in that order
+    firsts: Array  # (k + 1,) and its first chunk
+    clusters: Array  # (chunks,)
+
+
+@jit
+def _find_chunk(chunks: _Chunks, chunk: tl.tensor) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
+    """A chunk's cluster, the address of its rows' numbers, and how many there are: maybe none."""
+    cluster = tl.load(chunks.clusters + chunk)
+    place = chunk - tl.load(chunks.firsts + cluster)
+    start = tl.load(chunks.bounds + cluster) + place * _CHUNK_ROWS
+    length = tl.minimum(tl.load(chunks.bounds + cluster + 1) - start, _CHUNK_ROWS)
+    return cluster, chunks.order + start, tl.maximum(length, 0).to(tl.int32)
 
 
 @jit
 def _load_members(
-    members: tl.tensor, weights: tl.tensor, tile: tl.tensor, length: tl.tensor, ROWS: tl.constexpr
-) -> tuple[tl.tensor, tl.tensor]:
-    """A tile of a chunk's rows and their weights, as columns. Repeats weigh nothing."""
-    places, own = span(tile, length, ROWS)
-    rows = tl.load(members + places)[:, None]
-    return rows, tl.load(weights + rows, own[:, None], 0.0)
+    members: tl.tensor, weights: tl.tensor, first: tl.tensor, length: tl.tensor, ROWS: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
+    """A tile of a chunk's rows, their weights, and which are not repeats; all as columns."""
+    places = first + tl.arange(0, ROWS)[:, None]
+    rows = tl.load(members + tl.minimum(places, length - 1))
+    w = tl.full((ROWS, 1), 1, tl.float64) if weights is None else tl.load(weights + rows)
+    return rows, w, places < length
 
 
 @jit
@@ -36,29 +59,26 @@ def _chunk_totals(
     scale: tl.tensor,
     weights: tl.tensor,
     centers: tl.tensor,
-    order: tl.tensor,
-    clusters: tl.tensor,
-    starts: tl.tensor,
-    lengths: tl.tensor,
+    chunks: _Chunks,
     n_features: tl.tensor,
     ROWS: tl.constexpr,
     FEATURES: tl.constexpr,
 ) -> None:
     """Each program writes a row of `totals`: its chunk's weight, inertia and residual."""
     chunk = tl.program_id(0).to(tl.int64)
-    cluster, length = tl.load(clusters + chunk), tl.load(lengths + chunk)
-    members = order + tl.load(starts + chunk)
+    cluster, members, length = _find_chunk(chunks, chunk)
     out = totals + chunk * (2 + n_features)
     weight = tl.zeros((ROWS, 1), tl.float64)
     inertia = tl.zeros((ROWS, FEATURES), tl.float64)
     for first in range(0, n_features, FEATURES):
         features = first + tl.arange(0, FEATURES)
-        center = load_points(centers, None, cluster, features[None, :], n_features)
+        center = load_points(centers, None, cluster, features[None, :], n_features).to(tl.float64)
         weight = tl.zeros_like(weight)
         residual = tl.zeros_like(inertia)
-        for tile in range(tl.cdiv(length, ROWS)):
-            rows, w = _load_members(members, weights, tile, length, ROWS)
+        for start in range(0, length, ROWS):
+            rows, w, own = _load_members(members, weights, start, length, ROWS)
             offsets = load_points(values, scale, rows, features[None, :], n_features) - center
+            w = tl.where(own, w, 0.0)
             weight += w
             residual += w * offsets
             inertia += w * offsets * offsets
@@ -74,10 +94,7 @@ def _chunk_moments(
     scale: tl.tensor,
     weights: tl.tensor,
     centers: tl.tensor,
-    order: tl.tensor,
-    clusters: tl.tensor,
-    starts: tl.tensor,
-    lengths: tl.tensor,
+    chunks: _Chunks,
     n_features: tl.tensor,
     ROWS: tl.constexpr,
     FEATURES: tl.constexpr,
@@ -85,20 +102,20 @@ def _chunk_moments(
     """Each program sums a tile of a chunk's features: as `ClassMoments`, if there are centres."""
     number, across = tl.program_id(0).to(tl.int64), tl.cdiv(n_features, FEATURES)
     chunk, features = number // across, number % across * FEATURES + tl.arange(0, FEATURES)
-    members, length = order + tl.load(starts + chunk), tl.load(lengths + chunk)
+    cluster, members, length = _find_chunk(chunks, chunk)
     if centers is not None:
-        cluster = tl.load(clusters + chunk)
-        center = load_points(centers, None, cluster, features[None, :], n_features)
+        center = load_points(centers, None, cluster, features[None, :], n_features).to(tl.float64)
     first = tl.zeros((ROWS, FEATURES), tl.float64)
     weight, second = tl.zeros_like(first), tl.zeros_like(first)
-    for tile in range(tl.cdiv(length, ROWS)):
-        rows, w = _load_members(members, weights, tile, length, ROWS)
+    for start in range(0, length, ROWS):
+        rows, w, counts = _load_members(members, weights, start, length, ROWS)
         points = load_points(values, scale, rows, features[None, :], n_features)
         if centers is None:
-            first += w * points
+            first += tl.where(counts, w * points, 0.0)
         else:
-            apart = tl.where(points == points, points - center, 0.0)
-            weight += tl.where(points == points, w, 0.0)
+            is_known = counts & (points == points)
+            apart = tl.where(is_known, points - center, 0.0)
+            weight += tl.where(is_known, w, 0.0)
             first += w * apart
             second += w * apart * apart
     own = features < n_features
@@ -111,12 +128,31 @@ def _chunk_moments(
         tl.store(out + n_features + n_features, tl.sum(second, axis=0), own)
 
 
-def _chunks(ops: CupyBackend, bounds: Array) -> tuple[Array, Array, Array]:
-    """The cluster, start and length of each chunk, given where each cluster starts and ends."""
-    xp = ops.xp
-    clusters, places, _ = chunks_of(ops, bounds, _CHUNK_ROWS)
-    starts = xp.take(bounds, clusters) + _CHUNK_ROWS * places
-    return clusters, starts, xp.minimum(xp.take(bounds[1:], clusters) - starts, _CHUNK_ROWS)
+@jit
+def _add_chunks(
+    sums: tl.tensor,
+    totals: tl.tensor,
+    firsts: tl.tensor,
+    width: tl.tensor,
+    ROWS: tl.constexpr,
+    FEATURES: tl.constexpr,
+) -> None:
+    """Each program adds up a tile of columns over one cluster's chunks."""
+    number, across = tl.program_id(0).to(tl.int64), tl.cdiv(width, FEATURES)
+    cluster = number // across
+    columns, own = span(number % across, width, FEATURES)
+    stop, terms = tl.load(firsts + cluster + 1), tl.zeros((ROWS, FEATURES), tl.float64)
+    for first in range(tl.load(firsts + cluster), stop, ROWS):
+        chunks = first + tl.arange(0, ROWS)[:, None].to(tl.int64)
+        terms += tl.load(totals + chunks * width + columns[None, :], chunks < stop, 0.0)
+    tl.store(sums + cluster * width + columns, tl.sum(terms, axis=0), own)
+
+
+def _chunks_of(ops: CupyBackend, labels: Array, k: int) -> _Chunks:
+    order, bounds = sort_by_bin(ops, labels, k)
+    firsts = bounds // _CHUNK_ROWS.value + ops.arange(k + 1)
+    chunks = ops.arange(labels.shape[0] // _CHUNK_ROWS.value + k)
+    return _Chunks(order, bounds, firsts, ops.xp.searchsorted(firsts[1:], chunks, side="right"))
 
 
 def _sum_chunks(
@@ -130,16 +166,17 @@ def _sum_chunks(
 ) -> Array:
     """For each label, the sum of the rows that the program writes for its chunks."""
     (k, width), n_features = shape, block.values.shape[1]
-    order, bounds = sort_by_bin(ops, labels, k)
-    clusters, starts, lengths = _chunks(ops, bounds)
-    n_chunks = clusters.shape[0]
-    per_chunk = 1 if program is _chunk_totals else triton.cdiv(n_features, tiles.TOTALS["FEATURES"])
+    chunks, tile = _chunks_of(ops, labels[: block.length], k), tiles.totals_tile(n_features)
+    n_chunks = chunks.clusters.shape[0]
+    per_chunk = 1 if program is _chunk_totals else triton.cdiv(n_features, tile["FEATURES"])
     totals = ops.output((n_chunks, width), ops.wide)
-    weights = row_weights(ops, block, weights)
     wide = (None if array is None else ops.cast(array, ops.wide) for array in (weights, centers))
-    inputs = *block_arrays(ops, block), *wide, order, clusters, starts, lengths, n_features
-    ops.launch(program, n_chunks * per_chunk, totals, *inputs, **tiles.TOTALS)
-    return scatter_add(ops, clusters, totals, n_bins=k)
+    inputs = *block_arrays(ops, block), *wide, chunks, n_features
+    ops.launch(program, n_chunks * per_chunk, totals, *inputs, **tile)
+    sums, tile = ops.output(shape, ops.wide), tiles.chunk_sums_tile(width)
+    count = k * triton.cdiv(width, tile["FEATURES"])
+    ops.launch(_add_chunks, count, sums, totals, chunks.firsts, width, **tile)
+    return sums
 
 
 def cluster_totals(
@@ -163,3 +200,9 @@ def class_sums(
 ) -> Array:
     shape = k, block.values.shape[1]
     return _sum_chunks(ops, _chunk_moments, block, weights, labels, None, shape)
+
+
+def scatter_add(ops: CupyBackend, bins: Array, values: Array, *, n_bins: int) -> Any:
+    if bins.shape[0] < _LEAST_PER_BIN * n_bins or values.dtype.kind != "f":
+        return NotImplemented
+    return class_sums(ops, as_block(values), None, bins, k=n_bins)

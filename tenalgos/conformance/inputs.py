@@ -39,6 +39,13 @@ def _outliers(random: Random) -> HostArray:
     return values
 
 
+def _long_tail(random: Random) -> HostArray:
+    """Some rows lie along one axis, at every distance up to and past the range of float16."""
+    values = random.normal(size=(_N, 20))
+    values[::3, 0] = 10 ** random.uniform(2, 4, _N // 3)
+    return values
+
+
 def _mirrored(random: Random) -> HostArray:
     """Rows that permute one another, queried near the diagonal: ties up to summation order."""
     values = random.permuted(np.tile(random.normal(size=20), (_N, 1)), axis=1)
@@ -61,6 +68,7 @@ _INPUTS: dict[str, tuple[_Maker, str]] = {
     "identical": (lambda r: np.full((_N, 20), 0.3), "float32"),
     "one_feature": (lambda r: r.normal(size=(_N, 1)), "float32"),
     "outliers": (_outliers, "float32"),
+    "long_tail": (_long_tail, "float32"),
     "tiny": (lambda r: r.normal(size=(_N, 20)) * 1e-22, "float32"),
     "huge64": (lambda r: r.normal(size=(_N, 20)) * 1e100, "float64"),
     "tiny64": (lambda r: r.normal(size=(_N, 20)) * 1e-100, "float64"),

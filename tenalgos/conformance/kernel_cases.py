@@ -53,6 +53,15 @@ def scatter_add_counts_repeats(ops: Backend) -> None:
     expect_equal(sums, (bins == np.arange(11)[:, None]) @ values)
 
 
+@case(scatter_add, each=[1, 3, 200])
+def scatter_add_sums_long_and_empty_bins(ops: Backend, width: int) -> None:
+    random = np.random.default_rng(0)
+    bins = random.permutation(np.repeat([1, 2, 3, 5, 6], [1, 255, 256, 257, 1300]))
+    values = random.integers(-9, 9, (len(bins), width))
+    sums = scatter_add(ops, put(ops, bins.astype(np.int32)), put(ops, values * 1.0), n_bins=8)
+    expect_equal(sums, (bins == np.arange(8)[:, None]) @ values)
+
+
 @case(scatter_add, heavy=True)
 def scatter_add_passes_the_float32_ceiling(ops: Backend) -> None:
     n = 17_000_000
@@ -69,6 +78,15 @@ def smallest_breaks_ties_by_column(ops: Backend, k: int) -> None:
     expect_equal(smallest(ops, put(ops, values), k=k), expected)
 
 
+@case(smallest, each=TYPES)
+def smallest_of_long_rows(ops: Backend, dtype: str) -> None:
+    """In the last row, all the smallest are a power of two apart."""
+    values = np.random.default_rng(0).integers(1, 50_000, (2, 140_001)).astype(dtype)
+    values[0, -1], values[1, 5::1024] = 0, -np.arange(137) // 2
+    expected = np.argsort(values, axis=1, kind="stable")[:, :13]
+    expect_equal(smallest(ops, put(ops, values), k=13), expected)
+
+
 @case(ordered_sum, each=[1, 50])
 def ordered_sum_goes_left_to_right(ops: Backend, n_rows: int) -> None:
     terms = held(ops, np.random.default_rng(0).lognormal(sigma=5, size=(n_rows, 77)))
@@ -78,8 +96,8 @@ def ordered_sum_goes_left_to_right(ops: Backend, n_rows: int) -> None:
 @case(largest_magnitude, each=TYPES)
 def largest_magnitude_sees_every_value(ops: Backend, dtype: str) -> None:
     for value in (-99, np.nan, np.inf, -np.inf):
-        for place in (0, 300, 706):
-            values = np.ones((101, 7), dtype)
+        for place in (0, 300, 21_006):
+            values = np.ones((3001, 7), dtype)
             values.flat[place] = value
             largest = float(largest_magnitude(ops, put(ops, values)))
             require(largest == 99 if value == -99 else not np.isfinite(largest), f"Missed {value}.")
@@ -126,6 +144,12 @@ def shortlists_keep_their_bounds(ops: Backend, name: str) -> None:
     exact = np.minimum.reduceat(keys, np.arange(0, len(X), 4)).T
     floors = ops.to_host(group_floors(ops, block, probes, size=4, p=2))[:, : exact.shape[1]]
     require(np.all(floors <= exact), "A floor is above an exact key.")
+    for size in (4, 256):
+        rough = ops.to_host(group_floors(ops, block, probes, size=size, p=2, rough=True))
+        of_groups = np.minimum.reduceat(keys, np.arange(0, len(X), size)).T
+        require(np.all(rough[:, : of_groups.shape[1]] <= of_groups), "A rough floor is too high.")
+        if name in ("plain", "offset"):
+            require(np.all(rough[:, 0] > 0.98 * of_groups[:, 0]), "The rough floors are loose.")
     single = ops.to_host(group_floors(ops, block, probes, size=1, p=2))[:, : len(X)]
     require(np.all(single <= keys.T), "The floor of a single row is above its exact key.")
     if name in ("plain", "offset"):  # bounds that hold are of no use unless they are tight

@@ -15,6 +15,7 @@ from tenalgos.core.sparse_rows import SparseRows
 from tenalgos.core.survey import cell_range
 from tenalgos.core.transfer import move, to_host
 from tenalgos.kernels import classes, gaussian
+from tenalgos.kernels.labels import tally_labels
 from tenalgos.kernels.posterior import Report, summarize
 
 _N_ROWS = 301  # no size here is a multiple of a tile
@@ -262,6 +263,18 @@ def one_odd_cell_shows_in_the_range(ops: Backend, text: str) -> None:
         classes.linear_scores(ops, used, linear, report="best", dtype=ops.wide)
         for block in (fresh, used, _only_block(SparseRows(ops, sparse.csr_array(X)))):
             expect_equal(cell_range(ops, block), [min(0, odd), max(1, odd), np.isnan(odd)])
+
+
+@case(tally_labels, each=["int8", "int32"])
+def labels_are_tallied(ops: Backend, dtype: str) -> None:
+    limits = np.iinfo(dtype)
+    for labels in ([7], [0, 1, 2], [-128, -3, 5, 127], [limits.min, limits.max]):
+        y = np.random.default_rng(0).choice(labels, 301).astype(dtype)
+        tally = tally_labels(ops, put(ops, y), len(y))
+        require(tally.classes.dtype == dtype, "The classes changed type.")
+        expected = np.unique(y, return_inverse=True, return_counts=True)
+        for actual, wanted in zip(tally, expected, strict=True):
+            expect_equal(actual, wanted)
 
 
 @case(has_repeats)

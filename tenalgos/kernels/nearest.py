@@ -12,6 +12,7 @@ from tenalgos.kernels.revise import revise
 from tenalgos.kernels.shortlist import group_floors, guess_centers
 
 _LEAST_QUERY_BYTES = 2**12  # keeps a batch of queries narrow enough for tall tiles of rows
+_SPARE_GROUPS = 2  # in the first round, which alone is rough
 
 
 class Neighbors(NamedTuple):
@@ -48,7 +49,7 @@ def k_nearest(
     A place that no row with a key up to `limit` fills has the key infinity, and any row.
     """
     n_rows, n_features = block.values.shape
-    width = k + 2
+    width = k + _SPARE_GROUPS
     # Larger groups leave fewer floors to select from, and more rows to recheck.
     size = 1 << int(math.log2(max(n_rows / (width * n_features), 1)) / 2)
     return _search(ops, block, queries, limit, k, p, size, width)
@@ -99,7 +100,7 @@ def _shortlist(
     if complete:
         groups = xp.broadcast_to(ops.arange(width), (n_queries, width))
     else:
-        floors = group_floors(ops, block, queries, size=size, p=p)
+        floors = group_floors(ops, block, queries, size=size, p=p, rough=width <= k + _SPARE_GROUPS)
         ranked = ops.cast(smallest(ops, floors, k=width + 1), ops.index)
         floor_of_rest = xp.take_along_axis(floors, ranked[:, width:], axis=1)[:, 0]
         groups = xp.sort(ranked[:, :width], axis=1)  # in row order, for the tie rule

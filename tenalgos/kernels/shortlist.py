@@ -11,7 +11,7 @@ from tenalgos.core.backend import Array, Backend, DType, kernel, step
 from tenalgos.core.block import Block, is_data, points, points_at, widen
 from tenalgos.kernels.distance import all_keys
 
-_ORIGIN_SAMPLE = 31
+_SAMPLE = 31
 _FLOAT32_FEATURES = 2**16  # beyond this, float32's slack would separate nothing
 
 
@@ -20,11 +20,15 @@ class Centered(NamedTuple):
     norms: Array  # (n,) squared lengths; hugely negative for a row that would overflow
 
 
+def sample_of(ops: Backend, block: Block) -> Array:
+    """A few rows from all over the block."""
+    return points_at(ops, block, ops.arange(_SAMPLE) * block.length // _SAMPLE)
+
+
 @step
 def origin_of(ops: Backend, block: Block) -> Array:
     """A point amid the rows: the median of a sample, which outliers cannot drag away."""
-    sample = points_at(ops, block, ops.arange(_ORIGIN_SAMPLE) * block.length // _ORIGIN_SAMPLE)
-    return ops.xp.sort(sample, axis=0)[_ORIGIN_SAMPLE // 2, :]
+    return ops.xp.sort(sample_of(ops, block), axis=0)[_SAMPLE // 2, :]
 
 
 def center(ops: Backend, rows: Array, origin: Array, dtype: DType) -> Centered:
@@ -92,10 +96,13 @@ def guess_centers(ops: Backend, block: Block, centers: Block) -> tuple[Array, Ar
 
 @kernel
 @step
-def group_floors(ops: Backend, block: Block, queries: Array, *, size: int, p: float) -> Array:
+def group_floors(
+    ops: Backend, block: Block, queries: Array, *, size: int, p: float, rough: bool = False
+) -> Array:
     """(m, groups) floors under each query's keys to each run of `size` rows; a power of two.
 
-    Padding counts as infinitely far, and the last group may be short.
+    Padding counts as infinitely far, and the last group may be short. With `rough`, a backend
+    may give lower floors if that is much quicker.
     """
     xp, dtype = ops.xp, _product_type(ops, block)
     n_queries, n_features = queries.shape

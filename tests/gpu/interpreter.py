@@ -15,7 +15,14 @@ from triton.runtime.jit import JITFunction
 from tenalgos.core.backend import leafwise
 
 BUILDER = interpreter.interpreter_builder
-_TYPES = {"b1": tl.int1, "i4": tl.int32, "i8": tl.int64, "f4": tl.float32, "f8": tl.float64}
+_TYPES = {
+    "b1": tl.int1,
+    "i4": tl.int32,
+    "i8": tl.int64,
+    "f2": tl.float16,
+    "f4": tl.float32,
+    "f8": tl.float64,
+}
 
 
 class BadAccess(AssertionError):
@@ -45,6 +52,7 @@ class Memory:
         return type(BUILDER).create_masked_load(BUILDER, pointers, mask, *rest)
 
     def store(self, pointers, values, mask, *rest):
+        mask.data = mask.data.astype(bool)
         if (addresses := _live(pointers, mask)).size:
             which = _holder(self.outputs, addresses, "store")
             array = self.outputs[which]
@@ -74,6 +82,7 @@ def tensor_core_product(left, right, total, precision):
     Factors keep 11 bits and subnormal ones vanish. Each instruction takes 8 products, and
     truncates them, the running total and the sum to 24 bits at the largest exponent.
     """
+    left, right = left.astype(np.float32), right.astype(np.float32)  # float16 loses nothing
     heads = _tf32(left), _tf32(right)
     factors = [heads]
     if precision == "TF32x3":

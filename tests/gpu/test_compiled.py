@@ -10,7 +10,7 @@ import pytest
 
 from tenalgos.algorithms.trees.tree import Splits
 from tenalgos.core.backend import leafwise
-from tenalgos.core.block import Entries
+from tenalgos.core.block import Entries, largest_magnitude
 from tenalgos.kernels import classes, gaussian
 from tenalgos.kernels.cases import Cases, Lists, Plan, partition
 from tenalgos.kernels.clusters import candidate_gains, cluster_totals
@@ -18,7 +18,8 @@ from tenalgos.kernels.descent import descend
 from tenalgos.kernels.distance import all_keys, pair_keys
 from tenalgos.kernels.nearest import as_block
 from tenalgos.kernels.posterior import summarize
-from tenalgos.kernels.shortlist import group_floors, guess_centers
+from tenalgos.kernels.primitives import smallest
+from tenalgos.kernels.shortlist import group_floors
 from tenalgos.kernels.splits import Limits, Nodes, best_cuts
 from tenalgos_cupy.backend import CupyBackend
 
@@ -29,7 +30,7 @@ pytestmark = pytest.mark.triton
 
 ZEROS = np.zeros(9, np.int32)
 CALLS = {
-    "guess_centers": lambda ops, block, p: guess_centers(ops, block, as_block(block.values)),
+    "guess_centers": lambda ops, block, p: guess_finely(ops, block, as_block(block.values)),
     "group_floors": lambda ops, block, p: group_floors(ops, block, block.values, size=2, p=p),
     "pair_keys": lambda ops, block, p: pair_keys(ops, block, None, block.values, ZEROS, p=p),
     "all_keys": lambda ops, block, p: all_keys(ops, block.values, block.values, p=p),
@@ -69,11 +70,25 @@ class Launching(StandIn):
         CupyBackend.launch(self, program, count, *leafwise(on_device, arguments), **settings)
 
 
+class Zeroed(Launching):
+    """For outputs that the host reads, since the mock writes none."""
+
+    def output(self, shape, dtype):
+        return np.zeros(shape, dtype)
+
+
+def guess_finely(*arguments):
+    from tenalgos_cupy.shortlist import _guess_finely
+
+    return _guess_finely(*arguments)
+
+
 def launched(cupy, card, call, values, scale="plain", p=2):
     ops = stand_in(card, kind=Launching)
     block = as_block(values)._replace(scale=np.ones(9) if scale == "scaled" else None)
     CALLS[call](ops, block, p)
-    return cupy.launches.pop()
+    first, cupy.launches[:] = cupy.launches[0], []
+    return first
 
 
 def text_of(launch, suffix):
@@ -103,7 +118,7 @@ def checked_units(card, launch):
 
     assert not re.search(r"arith\.muli .*: (tensor<\S*x)?i32", ttir), "An offset may wrap."
     assert not re.search(r"\b(atom|red)\.", ptx), "Atomics make sums vary."
-    return set(re.findall(r"\b(wgmma\.mma_async|mma\.sync)\S*\.(tf32|f64)\b", ptx))
+    return set(re.findall(r"\b(wgmma\.mma_async|mma\.sync)\S*\.(tf32|f16|f64)\b", ptx))
 
 
 @on_each_card
@@ -122,6 +137,32 @@ def test_variant(cupy, card, call, dtype, scale, n_features, p):
     else:
         assert units == {("wgmma.mma_async" if card is H100 else "mma.sync", "tf32")}
         assert len(re.findall(r"tt\.dot .*inputPrecision = tf32 ", text_of(launch, ".ttir"))) == 3
+
+
+@on_each_card
+@pytest.mark.parametrize(
+    ("dtype", "d", "k", "size"),
+    [("float32", 128, 100, 256), ("float64", 9, 3, 4), ("float32", 200, 100, 32)],
+)
+def test_rough_variant(cupy, card, dtype, d, k, size):
+    from tenalgos_cupy import halves, rough
+
+    ops, block = stand_in(card, kind=Zeroed), as_block(np.ones((k, d), dtype))
+    kept = halves.kept_halves(ops, block)
+    rough.rough_centers(ops, block, *kept, block)
+    rough.rough_floors(ops, block, *kept, block.values, size)
+    product = {("wgmma.mma_async" if card is H100 else "mma.sync", "f16")}
+    found = [checked_units(card, launch) for launch in cupy.launches]
+    assert found == [set(), set(), product, set(), product]
+
+
+@on_each_card
+@pytest.mark.parametrize(("dtype", "n_columns"), [*product(TYPES, [9, 10_000])])
+def test_selection_and_range_variant(cupy, card, dtype, n_columns):
+    ops, values = stand_in(card, kind=Zeroed), np.ones((2, n_columns), dtype)
+    smallest(ops, values, k=3)
+    largest_magnitude(ops, values)
+    assert [checked_units(card, launch) for launch in cupy.launches] == [set()] * 2
 
 
 @on_each_card
@@ -155,7 +196,7 @@ def test_naive_bayes_variant(cupy, card, dtype, k, d):
     classes.class_moments(ops, block, None, ZEROS, np.ones((k, d)))
     classes.class_sums(ops, block, None, ZEROS, k=k)
     dense, *others = (checked_units(card, launch) for launch in cupy.launches)
-    assert (dense, others) == ({("mma.sync", "f64")}, [set()] * 3)
+    assert (dense, others) == ({("mma.sync", "f64")}, [set()] * 5)
 
 
 @on_each_card
@@ -186,10 +227,6 @@ def test_cuts_variant(cupy, card, dtype, criterion, missing):
 
 @on_each_card
 def test_partition_variant(cupy, card):
-    class Zeroed(Launching):  # outputs serve as indices, and the mock writes none
-        def output(self, shape, dtype):
-            return np.zeros(shape, dtype)
-
     plan = Plan(ZEROS[:2], np.int32([1, 1]), 1, np.ones(1), np.int32([0, 9]), 9)
     level = Cases(ZEROS, None, ZEROS, 9), Lists(ZEROS[None], ZEROS[None])
     partition(stand_in(card, kind=Zeroed), *level, ZEROS + 1, plan, size=9, reuse=False)

@@ -10,8 +10,9 @@ from tenalgos.core.backend import Array, HostArray
 from tenalgos.core.checks import as_host_array, as_sample_weight, as_shares, in_units
 from tenalgos.core.estimator import Call, Estimator
 from tenalgos.core.source import PerBlock, RowSource
-from tenalgos.core.targets import Classifier, as_labels, encode_labels, labels_at, labels_for
+from tenalgos.core.targets import Classifier, encode_labels, labels_at, labels_for
 from tenalgos.core.transfer import to_host
+from tenalgos.kernels.labels import tally_labels
 from tenalgos.kernels.posterior import Report
 
 
@@ -19,10 +20,16 @@ class Batch(NamedTuple):
     """The labels and weights of some training rows."""
 
     classes: HostArray  # (k,)
-    codes: HostArray  # (n,) positions in `classes`
+    codes: Array  # (n,) positions in `classes`, on the host or on the device
+    counts: HostArray  # (k,) of the rows
     weights: HostArray | None  # (n,) in units
     unit: float
     is_first: bool  # whether the model starts afresh
+
+    def class_weights(self) -> HostArray:
+        if self.weights is None:
+            return self.counts.astype(np.float64)
+        return self.unit * np.bincount(to_host(self.codes), self.weights, len(self.classes))
 
     def by_block(self, rows: RowSource) -> tuple[PerBlock | None, PerBlock]:
         weights = None if self.weights is None else rows.split(self.weights)
@@ -35,9 +42,9 @@ class NaiveBayes(Classifier, Estimator, ABC):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn from the (n, d) rows of X and their labels. A row of weight 2 counts as two."""
         with self._fitting(X) as call:
-            classes, codes = encode_labels(as_labels(y, call.X.shape[0]))
-            weights = in_units(as_sample_weight(sample_weight, len(codes)))
-            self._absorb(call, Batch(classes, codes, *weights, is_first=True))
+            tally = tally_labels(call.ops, y, call.X.shape[0])
+            weights = in_units(as_sample_weight(sample_weight, call.X.shape[0]))
+            self._absorb(call, Batch(*tally, *weights, is_first=True))
         return self
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
@@ -45,15 +52,18 @@ class NaiveBayes(Classifier, Estimator, ABC):
         is_first = not self.__sklearn_is_fitted__()
         with self._fitting(X, reset=is_first) as call:
             known = self._known_classes(classes, is_first)
-            present, codes = encode_labels(as_labels(y, call.X.shape[0]))
+            present, codes, counts = tally_labels(call.ops, y, call.X.shape[0])
             places = pd.Index(known.astype(object)).get_indexer(present.astype(object))
             if places.min() < 0:
                 raise ValueError(
                     f"The target label(s) {present[places < 0].tolist()} in y do not exist in the "
                     f"initial classes {known.tolist()}; list them in the first call of partial_fit."
                 )
-            weights = in_units(as_sample_weight(sample_weight, len(codes)))
-            self._absorb(call, Batch(known, places.astype(np.int32)[codes], *weights, is_first))
+            weights = in_units(as_sample_weight(sample_weight, call.X.shape[0]))
+            if len(present) < len(known):
+                codes = places.astype(np.int32)[to_host(codes)]
+                counts = np.bincount(places, counts, len(known))
+            self._absorb(call, Batch(known, codes, counts, *weights, is_first))
         return self
 
     def predict(self, X: Any) -> Array:
@@ -94,7 +104,7 @@ class NaiveBayes(Classifier, Estimator, ABC):
 
     def _absorb(self, call: Call, batch: Batch) -> None:
         """State is replaced and never edited, so that a batch which fails changes nothing."""
-        counts = batch.unit * np.bincount(batch.codes, batch.weights, len(batch.classes))
+        counts = batch.class_weights()
         self._classes: HostArray = batch.classes
         self._class_counts: HostArray = counts if batch.is_first else self._class_counts + counts
         if not np.isfinite(self._class_counts.sum()):

@@ -22,7 +22,7 @@ from tenalgos.core.rows import Rows
 from tenalgos.core.schema import Kind, Schema
 from tenalgos.core.selection import BackendLike
 from tenalgos.core.table import as_table, numbers_in, schema_of
-from tenalgos.core.transfer import Home
+from tenalgos.core.transfer import Home, to_host
 from tenalgos.kernels.posterior import Report, summarize
 
 _CHUNK_BYTES = 2**25  # of the codes and scores of the rows that are predicted together
@@ -110,7 +110,7 @@ class MixedNB(NaiveBayes):
             self._edges: dict[int, HostArray] = {}
         if batch.is_first and self.n_bins is not None:
             n_bins = checks.check_count(self.n_bins, "n_bins", least=2)
-            codes = batch.codes[counted]
+            codes = to_host(batch.codes)[counted]
             weights = None if batch.weights is None else batch.unit * batch.weights[counted]
             for column in self._schema.of_kind(Kind.NUMERIC):
                 values = numbers_in(frame, column).astype(np.float64)[counted]
