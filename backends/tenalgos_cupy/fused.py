@@ -7,6 +7,8 @@ from tenalgos.kernels import descent as portable_descent
 from tenalgos.kernels import gaussian as portable_gaussian
 from tenalgos.kernels import posterior as portable_posterior
 from tenalgos.kernels import shortlist as portable_shortlist
+from tenalgos.kernels import similarity as portable_similarity
+from tenalgos.kernels import smo as portable_smo
 from tenalgos.kernels import splits as portable_splits
 from tenalgos_cupy import (
     cells,
@@ -19,6 +21,8 @@ from tenalgos_cupy import (
     posterior,
     selection,
     shortlist,
+    similarity,
+    smo,
     splits,
     totals,
 )
@@ -46,4 +50,8 @@ FUSED: dict[Kernel, Kernel] = {
     portable_descent.descend: descent.descend,
     portable_splits.best_cuts: splits.best_cuts,
     cases.partition: partition.partition,
+    portable_similarity.kernel_matrices: similarity.kernel_matrices,
+    portable_similarity.kernel_sums: similarity.kernel_sums,
+    portable_similarity.pair_decisions: similarity.pair_decisions,
+    portable_smo.optimize_pairs: smo.optimize_pairs,
 }

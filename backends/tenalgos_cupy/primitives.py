@@ -66,6 +66,11 @@ def smallest(ops: Backend, values: Array, *, k: int) -> Any:
     return xp.take_along_axis(columns, best, axis=1)
 
 
+def put_rows(ops: Backend, array: Array, places: Array, rows: Array) -> Array:
+    array[places] = rows
+    return array
+
+
 def largest_magnitude(ops: Backend, values: Array) -> Array:
     """With no temporaries: CuPy's reductions propagate NaN."""
     return ops.xp.maximum(ops.xp.max(values), -ops.xp.min(values))
@@ -95,6 +100,7 @@ def tally_labels(ops: Backend, y: Any, n_rows: int) -> Any:
 NATIVE: dict[Kernel, Kernel] = {
     primitives.scatter_add: scatter_add,
     primitives.smallest: smallest,
+    primitives.put_rows: put_rows,
     labels.tally_labels: tally_labels,
     block.largest_magnitude: largest_magnitude,
 }

@@ -19,6 +19,7 @@ DIAGONAL_MOMENTS: dict[int, Tile] = {  # by bytes per number
     4: {"ROWS": 16, "PROBES": 16, "FEATURES": 32, "warps": 16},
     8: {"ROWS": 16, "PROBES": 8, "FEATURES": 32, "warps": 8},
 }
+ENOUGH_PROGRAMS = 1024  # to fill a card
 TALLEST = 256  # every tile of halves divides this many rows
 
 _FEW_CLASSES = 32  # up to this, a narrow tile wastes less on repeats
@@ -68,6 +69,15 @@ def totals_tile(n_features: int) -> Tile:
 def chunk_sums_tile(width: int) -> Tile:
     features = 4 if width <= 8 else 32
     return {"ROWS": 2048 // features, "FEATURES": features, "warps": 8}
+
+
+def pairs_tile(size: int) -> Tile:
+    return {"SIZE": size, "warps": max(size // 128, 1)}
+
+
+def similarity_tile(itemsize: int) -> Tile:
+    tile = {"ROWS": 512 // itemsize, "PROBES": 64, "FEATURES": 16}
+    return tile | {"warps": 8, "stages": 2, "vector_loads": True}
 
 
 def _power_above(n: int) -> int:

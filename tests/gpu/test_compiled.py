@@ -11,7 +11,7 @@ import pytest
 from tenalgos.algorithms.trees.tree import Splits
 from tenalgos.core.backend import leafwise
 from tenalgos.core.block import Entries, largest_magnitude
-from tenalgos.kernels import classes, gaussian
+from tenalgos.kernels import classes, gaussian, similarity, smo
 from tenalgos.kernels.cases import Cases, Lists, Plan, partition
 from tenalgos.kernels.clusters import candidate_gains, cluster_totals
 from tenalgos.kernels.descent import descend
@@ -58,6 +58,13 @@ CUTS = [
     *product(["int32"], ["squares", "entropy"], ["right", "left"]),
     *product(["float64"], ["squares"], ["right", "left"]),
     ("int32", "entropy", "nowhere"),
+]
+FORMS = [
+    (similarity.Form("rbf"), "float32", 8),
+    (similarity.Form("rbf"), "float64", 7),
+    (similarity.Form("rbf", route="wide products"), "float32", 8),
+    (similarity.Form("poly", 3), "float32", 7),
+    (similarity.Form("sigmoid"), "float64", 8),
 ]
 SHARED_MEMORY = {80: 99 * 1024, 90: 227 * 1024}  # sm_80's tiles also serve smaller cards
 MOST_SPILLED = 32  # bytes a thread: the odd address, never a tile
@@ -231,6 +238,27 @@ def test_partition_variant(cupy, card):
     level = Cases(ZEROS, None, ZEROS, 9), Lists(ZEROS[None], ZEROS[None])
     partition(stand_in(card, kind=Zeroed), *level, ZEROS + 1, plan, size=9, reuse=False)
     assert [checked_units(card, launch) for launch in cupy.launches] == [set()] * 4
+
+
+@on_each_card
+@pytest.mark.parametrize(("form", "dtype", "d"), FORMS)
+def test_similarity_variant(cupy, card, form, dtype, d):
+    ops, X = stand_in(card, kind=Zeroed), np.ones((9, d), dtype)
+    rows, shape = ZEROS[None], similarity.Shape(1.0, 0.0, X[0])
+    similarity.kernel_matrices(ops, X, rows, rows, shape, form=form)
+    similarity.kernel_sums(ops, X, rows, rows, np.ones((1, 9)), shape, form=form)
+    narrow = dtype == "float32" and form.route == "products"
+    for launch in cupy.launches:
+        assert [kind for _, kind in checked_units(card, launch)] == ["tf32" if narrow else "f64"]
+    assert len(cupy.launches) == 2
+
+
+@on_each_card
+@pytest.mark.parametrize(("dtype", "size"), [("float32", 1024), ("float64", 16)])
+def test_smo_variant(cupy, card, dtype, size):
+    ops, duals = stand_in(card, kind=Launching), smo.Duals(*np.ones((4, 1, size)))
+    smo.optimize_pairs(ops, np.ones((1, size, size), dtype), duals, 0.0, np.ones(1), ZEROS[:1])
+    assert not checked_units(card, cupy.launches.pop())
 
 
 def test_only_aligned_rows_get_vector_loads(cupy):

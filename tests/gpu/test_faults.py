@@ -1,6 +1,7 @@
 """Faults planted in the backend, which the cases that the gate runs must catch."""
 
 import inspect
+import re
 from importlib import import_module
 
 import pytest
@@ -103,6 +104,15 @@ FAULTS = {
         "entries < ",
         "entries <= ",
     ),
+    "repeated probes count": ("kernel_sums", "similarity._kernel_sums", ", own_seats, 0.0", ""),
+    "no origin": ("kernel_matrices", "similarity._values", "x - origin, y - origin", "x, y"),
+    "first-order partners": ("optimize_pairs", "smo._optimize_pairs", "excess * lengths", "excess"),
+    "no kink at zero": (
+        "optimize_pairs",
+        "smo._optimize_pairs",
+        "values < 0, 0.0",
+        "values < 0, upper",
+    ),
     "a threshold goes right": ("descend", "descent._descend", "value > thr", "value >= thr"),
     "NaN goes left": ("descend", "descent._descend", " & (value == value)", ""),
     "the search for a link ends early": ("descend", "descent._linked", "low) > 0", "low) > 1"),
@@ -159,7 +169,7 @@ def on_trial(kernel):
 @pytest.mark.parametrize(("kernel", "place", "before", "after"), FAULTS.values(), ids=FAULTS)
 def test_a_fault_fails_the_trial(monkeypatch, kernel, place, before, after):
     plant(monkeypatch, place, before, after)
-    assert on_trial(kernel).split(" ")[1:2] in (["AssertionError:"], ["BadAccess:"])
+    assert re.search(r": (AssertionError|BadAccess):", on_trial(kernel))
 
 
 def test_a_fault_is_not_blamed_on_another_kernel_of_the_same_case(monkeypatch):

@@ -38,6 +38,10 @@ PROGRAMS = {
     "descend": "_descend",
     "best_cuts": "_choose_cuts",
     "partition": "_pass_on",
+    "kernel_matrices": "_kernel_matrices",
+    "kernel_sums": "_kernel_sums",
+    "pair_decisions": "_kernel_sums",
+    "optimize_pairs": "_optimize_pairs",
 }
 # Cases of estimators name no kernels; these must reach the programs listed.
 WHOLE = {
@@ -47,8 +51,14 @@ WHOLE = {
     "mixture_follows_em_on_uneven_blocks": {"_diagonal_scores", "_diagonal_moments", "_normalize"},
     "trees_answer_in_the_callers_arrays": {"_descend", "_choose_cuts", "_pass_on"},
 }
-# Variants that are left to the portable kernels: general orders, and fractions of cases.
-DECLINED = "3", "1.5", "0.5", "minkowski", "fractions", "3001"
+OTHER_PROGRAMS = {
+    "kernel_sums_match:linear64": set(),
+    "pair_decisions_match:rbf": {"_kernel_matrices"},
+    "pair_decisions_match:poly": {"_kernel_matrices"},
+}
+# Variants that are left to the portable kernels: general orders, fractions of cases, the selection
+# of a whole row, and an RBF by differences.
+DECLINED = "3", "1.5", "0.5", "minkowski", "fractions", "3001", "rbf_of_remote_groups64"
 
 
 @pytest.fixture
@@ -72,9 +82,8 @@ def test_conformance(name):
     expected = WHOLE.get(family, {PROGRAMS[k] for k in case.kernels if k in PROGRAMS})
     if value.startswith(("full", "tied")):
         expected = {program.replace("diagonal", "full") for program in expected}
-    launched = set(ops.launches) | (
-        {"_guess_centers"} if "_rough_centers" in ops.launches else set()
-    )
+    expected = OTHER_PROGRAMS.get(name, expected)
+    launched = {program.replace("_rough_centers", "_guess_centers") for program in ops.launches}
     if value not in DECLINED:
         assert expected <= launched
 
@@ -85,7 +94,7 @@ def test_conformance(name):
         name
         for name in LIGHT
         if {"guess_centers", "nearest_center"} & set(CASES[name].kernels)
-        or name.startswith("k_nearest_is_exact")
+        or name.startswith(("k_nearest_is_exact", "kernel_matrices_match", "kernel_sums_match"))
         if not name.endswith("64")
     ],
 )
