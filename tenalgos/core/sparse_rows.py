@@ -22,10 +22,17 @@ class SparseRows(RowSource):
     Args:
         result_bytes: What the caller computes for each row; blocks shrink to keep it small.
         whole_cells: Add up the entries of a cell that has several.
+        reused: The caller makes many passes, so blocks are kept as far as the memory limit allows.
     """
 
     def __init__(
-        self, ops: Backend, matrix: Matrix, *, result_bytes: int = 0, whole_cells: bool = False
+        self,
+        ops: Backend,
+        matrix: Matrix,
+        *,
+        result_bytes: int = 0,
+        whole_cells: bool = False,
+        reused: bool = False,
     ) -> None:
         self.ops, (self.n_rows, self.n_features) = ops, matrix.shape
         if self.n_features >= 2**31:
@@ -40,10 +47,19 @@ class SparseRows(RowSource):
         before = _ENTRY_BYTES * self._bounds + row_bytes * np.arange(self.n_rows + 1)
         by_bytes = np.searchsorted(before, np.arange(0, before[-1], block_bytes))
         cuts = sorted({*ops.cuts(self.n_rows, self.n_rows), *by_bytes.tolist()})
-        budget = Budget(n_rows=self.n_rows)
+        kept_bytes = within_limit(int(before[-1]), share=0.5) if reused else 0
+        budget = Budget(kept_bytes, self.n_rows, reused)
         self._spans = [Span(a, b, None, Scratch(budget)) for a, b in pairwise(cuts)]
 
     def _block(self, span: Span) -> Block:
+        entries, length = span.scratch.get("entries"), span.stop - span.start
+        if entries is None:
+            entries = self._read(span)
+            n_entries = int(self._bounds[span.stop] - self._bounds[span.start])
+            span.scratch.keep("entries", entries, _ENTRY_BYTES * n_entries + 8 * length)
+        return Block(entries, None, length, span.start, span.scratch)
+
+    def _read(self, span: Span) -> Entries:
         bounds = self._bounds[span.start : span.stop + 1]
         some, bounds = slice(int(bounds[0]), int(bounds[-1])), bounds - bounds[0]
         data, columns = self._matrix.data[some], self._matrix.indices[some]
@@ -55,7 +71,7 @@ class SparseRows(RowSource):
             )
             part = canonical_csr(part, host_dtype(self.dtype, self.ops.xp))
             entries = self._entries(part.data, part.indices, part.indptr)
-        return Block(entries, None, length, span.start, span.scratch)
+        return entries
 
     def _entries(self, data: Array, columns: Array, bounds: HostArray) -> Entries:
         ops, length = self.ops, len(bounds) - 1

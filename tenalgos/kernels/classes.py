@@ -101,6 +101,13 @@ def sparse_scores(ops: Backend, entries: Entries, linear: Linear) -> Array:
     return ops.map_tiles(of_classes, together, linear.coefficients.T).T + linear.offsets
 
 
+def joint_scores(ops: Backend, block: Block, linear: Linear) -> Array:
+    """(rows, k) scores of a dense block or of one of `Entries`."""
+    if isinstance(block.values, Entries):
+        return sparse_scores(ops, block.values, linear)
+    return linear_scores(ops, block, linear, report="joint", dtype=ops.wide)
+
+
 @kernel
 @step
 def code_limits(ops: Backend, block: Block) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 from tenalgos.core.backend import Array, Backend, HostArray, step
 from tenalgos.core.block import Block, Entries
 from tenalgos.core.transfer import move
-from tenalgos.kernels.classes import Linear, linear_scores, sparse_scores
+from tenalgos.kernels.classes import Linear, joint_scores, linear_scores
 from tenalgos.kernels.posterior import Report, summarize
 
 
@@ -55,18 +55,12 @@ class LogLinear(NamedTuple):
         adjusts = missing is not None and self.missing is not None
         if self.width == self.k and not adjusts and not isinstance(counts.values, Entries):
             return linear_scores(ops, counts, self.counted, report=report, dtype=ops.wide)
-        joint = _joint(ops, counts, self.counted)
+        joint = joint_scores(ops, counts, self.counted)
         if missing is not None and self.missing is not None:
-            joint = joint + _joint(ops, missing, self.missing)
+            joint = joint + joint_scores(ops, missing, self.missing)
         if self.width > self.k:
             joint = _rule_out(ops, joint, relative=report != "joint")
         return summarize(ops, joint, report=report, dtype=ops.wide)
-
-
-def _joint(ops: Backend, block: Block, linear: Linear) -> Array:
-    if isinstance(block.values, Entries):
-        return sparse_scores(ops, block.values, linear)
-    return linear_scores(ops, block, linear, report="joint", dtype=ops.wide)
 
 
 @step

@@ -1,0 +1,1 @@
+"""The kernels that fit linear support vector machines."""

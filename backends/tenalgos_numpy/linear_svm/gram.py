@@ -1,0 +1,140 @@
+"""The Gram matrix of the rows that bend, its diagonal and its products."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tenalgos.core.backend import Backend, HostArray
+from tenalgos.core.block import Block, Entries
+from tenalgos_numpy.jit import compiled, unsigned
+from tenalgos_numpy.linear_svm.members import (
+    RUN,
+    Listed,
+    Task,
+    add_rows,
+    list_positive,
+    multiply,
+    new_listed,
+    summed,
+    values_of,
+)
+from tenalgos_numpy.moments import Members, Sums, add_run, new_members, padded_width
+from tenalgos_numpy.simd import aligned, lane_sum, lanes_of, load_part, panel_zeros, store
+
+_ALWAYS = np.ones(1, bool)
+_LONG_RUN = 8 * RUN  # so that a run has enough rows that bend to pay for a visit to the matrix
+
+
+@compiled
+def _products(
+    values: Any,
+    bends: HostArray,
+    vectors: HostArray,
+    wanted: HostArray,
+    constant: float,
+    task: Task,
+    listed: Listed,
+    sums: HostArray,
+) -> None:
+    """With no vectors, the diagonals."""
+    for start in range(task.start, task.stop, RUN):
+        for j in range(task.first, task.end):
+            if not len(vectors):
+                count = list_positive(listed, bends[j], start, min(start + RUN, task.stop))
+                add_rows(values, listed, count, constant, True, sums[j])
+            elif wanted[j]:
+                count = list_positive(listed, bends[j], start, min(start + RUN, task.stop))
+                multiply(values, listed, count, vectors[j], constant)
+                add_rows(values, listed, count, constant, False, sums[j])
+
+
+def gram_product(
+    ops: Backend, block: Block, bends: HostArray, vectors: HostArray, constant: float
+) -> HostArray:
+    wanted: Any = vectors.any(axis=1) if len(vectors) > 1 else _ALWAYS
+    inputs = values_of(block), np.ascontiguousarray(bends), np.ascontiguousarray(vectors), wanted
+    return summed(
+        lambda task, sums: _products(*inputs, constant, task, new_listed(), sums),
+        block,
+        (len(bends), vectors.shape[1]),
+    )
+
+
+def gram_diagonal(
+    ops: Backend, block: Block, bends: HostArray, constant: float, *, d: int
+) -> HostArray:
+    return gram_product(ops, block, bends, np.empty((0, d + 1)), constant)
+
+
+class _Room(NamedTuple):
+    """What `add_run` needs to sum one problem's second moments about the origin."""
+
+    shares: HostArray
+    origin: HostArray
+    members: Members
+    sums: Sums
+
+
+def _new_room(d: int) -> _Room:
+    width = padded_width(d, np.float64)
+    sums = Sums(np.zeros(1), np.zeros((1, width)), aligned((1, width, width), np.float64))
+    return _Room(np.empty((1, _LONG_RUN)), np.zeros((1, d)), new_members(d, np.float64), sums)
+
+
+@compiled
+def _dense_matrices(
+    values: HostArray, bends: HostArray, constant: float, task: Task, room: _Room, out: HostArray
+) -> None:
+    (shares, origin, members, sums), d = room, values.shape[1]
+    for j in range(task.first, task.end):
+        sums.first[:] = sums.second[:] = 0
+        mass = panel_zeros(shares)
+        for start in range(task.start, task.stop, _LONG_RUN):
+            run = bends[j, start : min(start + _LONG_RUN, task.stop)]
+            for at in range(0, len(run), lanes_of(mass)):
+                some = load_part(run, at, mass)
+                store(shares, (0, at), some)
+                mass = mass + some
+            add_run(room, values[start : start + len(run)], shares, origin, members, sums)
+        for f in range(d):
+            for other in range(f + 1):
+                out[j, f, other] = out[j, other, f] = sums.second[0, f, other]
+            out[j, f, d] = out[j, d, f] = constant * sums.first[0, f]
+        out[j, d, d] = constant * constant * lane_sum(mass)
+
+
+@compiled
+def _sparse_matrices(
+    entries: Entries, bends: HostArray, constant: float, task: Task, listed: Listed, out: HostArray
+) -> None:
+    """A pair of a row's entries goes in once, on either side; adding the transpose mends that."""
+    (data, columns, bounds), d = entries, out.shape[1] - 1
+    for j in range(task.first, task.end):
+        for start in range(task.start, task.stop, RUN):
+            for i in range(list_positive(listed, bends[j], start, min(start + RUN, task.stop))):
+                row, bend = listed.rows[i], listed.factors[i]
+                for at in range(unsigned(bounds[row]), unsigned(bounds[row + 1])):
+                    line, factor = out[j, unsigned(columns[at])], bend * data[at]
+                    for earlier in range(unsigned(bounds[row]), at):
+                        line[unsigned(np.uint32(columns[earlier]))] += factor * data[earlier]
+                    line[unsigned(columns[at])] += 0.5 * factor * data[at]
+                    line[unsigned(d)] += constant * factor
+                out[j, d, d] += 0.5 * bend * constant * constant
+        for f in range(d + 1):
+            for other in range(f + 1):
+                out[j, f, other] = out[j, other, f] = out[j, f, other] + out[j, other, f]
+
+
+def gram_matrix(
+    ops: Backend, block: Block, bends: HostArray, constant: float, *, d: int
+) -> HostArray:
+    values, bends = values_of(block), np.ascontiguousarray(bends)
+
+    def work(task: Task, out: HostArray) -> None:
+        if isinstance(values, Entries):
+            _sparse_matrices(values, bends, constant, task, new_listed(), out)
+        else:
+            _dense_matrices(values, bends, constant, task, _new_room(d), out)
+
+    cost = len(values.data) / block.length / 4 if isinstance(values, Entries) else d / 8
+    return summed(work, block, (len(bends), d + 1, d + 1), cost=1 + cost)

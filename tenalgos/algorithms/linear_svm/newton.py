@@ -1,0 +1,214 @@
+"""Newton's method on ½|w|² + the sum of cost x loss, for k problems at once.
+
+The squared hinge is piecewise quadratic, so a few steps reach its minimum (Keerthi and DeCoste,
+2005). The hinge has a corner, which an augmented Lagrangian rounds off (Yan and Li, 2020): minimise
+the rounded loss, move each row's anchor to its force, stiffen, and repeat.
+
+Cost x force is always a feasible point of the dual, with the gap ½|gradient|² + excess. That gap
+bounds how far the objective is above its minimum, and is what stops the fit.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tenalgos.algorithms.linear_svm.direction import Directions
+from tenalgos.core.backend import Array, Backend, HostArray, step
+from tenalgos.core.block import Block
+from tenalgos.core.progress import Progress
+from tenalgos.core.source import PerBlock, RowSource
+from tenalgos.core.transfer import move
+from tenalgos.kernels.margins import (
+    Examples,
+    Hinge,
+    Totals,
+    forces_at,
+    hinge_margins,
+    hinge_slopes,
+)
+
+_RIPE = 0.3  # anchors move once the gradient's part of the gap is at most this times the excess
+# Stiffness makes directions harder to find, so it grows only if a move fails to halve the excess.
+_FIRST_STIFFNESS, _STIFFENING, _MOST_STIFFNESS = 0.25, 3.0, 1e6
+_SUFFICIENT = 0.01  # of the fall that the slope promises
+_FLAT, _MOST_TRIALS = 0.1, 30  # a line search ends at this share of the first slope
+_MOST_IDLE_STEPS = 10  # in a row, that gain no more than rounding could
+
+
+class Training(NamedTuple):
+    rows: RowSource
+    n_cells: int  # that are stored
+    labels: PerBlock
+    weights: PerBlock | None
+    constant: float  # the last feature of every row
+    is_squared: bool
+
+
+class Solution(NamedTuple):
+    model: Array  # (k, d + 1)
+    gaps: HostArray  # (k,) as shares of the objective
+    n_iter: int
+
+
+class Point(NamedTuple):
+    """A model and what a pass found there. The (k,) figures are on the host."""
+
+    model: Array
+    gradient: Array
+    slacks: PerBlock
+    bends: PerBlock
+    value: HostArray
+    steepness: HostArray  # ½|gradient|²
+    excess: HostArray
+
+    @property
+    def gap(self) -> HostArray:
+        return self.steepness + self.excess
+
+
+class Losses:
+    """The k losses as they stand. A problem that is finished costs nothing, and is skipped."""
+
+    def __init__(self, data: Training, classes: HostArray, costs: HostArray) -> None:
+        ops, k = data.rows.ops, len(classes)
+        self._data, self._ops, self._costs = data, ops, costs
+        self._stiffness = np.full(k, 2.0 if data.is_squared else _FIRST_STIFFNESS)
+        self._excess, self.is_open = np.zeros(k), np.ones(k, bool)
+        self._hinge = Hinge(
+            move(ops, classes, ops.xp.int32), *map(self.put, (costs, self._stiffness))
+        )
+
+        def start(ops: Backend, block: Block, labels: Array, weights: Array | None) -> Examples:
+            anchors = None if data.is_squared else ops.full((k, labels.shape[0]), 0, ops.wide)
+            return Examples(labels, weights, anchors)
+
+        self._examples = data.rows.map(start, data.labels, data.weights)
+
+    def put(self, figures: HostArray) -> Array:
+        return move(self._ops, figures, self._ops.wide)
+
+    def at(self, model: Array) -> Point:
+        def of_block(ops: Backend, block: Block, examples: Examples) -> tuple[PerBlock, ...]:
+            found = hinge_margins(ops, block, examples, self._hinge, model, self._data.constant)
+            return [found.slacks], [found.bends], found.totals  # adding lists joins them
+
+        slacks, bends, totals = self._data.rows.reduce(of_block, self._examples)
+        gradient, figures = _regularized(self._ops, model, totals, self._hinge.costs)
+        return Point(model, gradient, slacks, bends, *self._ops.to_host(figures))
+
+    def slopes(self, before: Point, after: Point, shares: HostArray) -> HostArray:
+        """(2, k) derivatives of the loss, at the given shares of the way between two points."""
+        on_device = self.put(shares)
+
+        def of_block(ops: Backend, block: Block, examples: Examples, *ends: Array) -> Array:
+            return hinge_slopes(ops, block, examples, self._hinge, ends[0], ends[1], on_device)
+
+        found = self._data.rows.reduce(of_block, self._examples, before.slacks, after.slacks)
+        return self._ops.to_host(found)
+
+    def close(self, finished: HostArray) -> None:
+        self.is_open = self.is_open & ~finished
+        self._hinge = self._hinge._replace(costs=self.put(self._costs * self.is_open[:, None]))
+
+    def tighten(self, point: Point, which: HostArray) -> None:
+        """Bring the rounded hinges of some problems closer to the true one."""
+        ops, stiffness, flags = self._ops, self._hinge.stiffness, move(self._ops, which)
+        self._examples = [
+            each._replace(anchors=_moved(ops, each.anchors, stiffness, slacks, flags))
+            for each, slacks in zip(self._examples, point.slacks, strict=True)
+        ]
+        stiffer = np.minimum(_STIFFENING * self._stiffness, _MOST_STIFFNESS)
+        is_slow = which & (point.excess > self._excess / 2)
+        self._excess = np.where(which, point.excess, self._excess)
+        self._stiffness = np.where(is_slow, stiffer, self._stiffness)
+        self._hinge = self._hinge._replace(stiffness=self.put(self._stiffness))
+
+
+def minimize(
+    data: Training,
+    classes: HostArray,
+    costs: HostArray,
+    tol: float,
+    max_iter: int,
+    progress: Progress,
+) -> Solution:
+    """Fit each of k classes against the rest, with the (k, 2) costs of `Hinge`."""
+    ops, k = data.rows.ops, len(classes)
+    losses = Losses(data, classes, costs)
+    directions = Directions(data.rows, data.n_cells, k, data.constant)
+    point = losses.at(ops.full((k, data.rows.n_features + 1), 0, ops.wide))
+    gaps, idle_steps = np.full(k, np.inf), np.zeros(k, int)
+    rounding = 64 * float(ops.xp.finfo(ops.wide).eps)
+    for n_iter in range(max_iter + 1):
+        gaps = np.where(losses.is_open, point.gap / np.maximum(point.value, 0), gaps)
+        finished = ~(gaps > tol) | (idle_steps >= _MOST_IDLE_STEPS)
+        if finished.all() or n_iter == max_iter:
+            break
+        if (finished & losses.is_open).any():
+            losses.close(finished)
+            point = point._replace(gradient=point.gradient * losses.put(~finished[:, None]))
+        if (ripe := losses.is_open & (point.steepness <= _RIPE * point.excess)).any():
+            losses.tighten(point, ripe)
+            point = losses.at(point.model)
+        enough = tol * point.value
+        if not data.is_squared:
+            enough = _RIPE / 10 * np.maximum(enough, point.excess)
+        direction = directions.find(point.bends, point.gradient, enough)
+        before, point = point, _descend(ops, losses, point, direction, rounding)
+        has_gained = before.value - point.value > rounding * abs(before.value)
+        idle_steps = np.where((has_gained | ripe) & losses.is_open, 0, idle_steps + 1)
+        progress.advance()
+    return Solution(point.model, gaps, n_iter)
+
+
+def _descend(
+    ops: Backend, losses: Losses, point: Point, direction: Array, rounding: float
+) -> Point:
+    """The whole step where that pays, which takes one pass; else the best part of it."""
+    model, figures = _whole_step(ops, point.model, point.gradient, direction)
+    whole, (slope, outward, length) = losses.at(model), ops.to_host(figures)
+    allowed = point.value + _SUFFICIENT * slope + rounding * abs(point.value)
+    searches = losses.is_open & (whole.value > allowed)
+    if not searches.any():
+        return whole
+    # The slope rises piecewise linearly. Find its zero by Newton's method, within a bracket.
+    low, high = np.zeros(len(slope)), np.ones(len(slope))
+    shares = np.where(searches, slope / (2 * (slope + point.value - whole.value)), 1)
+    for _ in range(_MOST_TRIALS):
+        first, second = losses.slopes(point, whole, shares)
+        first, second = first + outward + shares * length, second + length
+        searches &= abs(first) > _FLAT * -slope
+        if not searches.any():
+            break
+        low, high = np.where(first < 0, shares, low), np.where(first < 0, high, shares)
+        guess = shares - first / second
+        guess = np.where((low < guess) & (guess < high), guess, (low + high) / 2)
+        shares = np.where(searches, guess, shares)
+    return losses.at(_part_step(ops, point.model, losses.put(shares), direction))
+
+
+@step
+def _regularized(ops: Backend, model: Array, totals: Totals, costs: Array) -> tuple[Array, Array]:
+    """The gradient, which is 0 for a finished problem, and the figures of a `Point`."""
+    xp = ops.xp
+    gradient = xp.where(costs[:, :1] + costs[:, 1:] > 0, model - totals.pull, 0.0)
+    value = xp.vecdot(model, model) / 2 + totals.loss
+    return gradient, xp.stack([value, xp.vecdot(gradient, gradient) / 2, totals.excess])
+
+
+@step
+def _whole_step(
+    ops: Backend, model: Array, gradient: Array, direction: Array
+) -> tuple[Array, Array]:
+    products = [ops.xp.vecdot(direction, other) for other in (gradient, model, direction)]
+    return model + direction, ops.xp.stack(products)
+
+
+@step
+def _part_step(ops: Backend, model: Array, shares: Array, direction: Array) -> Array:
+    return model + shares[:, None] * direction
+
+
+@step
+def _moved(ops: Backend, anchors: Array, stiffness: Array, slacks: Array, which: Array) -> Array:
+    return ops.xp.where(which[:, None], forces_at(ops, anchors, stiffness, slacks), anchors)
