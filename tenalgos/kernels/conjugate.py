@@ -14,6 +14,11 @@ class Conjugate(NamedTuple):
     agreement: Array  # (k,) of the residual with its preconditioned self
 
 
+def dots(ops: Backend, left: Array, right: Array) -> Array:
+    """Along the last axis. BLAS would round by its thread count, and leave its threads spinning."""
+    return ops.xp.sum(left * right, axis=-1)
+
+
 @kernel
 @step
 def conjugate_step(
@@ -22,11 +27,11 @@ def conjugate_step(
     """The next state, given Gram times `state.search`; and whether all problems are solved."""
     xp, (solution, residual, search, agreement) = ops.xp, state
     bent = search + product
-    curvature = xp.vecdot(search, bent)
+    curvature = dots(ops, search, bent)
     moves = curvature > 0
     length = xp.where(moves, agreement / curvature, 0.0)[:, None]
     solution, residual = solution + length * search, residual - length * bent
     scaled = scales * residual
-    renewed, goes_on = xp.vecdot(scaled, residual), moves & (xp.vecdot(residual, residual) > enough)
+    renewed, goes_on = dots(ops, scaled, residual), moves & (dots(ops, residual, residual) > enough)
     search = xp.where(goes_on[:, None], scaled + (renewed / agreement)[:, None] * search, 0.0)
     return Conjugate(solution, residual, search, renewed), ~xp.any(goes_on)

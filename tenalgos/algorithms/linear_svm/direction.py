@@ -8,7 +8,7 @@ from tenalgos.core.memory import within_limit
 from tenalgos.core.source import PerBlock, RowSource
 from tenalgos.core.sparse_rows import SparseRows
 from tenalgos.core.transfer import move
-from tenalgos.kernels.conjugate import Conjugate, conjugate_step
+from tenalgos.kernels.conjugate import Conjugate, conjugate_step, dots
 from tenalgos.kernels.gaussian import precision_factors
 from tenalgos.kernels.margins import gram_diagonal, gram_matrix, gram_product
 
@@ -100,8 +100,8 @@ def _begin(
 ) -> tuple[Conjugate, Array, Array]:
     xp, scales = ops.xp, 1 / (1 + _DIAGONAL_SHARE * diagonal)
     search = -scales * gradient
-    state = Conjugate(xp.zeros_like(gradient), -gradient, search, -xp.vecdot(search, gradient))
-    return state, scales, xp.maximum(_RESIDUAL**2 * xp.vecdot(gradient, gradient), enough)
+    state = Conjugate(xp.zeros_like(gradient), -gradient, search, -dots(ops, search, gradient))
+    return state, scales, xp.maximum(_RESIDUAL**2 * dots(ops, gradient, gradient), enough)
 
 
 @step
@@ -112,5 +112,5 @@ def _hessian(ops: Backend, gram: Array, ridge: float) -> Array:
 
 @step
 def _solve(ops: Backend, factors: Array, gradient: Array) -> tuple[Array, Array]:
-    direction = -(factors @ (factors.mT @ gradient[:, :, None]))[:, :, 0]
+    direction = -dots(ops, factors, dots(ops, factors.mT, gradient[:, None, :])[:, None, :])
     return direction, ops.xp.all(ops.xp.isfinite(direction))

@@ -190,7 +190,7 @@ class LinearSVC(Classifier, Estimator):
         k, n, d = len(problems), data.rows.n_rows, data.rows.n_features
         check_result_fits(24 * k * d, f"{k:,} x {d:,} coefficients", "use fewer features")
         room = within_limit(_BATCH_BYTES, share=0.25) // (_ROW_BYTES * n + _FEATURE_BYTES * d)
-        room = min(room, data.rows.ops.tile_bytes // (8 * d))  # wide vectors would leave the cache
+        room = min(room, data.rows.ops.tile_bytes // (32 * d))  # wide vectors would leave the cache
         with Progress("LinearSVC", None, bool(self.verbose)) as progress:
             solved = [
                 minimize(data, problems[some], costs[some], self.tol, self.max_iter, progress)

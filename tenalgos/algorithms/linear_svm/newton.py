@@ -18,6 +18,7 @@ from tenalgos.core.block import Block
 from tenalgos.core.progress import Progress
 from tenalgos.core.source import PerBlock, RowSource
 from tenalgos.core.transfer import move
+from tenalgos.kernels.conjugate import dots
 from tenalgos.kernels.margins import (
     Examples,
     Hinge,
@@ -192,15 +193,15 @@ def _regularized(ops: Backend, model: Array, totals: Totals, costs: Array) -> tu
     """The gradient, which is 0 for a finished problem, and the figures of a `Point`."""
     xp = ops.xp
     gradient = xp.where(costs[:, :1] + costs[:, 1:] > 0, model - totals.pull, 0.0)
-    value = xp.vecdot(model, model) / 2 + totals.loss
-    return gradient, xp.stack([value, xp.vecdot(gradient, gradient) / 2, totals.excess])
+    value = dots(ops, model, model) / 2 + totals.loss
+    return gradient, xp.stack([value, dots(ops, gradient, gradient) / 2, totals.excess])
 
 
 @step
 def _whole_step(
     ops: Backend, model: Array, gradient: Array, direction: Array
 ) -> tuple[Array, Array]:
-    products = [ops.xp.vecdot(direction, other) for other in (gradient, model, direction)]
+    products = [dots(ops, direction, other) for other in (gradient, model, direction)]
     return model + direction, ops.xp.stack(products)
 
 
