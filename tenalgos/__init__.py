@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from tenalgos.algorithms.knn import KNeighborsRegressor as KNeighborsRegressor
     from tenalgos.algorithms.knn import NearestNeighbors as NearestNeighbors
     from tenalgos.algorithms.likelihood import gaussian_log_likelihood as gaussian_log_likelihood
+    from tenalgos.algorithms.linear_svm import LinearSVC as LinearSVC
     from tenalgos.algorithms.mixture import GaussianMixture as GaussianMixture
     from tenalgos.algorithms.naive_bayes import BernoulliNB as BernoulliNB
     from tenalgos.algorithms.naive_bayes import CategoricalNB as CategoricalNB
@@ -42,6 +43,7 @@ _MODULES = {
     "KMeans": "algorithms.kmeans",
     "KNeighborsClassifier": "algorithms.knn",
     "KNeighborsRegressor": "algorithms.knn",
+    "LinearSVC": "algorithms.linear_svm",
     "MixedNB": "algorithms.naive_bayes",
     "MultinomialNB": "algorithms.naive_bayes",
     "NearestNeighbors": "algorithms.knn",

@@ -33,6 +33,7 @@ ESTIMATORS = [
     ta.DecisionTreeRegressor(),
     ta.C45Classifier(),
     ta.AdaBoostClassifier(n_estimators=9),
+    ta.LinearSVC(),
 ]
 
 

@@ -5,6 +5,7 @@ from tenalgos.core.backend import Kernel
 from tenalgos.kernels import cases, classes, clusters, distance, primitives
 from tenalgos.kernels import descent as portable_descent
 from tenalgos.kernels import gaussian as portable_gaussian
+from tenalgos.kernels import margins as portable_margins
 from tenalgos.kernels import posterior as portable_posterior
 from tenalgos.kernels import shortlist as portable_shortlist
 from tenalgos.kernels import similarity as portable_similarity
@@ -16,6 +17,7 @@ from tenalgos_cupy import (
     gaussian,
     keys,
     linear,
+    margins,
     moments,
     partition,
     posterior,
@@ -53,5 +55,7 @@ FUSED: dict[Kernel, Kernel] = {
     portable_similarity.kernel_matrices: similarity.kernel_matrices,
     portable_similarity.kernel_sums: similarity.kernel_sums,
     portable_similarity.pair_decisions: similarity.pair_decisions,
+    portable_margins.column_sums: margins.column_sums,
+    portable_margins.gram_matrix: margins.gram_matrix,
     portable_smo.optimize_pairs: smo.optimize_pairs,
 }

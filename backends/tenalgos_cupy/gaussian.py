@@ -15,11 +15,11 @@ from tenalgos_cupy.addressing import jit, load_points, program_tile, span, store
 from tenalgos_cupy.backend import CupyBackend
 from tenalgos_cupy.posterior import report_in_batches
 
-_MOST_FEATURES = 256  # beyond this the products outweigh all else, and cuBLAS has larger tiles
+MOST_FEATURES = 256  # beyond this the products outweigh all else, and cuBLAS has larger tiles
 
 
 def suits_cublas(gaussians: Gaussians) -> bool:
-    return bool(gaussians.factors.ndim == 3 and gaussians.means.shape[1] > _MOST_FEATURES)
+    return bool(gaussians.factors.ndim == 3 and gaussians.means.shape[1] > MOST_FEATURES)
 
 
 @jit

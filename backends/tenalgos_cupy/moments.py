@@ -5,7 +5,6 @@ its tile, so that none has many terms. From there on all is wide. For each run a
 `sums` hold the mass, the first moments and the second.
 """
 
-import math
 from typing import Any
 
 import triton
@@ -123,33 +122,48 @@ def _down_rows(terms: tl.tensor) -> tl.tensor:
     return tl.sum(terms.to(tl.float64), axis=0, keep_dims=True)
 
 
+class MomentSums:
+    """Moments about the (k, d) origins, in their type: of all pairs of features, if `is_full`."""
+
+    def __init__(self, ops: CupyBackend, origins: Array, is_full: bool) -> None:
+        (k, n_features), itemsize = origins.shape, origins.dtype.itemsize
+        if is_full:
+            program, tile = _full_moments, tiles.full_moments_tile(itemsize, n_features)
+            per_run = k * triton.cdiv(n_features, tile["FEATURES"]) ** 2
+        else:
+            program, tile = _diagonal_moments, tiles.diagonal_moments_tile(itemsize, k)
+            per_run = triton.cdiv(k, tile["PROBES"]) * triton.cdiv(n_features, tile["FEATURES"])
+        self._ops, self._origins = ops, ops.contiguous(origins)
+        self._program, self._tile, self._per_run = program, tile, per_run
+        self._run_rows = _RUN_TILES.value * tile["ROWS"]
+        self._width = 1 + n_features + (n_features**2 if is_full else n_features)
+        row_bytes = k * max(itemsize, triton.cdiv(8 * self._width, self._run_rows))
+        self.batch_rows = batch_rows(ops, row_bytes)
+
+    def of(self, values: Array, shares: Array) -> Array:
+        """(k, width) sums over a batch of rows, given their (rows, k) shares."""
+        ops, n_runs = self._ops, triton.cdiv(values.shape[0], self._run_rows)
+        sums = ops.output((n_runs, shares.shape[1], self._width), ops.wide)
+        arrays = ops.contiguous(values), ops.contiguous(shares), self._origins
+        arguments = sums, *arrays, *shares.shape, values.shape[1]
+        ops.launch(self._program, n_runs * self._per_run, *arguments, **self._tile)
+        return ops.xp.sum(sums, axis=0)
+
+
 def em_statistics(
     ops: CupyBackend, block: Block, weights: Array | None, gaussians: Gaussians, origins: Array
 ) -> Any:
     if suits_cublas(gaussians):
         return NotImplemented
-    xp, shape, itemsize = ops.xp, gaussians.factors.shape, origins.dtype.itemsize
-    k, n_features = origins.shape
-    if len(shape) == 3:
-        program, tile = _full_moments, tiles.full_moments_tile(itemsize, n_features)
-        per_run = k * triton.cdiv(n_features, tile["FEATURES"]) ** 2
-    else:
-        program, tile = _diagonal_moments, tiles.DIAGONAL_MOMENTS[itemsize]
-        per_run = triton.cdiv(k, tile["PROBES"]) * triton.cdiv(n_features, tile["FEATURES"])
-    run_rows, width = _RUN_TILES.value * tile["ROWS"], 1 + n_features + math.prod(shape[1:])
-    scores_of, origins = scorer(ops, gaussians), ops.contiguous(origins)
+    xp, shape, (k, n_features) = ops.xp, gaussians.factors.shape, origins.shape
+    scores_of, moments = scorer(ops, gaussians), MomentSums(ops, origins, is_full=len(shape) == 3)
 
     def of_batch(values: Array, weights: Array) -> tuple[Array, Array]:
         shares, totals = shares_and_totals(ops, scores_of(values), weights)
-        n_runs = triton.cdiv(values.shape[0], run_rows)
-        sums = ops.output((n_runs, k, width), ops.wide)
-        inputs = values, shares, origins, *shares.shape, n_features
-        ops.launch(program, n_runs * per_run, sums, *inputs, **tile)
-        return xp.sum(weights * totals), xp.sum(sums, axis=0)
+        return xp.sum(weights * totals), moments.of(values, shares)
 
-    rows = batch_rows(ops, k * max(itemsize, triton.cdiv(8 * width, run_rows)))
     arrays = ops.contiguous(block.values), row_weights(ops, block, weights)
-    likelihood, sums = ops.sum_tiles(of_batch, rows, *arrays)
+    likelihood, sums = ops.sum_tiles(of_batch, moments.batch_rows, *arrays)
     second = xp.reshape(sums[:, 1 + n_features :], (k, *shape[1:]))
     second = second if second.shape == shape else xp.sum(second, axis=0, keepdims=True)
     return likelihood, Moments(sums[:, 0], sums[:, 1 : 1 + n_features], second)

@@ -15,10 +15,6 @@ SPARSE: Tile = {"ROWS": 16, "ENTRIES": 8, "PROBES": 16, "warps": 8}
 DESCENT: Tile = {"ROWS": 128, "warps": 4}
 CUTS: Tile = {"ROWS": 64, "FEATURES": 8, "warps": 16}
 PARTITION: Tile = {"ROWS": 1024, "warps": 8}
-DIAGONAL_MOMENTS: dict[int, Tile] = {  # by bytes per number
-    4: {"ROWS": 16, "PROBES": 16, "FEATURES": 32, "warps": 16},
-    8: {"ROWS": 16, "PROBES": 8, "FEATURES": 32, "warps": 8},
-}
 ENOUGH_PROGRAMS = 1024  # to fill a card
 TALLEST = 256  # every tile of halves divides this many rows
 
@@ -97,6 +93,12 @@ def linear_tile(capability: int, k: int) -> Tile:
 def diagonal_tile(k: int) -> Tile:
     rows, probes = (128, 8) if k <= _FEW_CLASSES else (64, 64)
     return {"ROWS": rows, "PROBES": probes, "warps": 8}
+
+
+def diagonal_moments_tile(itemsize: int, k: int) -> Tile:
+    if k == 1:
+        return {"ROWS": 32, "PROBES": 1, "FEATURES": 32, "warps": 4, "vector_loads": True}
+    return {"ROWS": 16, "PROBES": 64 // itemsize, "FEATURES": 32, "warps": 64 // itemsize}
 
 
 def whitening_tile(itemsize: int, n_features: int) -> Tile:

@@ -9,10 +9,12 @@ from tenalgos.kernels import (
     cases,
     classes,
     clusters,
+    conjugate,
     descent,
     distance,
     gaussian,
     groups,
+    margins,
     nearest,
     pairwise,
     posterior,
@@ -34,6 +36,8 @@ from tenalgos_numpy import (
     totals,
 )
 from tenalgos_numpy.jit import stored_cells, unless_uncached
+from tenalgos_numpy.linear_svm import gram, hinge
+from tenalgos_numpy.linear_svm.conjugate import conjugate_step
 from tenalgos_numpy.pairwise import distance_matrix
 from tenalgos_numpy.similarity import (
     kernel_matrices,
@@ -52,7 +56,7 @@ from tenalgos_numpy.trees.sums import group_sums, slot_sums
 # Within these limits, the portable kernels finish a fit or a search in about a second.
 _ROWS, _CELLS, _PAIRS = 2**15, 4_000_000, 10**8
 _PRODUCTS, _DIFFERENCES, _POWERS = 3 * 10**10, 2 * 10**9, 10**8
-_LISTED_TERMS = 10**6
+_LISTED_TERMS, _ITERATED_CELLS = 10**6, 150_000
 _PAIR_STEPS, _KERNEL_ROWS = 2**13, 2**13
 _TERMS, _TYPICAL_PASSES = 2 * 10**8, 50
 
@@ -138,6 +142,10 @@ def _few_kernel_values(
     return _few_pairs(rows, support.vectors)
 
 
+def _few_iterated_cells(rows: Block, *rest: Any, **constants: Any) -> bool:
+    return bool(stored_cells(rows).size * _all_rows(rows) <= _ITERATED_CELLS * rows.length)
+
+
 FUSED: dict[Kernel, Kernel] = {
     block.largest_magnitude: unless_uncached(_few_cells, rowwise.largest_magnitude),
     block.inverse_norms: unless_uncached(_few_cells, rowwise.inverse_norms),
@@ -163,6 +171,12 @@ FUSED: dict[Kernel, Kernel] = {
     classes.sparse_scores: unless_uncached(_few_scores, entries.sparse_scores),
     classes.code_limits: unless_uncached(_few_stored, cells.code_limits),
     classes.one_hot: unless_uncached(_few_stored, cells.one_hot),
+    margins.hinge_margins: unless_uncached(_few_iterated_cells, hinge.hinge_margins),
+    margins.hinge_slopes: unless_uncached(_few_iterated_cells, hinge.hinge_slopes),
+    margins.gram_product: unless_uncached(_few_iterated_cells, gram.gram_product),
+    margins.gram_diagonal: unless_uncached(_few_iterated_cells, gram.gram_diagonal),
+    margins.gram_matrix: unless_uncached(_few_iterated_cells, gram.gram_matrix),
+    conjugate.conjugate_step: unless_uncached(_few_stored, conjugate_step),
     cases.sort_columns: unless_uncached(_few_stored, sort_columns),
     cases.slot_sums: unless_uncached(_few_cases, slot_sums),
     cases.partition: unless_uncached(_few_listed, partition),

@@ -14,6 +14,8 @@ from tenalgos.conformance import (  # noqa: F401
     kmeans_cases,
     knn_cases,
     likelihood_cases,
+    linear_svm_cases,
+    margin_cases,
     mixture_cases,
     smo_cases,
     sparse_cases,

@@ -13,6 +13,7 @@ from tenalgos.kernels.conjugate import Conjugate, conjugate_step
 from tenalgos.kernels.margins import (
     Examples,
     Hinge,
+    column_sums,
     gram_diagonal,
     gram_matrix,
     gram_product,
@@ -105,7 +106,7 @@ def hinge_derivatives(ops: Backend, variant: str) -> None:
     expect_close(ops, slopes, expected, within=1e-12, of=10)
 
 
-@case(gram_matrix, gram_diagonal, gram_product, each=_INPUTS)
+@case(column_sums, gram_matrix, gram_diagonal, gram_product, each=_INPUTS)
 def gram_of_bent_rows(ops: Backend, name: str) -> None:
     block, rows, vectors = given = _input(ops, name)
     bends, d = (
@@ -115,6 +116,7 @@ def gram_of_bent_rows(ops: Backend, name: str) -> None:
     vectors[1:2] = 0
     gram, placed = np.einsum("kn,ni,nj->kij", bends, rows, rows), given.placed(ops, bends)
     for actual, expected in [
+        (column_sums(ops, block, -placed, _CONSTANT, d=d), -bends @ rows),
         (gram_matrix(ops, block, placed, _CONSTANT, d=d), gram),
         (gram_diagonal(ops, block, placed, _CONSTANT, d=d), np.einsum("kii->ki", gram)),
         (

@@ -69,8 +69,10 @@ def _scores(ops: Backend, block: Block, model: Array, constant: float) -> Array:
     return joint_scores(ops, block, Linear(model[:, :-1].T, constant * model[:, -1])).T
 
 
-def _sums(
-    ops: Backend, block: Block, factors: Array, constant: float, d: int, power: int = 1
+@kernel
+@step
+def column_sums(
+    ops: Backend, block: Block, factors: Array, constant: float, *, d: int, power: int = 1
 ) -> Array:
     """(k, d + 1) sums of factor x (the row's cells to the given power)."""
     xp, values = ops.xp, block.values
@@ -104,7 +106,7 @@ def hinge_margins(
         excess = xp.zeros_like(loss)
     else:
         excess = xp.sum(costs * (xp.maximum(slacks, 0.0) - work), axis=1)
-    pull = _sums(ops, block, signs * costs * forces, constant, model.shape[1] - 1)
+    pull = column_sums(ops, block, signs * costs * forces, constant, d=model.shape[1] - 1)
     return Margins(slacks, _bends(ops, examples, hinge, costs, forces), Totals(loss, excess, pull))
 
 
@@ -137,14 +139,14 @@ def gram_product(
 ) -> Array:
     """(k, d + 1) `gram_matrix` times each of the (k, d + 1) vectors."""
     factors = bends * _scores(ops, block, vectors, constant)
-    return _sums(ops, block, factors, constant, vectors.shape[1] - 1)
+    return column_sums(ops, block, factors, constant, d=vectors.shape[1] - 1)
 
 
 @kernel
 @step
 def gram_diagonal(ops: Backend, block: Block, bends: Array, constant: float, *, d: int) -> Array:
     """(k, d + 1) the diagonals of `gram_matrix`, if no sparse cell has several entries."""
-    return _sums(ops, block, bends, constant, d, power=2)
+    return column_sums(ops, block, bends, constant, d=d, power=2)
 
 
 @kernel

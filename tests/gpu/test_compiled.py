@@ -51,6 +51,7 @@ ARITHMETIC = ("float32", "float32"), ("float32", "float64"), ("float64", "float6
 MIXTURES = [
     *(("full", *types, 3, d) for types in ARITHMETIC for d in (7, 32, 37)),
     *(("diagonal", *types, k, 8) for types in ARITHMETIC for k in (3, 40)),
+    ("diagonal", "float32", "float64", 1, 8),
     *(("missing", "float32", "float64", k, 8) for k in (3, 40)),
 ]
 # Type of the targets, criterion, and where missing values go.

@@ -41,6 +41,8 @@ PROGRAMS = {
     "kernel_matrices": "_kernel_matrices",
     "kernel_sums": "_kernel_sums",
     "pair_decisions": "_kernel_sums",
+    "column_sums": "_diagonal_moments",
+    "gram_matrix": "_full_moments",
     "optimize_pairs": "_optimize_pairs",
 }
 # Cases of estimators name no kernels; these must reach the programs listed.
@@ -52,6 +54,8 @@ WHOLE = {
     "trees_answer_in_the_callers_arrays": {"_descend", "_choose_cuts", "_pass_on"},
 }
 OTHER_PROGRAMS = {
+    "gram_of_bent_rows:sparse": {"_sparse_scores"},
+    "gram_of_bent_rows:sparse32": {"_sparse_scores"},
     "kernel_sums_match:linear64": set(),
     "pair_decisions_match:rbf": {"_kernel_matrices"},
     "pair_decisions_match:poly": {"_kernel_matrices"},
