@@ -35,6 +35,7 @@ ESTIMATORS = [
     ta.AdaBoostClassifier(n_estimators=9),
     ta.SVC(),
     ta.SVR(),
+    ta.LinearSVC(),
 ]
 
 

@@ -1,22 +1,30 @@
 """Which kernels have a Triton replacement."""
 
-from tenalgos.core import block
+from tenalgos.core import block, survey
 from tenalgos.core.backend import Kernel
-from tenalgos.kernels import cases, classes, clusters, distance
+from tenalgos.kernels import cases, classes, clusters, distance, primitives
 from tenalgos.kernels import descent as portable_descent
 from tenalgos.kernels import gaussian as portable_gaussian
+from tenalgos.kernels import margins as portable_margins
 from tenalgos.kernels import posterior as portable_posterior
 from tenalgos.kernels import shortlist as portable_shortlist
+from tenalgos.kernels import similarity as portable_similarity
+from tenalgos.kernels import smo as portable_smo
 from tenalgos.kernels import splits as portable_splits
 from tenalgos_cupy import (
+    cells,
     descent,
     gaussian,
     keys,
     linear,
+    margins,
     moments,
     partition,
     posterior,
+    selection,
     shortlist,
+    similarity,
+    smo,
     splits,
     totals,
 )
@@ -24,6 +32,10 @@ from tenalgos_cupy import (
 FUSED: dict[Kernel, Kernel] = {
     portable_shortlist.guess_centers: shortlist.guess_centers,
     portable_shortlist.group_floors: shortlist.group_floors,
+    survey.cell_range: cells.cell_range,
+    block.largest_magnitude: cells.largest_magnitude,
+    primitives.scatter_add: totals.scatter_add,
+    primitives.smallest: selection.smallest,
     distance.pair_keys: keys.pair_keys,
     distance.all_keys: keys.all_keys,
     block.inverse_norms: keys.inverse_norms,
@@ -40,4 +52,10 @@ FUSED: dict[Kernel, Kernel] = {
     portable_descent.descend: descent.descend,
     portable_splits.best_cuts: splits.best_cuts,
     cases.partition: partition.partition,
+    portable_similarity.kernel_matrices: similarity.kernel_matrices,
+    portable_similarity.kernel_sums: similarity.kernel_sums,
+    portable_similarity.pair_decisions: similarity.pair_decisions,
+    portable_margins.column_sums: margins.column_sums,
+    portable_margins.gram_matrix: margins.gram_matrix,
+    portable_smo.optimize_pairs: smo.optimize_pairs,
 }

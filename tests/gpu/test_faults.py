@@ -1,6 +1,7 @@
 """Faults planted in the backend, which the cases that the gate runs must catch."""
 
 import inspect
+import re
 from importlib import import_module
 
 import pytest
@@ -42,20 +43,42 @@ FAULTS = {
         "tl.maximum(lowest, best)",
         "float('inf')",
     ),
-    "ties by run, not by column": (
+    "no share for rounding": ("group_floors", "rough._share", "* balance", "* 0"),
+    "no spread for overflow": ("group_floors", "halves._halve", "spread, _WILD", "spread, 1.0"),
+    "a long group ends early": (
+        "group_floors",
+        "rough._rough_floors",
+        "where(ends,",
+        "where(True,",
+    ),
+    "rough ties are not in doubt": (
+        "guess_centers",
+        "rough._rough_centers",
+        "second <= ceiling",
+        "second <= lowest",
+    ),
+    "ties by lane, not by column": (
         "smallest",
-        "primitives.smallest",
-        "runs = xp.sort(",
-        "runs = xp.flip(",
+        "selection._keep_lower",
+        "columns < pl",
+        "columns > pl",
     ),
-    "features in reverse": (
-        "pair_keys",
-        "keys._keys",
-        "range(n_features)",
-        "range(n_features - 1, -1, -1)",
+    "a lane is searched in part": (
+        "smallest",
+        "selection._smallest",
+        "n_columns, DEPTH * L",
+        "1, DEPTH * L",
     ),
+    "features out of order": ("pair_keys", "keys._pair_keys", "a, c = ", "c, a = "),
+    "a chunk too few": ("scatter_add", "totals._add_chunks", "chunks < stop", "chunks + 1 < stop"),
+    "NaN is not seen": ("cell_range", "cells._ranges", "values != values", "known != known"),
     "no row scale": ("pair_keys", "addressing.load_points", "scale is not None", "False"),
-    "repeated rows count": ("cluster_totals", "totals._load_members", ", own[:, None], 0.0", ""),
+    "repeated rows count": (
+        "cluster_totals",
+        "totals._load_members",
+        "places < length",
+        "places >= 0",
+    ),
     "repeated rows gain": ("candidate_gains", "keys._candidate_gains", ", own_rows, 0.0", ""),
     "the last of tied classes": ("summarize", "posterior._normalize", "tl.min(", "tl.max("),
     "odds from zero": ("summarize", "posterior._normalize", "[0] - highest", "[0]"),
@@ -72,14 +95,23 @@ FAULTS = {
     "missing cells count": (
         "class_moments",
         "totals._chunk_moments",
-        "points == points, w",
-        "w == w, w",
+        "is_known, w",
+        "counts, w",
     ),
     "a row runs into the next": (
         "sparse_scores",
         "linear._sparse_scores",
         "entries < ",
         "entries <= ",
+    ),
+    "repeated probes count": ("kernel_sums", "similarity._kernel_sums", ", own_seats, 0.0", ""),
+    "no origin": ("kernel_matrices", "similarity._values", "x - origin, y - origin", "x, y"),
+    "first-order partners": ("optimize_pairs", "smo._optimize_pairs", "excess * lengths", "excess"),
+    "no kink at zero": (
+        "optimize_pairs",
+        "smo._optimize_pairs",
+        "values < 0, 0.0",
+        "values < 0, upper",
     ),
     "a threshold goes right": ("descend", "descent._descend", "value > thr", "value >= thr"),
     "NaN goes left": ("descend", "descent._descend", " & (value == value)", ""),
@@ -137,7 +169,7 @@ def on_trial(kernel):
 @pytest.mark.parametrize(("kernel", "place", "before", "after"), FAULTS.values(), ids=FAULTS)
 def test_a_fault_fails_the_trial(monkeypatch, kernel, place, before, after):
     plant(monkeypatch, place, before, after)
-    assert on_trial(kernel).split(" ")[1:2] in (["AssertionError:"], ["BadAccess:"])
+    assert re.search(r": (AssertionError|BadAccess):", on_trial(kernel))
 
 
 def test_a_fault_is_not_blamed_on_another_kernel_of_the_same_case(monkeypatch):
