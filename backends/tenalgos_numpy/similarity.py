@@ -174,21 +174,40 @@ def kernel_matrices(
     values = simd.aligned((*left.shape, right.shape[1]), X.dtype)
     function = _function(shape, form, X.dtype)
     probes = _probes(X, left, np.ones(left.shape), function)
-    _in_panels(partial(_store, probes, function, values), X, right, probes)
+    size = left.shape[1]
+    is_symmetric = left is right and size % simd.register_lanes(X.dtype) == 0
+    seats = np.arange((size + 2 * simd.panel_lanes(X.dtype)) * is_symmetric, dtype=np.int32)
+    _in_panels(partial(_store, probes, function, seats, values), X, right, probes)
     return values
 
 
 @compiled
 def _store(
-    probes: _Probes, function: _Function, values: HostArray, room: _Room, start: int, stop: int
+    probes: _Probes,
+    function: _Function,
+    seats: HostArray,
+    values: HostArray,
+    room: _Room,
+    start: int,
+    stop: int,
 ) -> None:
+    """Given `seats`, which count up, only the upper triangle is computed, and then mirrored."""
+    n_lanes, square = lanes(room.panel), simd.lanes_of(simd.register_zeros(values))
+    n_panels = (values.shape[2] + n_lanes - 1) // n_lanes
     for number in range(start, stop):
-        p, first, exponents = _fill(room, function, number)
-        for j in range(0, probes.counts[p], PROBES):
+        p, turn = divmod(number, n_panels)
+        # Short and long panels take turns, so that the threads' shares of a triangle are even.
+        turn = n_panels - 1 - turn // 2 if turn % 2 else turn // 2
+        _, first, exponents = _fill(room, function, p * n_panels + turn)
+        count = min(first + n_lanes, probes.counts[p]) if len(seats) else probes.counts[p]
+        for j in range(0, count, PROBES):
             a, b, c, d = _values(room.panel, exponents, probes, p, j, function)
-            for seat in range(j, min(j + PROBES, probes.counts[p])):
+            for seat in range(j, min(j + PROBES, count)):
                 simd.store_part(values, (p, seat, first), a)
                 a, b, c = b, c, d
+        for column in range(first, count if len(seats) else first, square):
+            for row in range(0, first, square):
+                simd.transpose_square(values[p], seats, row, column, values[p], row)
 
 
 def kernel_sums(

@@ -89,6 +89,15 @@ def kernel_matrices_match(ops: Backend, name: str) -> None:
     expect_close(ops, found, f.values[left[:, :, None], right[:, None, :]], f.within, of=f.largest)
 
 
+@case(kernel_matrices, each=["rbf", "rbf64"])
+def kernel_matrices_of_rows_with_themselves(ops: Backend, name: str) -> None:
+    f = _Function(ops, name)
+    rows = f.rows(2, 144)
+    both = put(ops, rows)
+    found = kernel_matrices(ops, put(ops, f.X), both, both, f.shape, form=f.form)
+    expect_close(ops, found, f.values[rows[:, :, None], rows[:, None, :]], f.within, of=1)
+
+
 @case(kernel_sums, each=_FUNCTIONS)
 def kernel_sums_match(ops: Backend, name: str) -> None:
     f = _Function(ops, name)

@@ -58,12 +58,14 @@ def svc_is_optimal(ops: Backend, kind: str) -> None:
 def svm_shrinks_and_caches(ops: Backend, layout: str) -> None:
     """Far more rows than a working set, of which few matter; the cache holds only some."""
     random = np.random.default_rng(0)
-    X = np.zeros((1100, {"dense": 2, "cached": 200, "sparse": 400}[layout]), np.float32)
-    X[:, :2] = random.normal(size=(1100, 2))
+    X = np.zeros((1400, {"dense": 2, "cached": 200, "sparse": 400}[layout]), np.float32)
+    X[:, :2] = random.normal(size=(1400, 2))
     y = X[:, 0] > 0
     X[:, 0] += np.where(y, 0.3, -0.3)
     rows = sparse.csr_array(X) if layout == "sparse" else X
-    model = SVC(C=3, gamma=0.2, tol=0.01, cache_size=1.7, backend=ops).fit(rows, y)
+    model = SVC(
+        C=3, gamma=0.2, tol=0.01, cache_size=7.3 if layout == "cached" else 1.7, backend=ops
+    ).fit(rows, y)
     _expect_optimal(model, X, y)
     values = kernel_values(X[:70], model.support_vectors_, "rbf", 0.2)
     expected = values @ as_dense(model.dual_coef_)[0] + model.intercept_

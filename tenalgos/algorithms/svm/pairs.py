@@ -76,12 +76,13 @@ def solve_pairs(
 
 def _batches(training: Training, sizes: HostArray) -> Iterator[tuple[HostArray, HostArray]]:
     """The lower and the higher class of each pair between two groups, or within one."""
+    most_rows = np.inf if training.cached_rows is None else training.cached_rows
     for left, right in combinations_with_replacement(_groups(training, sizes), 2):
         a, b = np.repeat(left, len(right)), np.tile(right, len(left))
         if left is right:
             a, b = a[a < b], b[a < b]
         a, b = np.minimum(a, b), np.maximum(a, b)
-        if sizes[list({*left, *right})].sum() > (training.cached_rows or np.inf):
+        if sizes[list({*left, *right})].sum() > most_rows:
             yield from zip(a[:, None], b[:, None], strict=True)  # each needs the cache to itself
         elif len(a):
             yield a, b

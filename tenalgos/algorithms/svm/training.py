@@ -29,6 +29,7 @@ from tenalgos.kernels.distance import pair_keys
 _CACHED_FEATURES = 192  # with fewer, a kernel value costs no more than keeping it does
 _FEWEST_SLOTS = 1024  # a cache of fewer rows would lose each before it is wanted again
 _FEWEST_AT_ONCE = 256  # rows, to pay for a pass over the input
+_WHOLE_VECTORS = 16  # rows; a multiple of it fills the registers of any CPU
 _HEADROOM = 2**20  # for sums of kernel values
 _DENSE_SHARE = 0.02  # of filled cells, from which dense tiles are quicker
 
@@ -64,6 +65,7 @@ class Training(ABC):
 
     def _side_of(self, cache_bytes: int) -> int:
         side = math.isqrt(cache_bytes * 8 // self.ops.xp.finfo(self.dtype).bits)
+        side -= side % _WHOLE_VECTORS
         return side * 8 // 9 if self.ops.compiles_each_shape else side  # leaves room for padding
 
 
@@ -125,9 +127,15 @@ class _Dense(Training):
         self._computed = ComputedGram(ops, values, shape, form)
 
     def gram(self, rows: HostArray) -> tuple[Gram, HostArray]:
-        if self.cached_rows is None or len(rows) * _FEWEST_SLOTS > self.cached_rows**2:
+        if self.cached_rows is None:
             return self._computed, rows
         ops, numbers = self.ops, rows.astype(np.int32)[None, :]
+        if len(rows) <= self.cached_rows:  # half is mirrored, and so the whole costs least
+            width = -(-ops.padded(len(rows)) // _WHOLE_VECTORS) * _WHOLE_VECTORS
+            table = self._computed.matrices(move(ops, np.resize(numbers, (1, width))))[0, ...]
+            return StoredGram(ops, table), np.arange(len(rows))
+        if len(rows) * _FEWEST_SLOTS > self.cached_rows**2:
+            return self._computed, rows
 
         def against(columns: HostArray) -> RowMaker:
             right = move(ops, numbers[:, columns])
