@@ -11,7 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from tenalgos.algorithms.svm.function import KINDS, Request
 from tenalgos.algorithms.svm.machine import Ending, Machine, predictor_of
-from tenalgos.algorithms.svm.solver import Settings, Solution
+from tenalgos.algorithms.svm.solver import NO_CAP, Settings, Solution
 from tenalgos.core import checks
 from tenalgos.core.backend import Array, HostArray
 from tenalgos.core.estimator import Call, Estimator
@@ -57,7 +57,7 @@ class KernelMachine(Estimator):
             cap = checks.check_count(self.max_iter, "max_iter", least=-1)
         shrinking = checks.check_flag(self.shrinking, "shrinking")
         return Settings(
-            checks.check_positive(self.tol, "tol"), 2**62 if cap == -1 else cap, shrinking
+            checks.check_positive(self.tol, "tol"), NO_CAP if cap == -1 else cap, shrinking
         )
 
     def _request(self, X: Matrix, costs: HostArray) -> Request:

@@ -29,9 +29,9 @@ SMALLEST_SET, _WHOLE_SET, _LARGEST_SET = 16, 128, 1024
 _ROUND_VALUES = 2**18  # kernel values that cost as much as the calls of a round
 _COMPILE_VALUES = 2**27  # and those after which it pays to compile for a smaller shape
 _SET_REDUCTION = 0.1  # of the gap; a working set solved further is undone by the next
-_PART_REDUCTION = 0.01  # and after this much, the members left out of a part are looked at again
 _MOST_STEPS_AT_ONCE = 2**16
-_ROUNDING = 64  # ulps
+_ROUNDING_ULPS = 64
+NO_CAP = 2**62
 
 
 class Gram(Protocol):
@@ -101,23 +101,20 @@ def solve(
 ) -> Solution:
     """Optimise from zero until each gap is at most `tol`, or the cap on steps is reached."""
     n_problems, n_members = problems.members.shape
-    if settings.max_iter is None:
-        caps = automatic_cap(np.count_nonzero(problems.upper > problems.lower, axis=1))
-    else:
-        caps = np.full(n_problems, min(settings.max_iter, 2**62))
-    solver = _Solver(ops, gram, settings, n_members, caps, progress)
+    solver = _Solver(ops, gram, problems, settings, progress)
     width = solver.width_for(n_problems, ops.padded(n_members))
     padded = np.zeros((len(Duals._fields), n_problems, width))
     padded[1:, :, :n_members] = problems[1:]
     members = np.zeros((n_problems, width), np.int32)
     members[:, :n_members] = problems.members
-    rounding = _ROUNDING * float(ops.xp.finfo(ops.wide).eps)
-    tols = np.maximum(settings.tol, rounding * np.abs(problems.targets).max(axis=1))
-    tols = tols.astype(host_dtype(ops.wide, ops.xp))  # host and device must agree on what is solved
     duals = Duals(*(move(ops, field, ops.wide) for field in padded))
-    duals, gaps = solver.optimize(np.arange(n_problems), move(ops, members), duals, tols)
-    values, biases = map(ops.to_host, _finished(ops, duals, settings.epsilon, rounding))
-    return Solution(values[:, :n_members], biases, solver.steps, gaps <= tols)
+    duals, gaps = solver.optimize(np.arange(n_problems), move(ops, members), duals)
+    values, biases = map(ops.to_host, _finished(ops, duals, settings.epsilon))
+    return Solution(values[:, :n_members], biases, solver.steps, gaps <= solver.tols)
+
+
+def _rounding(ops: Backend) -> float:
+    return _ROUNDING_ULPS * float(ops.xp.finfo(ops.wide).eps)
 
 
 def _power_above(count: int) -> int:
@@ -130,17 +127,20 @@ def _power_below(count: int) -> int:
 
 class _Solver:
     def __init__(
-        self,
-        ops: Backend,
-        gram: Gram,
-        settings: Settings,
-        n_members: int,
-        caps: HostArray,
-        progress: Progress,
+        self, ops: Backend, gram: Gram, problems: Problems, settings: Settings, progress: Progress
     ) -> None:
-        self.ops, self.gram, self.caps, self.progress = ops, gram, caps, progress
+        self.ops, self.gram, self.progress = ops, gram, progress
         self.epsilon, self.shrinking = settings.epsilon, settings.shrinking
-        self.n_members, self.steps = n_members, np.zeros(len(caps), np.int64)
+        n_problems, self.n_members = problems.members.shape
+        self.steps = np.zeros(n_problems, np.int64)
+        if settings.max_iter is None:
+            self.caps = automatic_cap(np.count_nonzero(problems.upper > problems.lower, axis=1))
+        else:
+            self.caps = np.full(n_problems, min(settings.max_iter, NO_CAP))
+        tols = np.maximum(settings.tol, _rounding(ops) * np.abs(problems.targets).max(axis=1))
+        self.tols = tols.astype(host_dtype(ops.wide, ops.xp))  # as the device will see them
+        # The most of the work that a part may keep, if it is to be worth the calls that make it.
+        self.part_share = 0.5 if ops.prefers_few_calls else 0.75
 
     def width_for(self, n_problems: int, n_members: int) -> int:
         """With padding, to be one working set or to fill the buckets of any that fits."""
@@ -149,11 +149,9 @@ class _Solver:
         n_buckets = min(_power_below(n_members), _LARGEST_SET) // SEATS
         return -(-n_members // n_buckets) * n_buckets
 
-    def optimize(
-        self, ids: HostArray, members: Array, duals: Duals, tols: HostArray
-    ) -> tuple[Duals, HostArray]:
+    def optimize(self, ids: HostArray, members: Array, duals: Duals) -> tuple[Duals, HostArray]:
         """The problems with the given numbers after optimising, and their gaps."""
-        ops, (n_problems, width) = self.ops, members.shape
+        ops, (n_problems, width), tols = self.ops, members.shape, self.tols[ids]
         none_taken = taken = move(ops, np.zeros(n_problems, np.int32))
         starts, size, n_values = np.arange(n_problems)[:, None] * width, 0, 0
         self.gram.focus(members)
@@ -172,9 +170,8 @@ class _Solver:
                 return duals, gaps
             part, part_width = self._part(unsolved, int(n_active[unsolved].max()), width, size)
             may_reshape = n_values >= _COMPILE_VALUES or not ops.compiles_each_shape
-            if may_reshape and 2 * len(part) * part_width <= n_problems * width:
-                stops = tols if part_width == width else np.maximum(tols, _PART_REDUCTION * gaps)
-                duals = self._through_part(ids, members, duals, stops, part, part_width)
+            if may_reshape and len(part) * part_width <= self.part_share * n_problems * width:
+                duals = self._through_part(ids, members, duals, part, part_width)
                 taken = none_taken
                 continue
             stops = tols if size == width else np.maximum(tols, _SET_REDUCTION * gaps)
@@ -196,7 +193,7 @@ class _Solver:
         if self.ops.compiles_each_shape:  # a problem that is repeated has the same answer twice
             unsolved = np.resize(unsolved, _power_above(math.isqrt(len(unsolved) - 1) + 1) ** 2)
         narrow = self.width_for(len(unsolved), self.ops.coarse(max(n_active, size)))
-        return unsolved, narrow if self.shrinking and 2 * narrow <= width else width
+        return unsolved, narrow if self.shrinking and narrow <= self.part_share * width else width
 
     def _through_sets(
         self, members: Array, duals: Duals, places: Array, stops: HostArray, budgets: HostArray
@@ -209,18 +206,12 @@ class _Solver:
         return _after_sets(ops, duals, places, values, sums), taken
 
     def _through_part(
-        self,
-        ids: HostArray,
-        members: Array,
-        duals: Duals,
-        stops: HostArray,
-        part: HostArray,
-        width: int,
+        self, ids: HostArray, members: Array, duals: Duals, part: HostArray, width: int
     ) -> Duals:
         ops = self.ops
         inside, outside = _split(ops, duals, move(ops, part, ops.index), self.epsilon, width=width)
         rows, start = _at(ops, members, duals, inside)
-        solved, _ = self.optimize(ids[part], rows, start, stops[part])
+        solved, _ = self.optimize(ids[part], rows, start)
         if outside is not None:
             changes, n_changed = _changes(ops, duals.values, inside, solved.values)
             n_probes = min(ops.coarse(max(int(n_changed), 1)), width)
@@ -298,14 +289,16 @@ def _nonzero_first(ops: Backend, rows: Array, weights: Array, *, count: int) -> 
 
 
 @step
-def _finished(ops: Backend, duals: Duals, epsilon: float, rounding: float) -> tuple[Array, Array]:
+def _finished(ops: Backend, duals: Duals, epsilon: float) -> tuple[Array, Array]:
     """The values and the biases, which are LIBSVM's.
 
     A bias is the mean slope of the free members. With none, it is the middle of the range that
     the others allow; so a value that missed a bound only by rounding must not count as free.
     """
     xp, (values, residuals, lower, upper) = ops.xp, duals
-    slack = rounding * xp.minimum(xp.max(xp.abs(values), axis=1, keepdims=True), upper - lower)
+    slack = _rounding(ops) * xp.minimum(
+        xp.max(xp.abs(values), axis=1, keepdims=True), upper - lower
+    )
     values = xp.where(
         values > upper - slack, upper, xp.where(values < lower + slack, lower, values)
     )
