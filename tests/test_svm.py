@@ -286,3 +286,14 @@ def test_bad_data():
         ta.SVC().fit(sparse.diags_array(np.where(np.arange(150) == 7, np.nan, 1)), SPECIES)
     with pytest.raises(MemoryError, match="1,000,000 classes"):
         ta.SVC().fit(np.zeros((10**6, 1)), np.arange(10**6))
+
+
+def test_a_memory_limit_changes_only_the_batches():
+    X, y = load_digits(return_X_y=True)
+    ta.set_memory_limit(200_000)
+    try:
+        model = ta.SVC(backend=FUSED).fit(X, y)
+        labels = model.predict(X)
+    finally:
+        ta.set_memory_limit(None)
+    np.testing.assert_array_equal(labels, expect_like_libsvm(model, X, y).predict(X))

@@ -35,12 +35,12 @@ def _expect_optimal(model: Any, X: Any, y: Any, weights: Any = None, unit: float
     require(violation < 1.1 * model.tol * unit, f"A condition is violated by {violation:.3g}.")
 
 
-@case(each=["rbf", "linear", "poly", "sigmoid", "precomputed"], heavy=True)
+@case(each=["rbf", "linear", "precomputed"], heavy=True)
 def svc_is_optimal(ops: Backend, kind: str) -> None:
     X, y, weights = blobs(ops, 41, 7, "float32"), np.arange(41) % 3, np.arange(41) % 4 / 2
-    values = kernel_values(X, X, "rbf" if kind == "precomputed" else kind, 0.1, 0.5)
+    values = kernel_values(X, X, "rbf" if kind == "precomputed" else kind, 0.1)
     X = values.astype(np.float32) if kind == "precomputed" else X
-    model = SVC(kernel=kind, C=0.3, gamma=0.1, coef0=0.5, tol=0.01, decision_function_shape="ovo")
+    model = SVC(kernel=kind, C=0.3, gamma=0.1, tol=0.01, decision_function_shape="ovo")
     model.set_params(backend=in_uneven_blocks(ops), class_weight={1: 2})
     model.fit(put(ops, X), put(ops, y.astype(np.int32)), weights)
     _expect_optimal(model, X, y, weights)

@@ -12,7 +12,7 @@ from tenalgos.core.source import load
 from tenalgos.core.transfer import host_dtype, move
 from tenalgos.kernels.similarity import Lines, sparse_kernel_rows
 
-PROBES_AT_ONCE = 128
+PROBES_AT_ONCE = 256
 
 
 def checked_csr(ops: Backend, matrix: Matrix, may_be_tiny: bool = False) -> Matrix:
