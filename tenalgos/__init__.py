@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tenalgos.algorithms.adaboost import AdaBoostClassifier as AdaBoostClassifier
+    from tenalgos.algorithms.apriori import apriori as apriori
     from tenalgos.algorithms.kmeans import KMeans as KMeans
     from tenalgos.algorithms.knn import KNeighborsClassifier as KNeighborsClassifier
     from tenalgos.algorithms.knn import KNeighborsRegressor as KNeighborsRegressor
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from tenalgos.algorithms.naive_bayes import GaussianNB as GaussianNB
     from tenalgos.algorithms.naive_bayes import MixedNB as MixedNB
     from tenalgos.algorithms.naive_bayes import MultinomialNB as MultinomialNB
+    from tenalgos.algorithms.pagerank import pagerank as pagerank
     from tenalgos.algorithms.pairwise import pairwise_distances as pairwise_distances
     from tenalgos.algorithms.svm import SVC as SVC
     from tenalgos.algorithms.svm import SVR as SVR
@@ -49,9 +51,11 @@ _MODULES = {
     "NearestNeighbors": "algorithms.knn",
     "SVC": "algorithms.svm",
     "SVR": "algorithms.svm",
+    "apriori": "algorithms.apriori",
     "available_backends": "core.selection",
     "gaussian_log_likelihood": "algorithms.likelihood",
     "get_backend": "core.selection",
+    "pagerank": "algorithms.pagerank",
     "pairwise_distances": "algorithms.pairwise",
     "read_table": "io.table",
     "set_backend": "core.selection",

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from tenalgos.core import block
 from tenalgos.core.backend import Array, Backend, Kernel, step
-from tenalgos.kernels import cases, gaussian, primitives
+from tenalgos.kernels import cases, gaussian, itemsets, primitives
 from tenalgos_jax import diagonal, partition
 
 
@@ -25,6 +25,11 @@ def smallest(ops: Backend, values: Array, *, k: int) -> Array:
 @partial(jax.jit, static_argnums=0, donate_argnums=1)
 def put_rows(ops: Backend, array: Array, places: Array, rows: Array) -> Array:
     return array.at[places].set(rows)
+
+
+@step
+def popcount(ops: Backend, words: Array) -> Array:
+    return jax.lax.population_count(words)
 
 
 @step
@@ -46,6 +51,7 @@ NATIVE: dict[Kernel, Kernel] = {
     primitives.scatter_add: scatter_add,
     primitives.smallest: smallest,
     primitives.put_rows: put_rows,
+    itemsets.popcount: popcount,
     block.ordered_sum: ordered_sum,
     gaussian.precision_factors: precision_factors,
     gaussian.gaussian_scores: diagonal.gaussian_scores,

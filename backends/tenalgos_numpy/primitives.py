@@ -9,7 +9,7 @@ from scipy.linalg import lapack
 
 from tenalgos.core import block
 from tenalgos.core.backend import Backend, HostArray, Kernel
-from tenalgos.kernels import distance, gaussian, primitives
+from tenalgos.kernels import distance, gaussian, itemsets, primitives
 
 _SCIPY_METRICS = {1: "cityblock", 2: "sqeuclidean", math.inf: "chebyshev"}
 
@@ -43,6 +43,10 @@ def put_rows(ops: Backend, array: HostArray, places: HostArray, rows: HostArray)
     return array
 
 
+def popcount(ops: Backend, words: HostArray) -> HostArray:
+    return np.bitwise_count(words)
+
+
 def ordered_sum(ops: Backend, terms: HostArray) -> HostArray:
     return np.cumsum(terms, axis=1)[:, -1].copy()
 
@@ -70,6 +74,7 @@ NATIVE: dict[Kernel, Kernel] = {
     primitives.scatter_add: scatter_add,
     primitives.smallest: smallest,
     primitives.put_rows: put_rows,
+    itemsets.popcount: popcount,
     block.ordered_sum: ordered_sum,
     block.largest_magnitude: largest_magnitude,
     distance.all_keys: all_keys,

@@ -1,0 +1,103 @@
+"""Baskets of frequent items as a row source, and the passes that count itemsets in them."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from tenalgos.core.backend import Array, Backend, HostArray
+from tenalgos.core.block import Block, Entries
+from tenalgos.core.memory import Budget, Scratch, within_limit
+from tenalgos.core.selection import backend_holding
+from tenalgos.core.source import RowSource, Span, load
+from tenalgos.core.transfer import move
+from tenalgos.kernels.itemsets import (
+    LINE_WORDS,
+    WORD_BITS,
+    basket_bits,
+    pair_counts,
+    support_counts,
+)
+
+_LINE_BITS = LINE_WORDS * WORD_BITS
+_KEPT_BLOCKS = 8  # of bits, beyond the size of the baskets themselves
+
+
+class BasketRows(RowSource):
+    """A CSR matrix of baskets by items, each basket in order. Blocks are `Entries` on the host.
+
+    Attributes:
+        host: The backend for the kernels that run on the host.
+        n_pairs: How many pairs all the baskets hold.
+    """
+
+    def __init__(self, ops: Backend, matrix: Any) -> None:
+        self.ops, self.host = ops, replace(backend_holding(None), kernels=ops.kernels)
+        self._matrix, (self.n_rows, self.n_features) = matrix, matrix.shape
+        lengths = np.diff(matrix.indptr).astype(np.int64)
+        self.n_pairs = int((lengths * (lengths - 1)).sum()) // 2
+        block_bytes = within_limit(ops.block_bytes, share=0.25)
+        row_bytes = max(self.n_features / 8, 8 * matrix.nnz / self.n_rows)
+        cuts = ops.cuts(self.n_rows, max(int(block_bytes / row_bytes), _LINE_BITS))
+        budget = Budget(within_limit(4 * matrix.nnz + _KEPT_BLOCKS * ops.block_bytes, share=0.5))
+        self._spans = [Span(a, b, None, Scratch(budget)) for a, b in pairwise(cuts) if b > a]
+        self._bit_rows = np.arange(self.n_features, dtype=np.int32)
+
+    def pairs(self, least: int) -> Iterator[tuple[HostArray, HostArray]]:
+        """(2, n) pairs that `least` baskets hold, and their counts; a band of items at a time."""
+        ops, start = self.ops, 0
+        while start < self.n_features - 1:
+            width = ops.coarse(self.n_features - start)
+            n_rows = min(ops.tile_rows(2 * width), width)
+
+            def of_block(ops: Backend, block: Block) -> Array:
+                entries = _on_device(ops, block)
+                return pair_counts(ops, entries, start, n_rows=n_rows, width=width)  # noqa: B023
+
+            table = ops.to_host(self.reduce(of_block)).reshape(-1)
+            cells = np.flatnonzero(table >= least)
+            yield np.array(np.divmod(cells, width), np.int32) + np.int32(start), table[cells]
+            start += n_rows
+
+    def only(self, items: HostArray) -> None:
+        """Promise that no other items will be counted, before the first call of `counts`."""
+        is_used = np.bincount(items.reshape(-1), minlength=self.n_features) > 0
+        self._bit_rows = np.where(is_used, is_used.cumsum() - 1, -1).astype(np.int32)
+
+    def counts(self, itemsets: HostArray) -> HostArray:
+        """(n,) how many baskets hold each column of the (k, n) itemsets."""
+        ops, (k, n) = self.ops, itemsets.shape
+        if self._bit_rows[-1] < self.n_features - 1:
+            itemsets = self._bit_rows.take(itemsets, mode="clip")
+        if ops.compiles_each_shape:  # an item that is repeated changes nothing
+            itemsets = np.pad(itemsets, ((0, -k % 4), (0, ops.coarse(n) - n)), "edge")
+        wanted = move(ops, itemsets)
+        found = self.reduce(lambda ops, block: support_counts(ops, self._bits(block), wanted))
+        return ops.to_host(found)[:n]
+
+    def _bits(self, block: Block) -> Array:
+        if (bits := block.scratch.get("bits")) is None:
+            n_rows = self.ops.padded(int(self._bit_rows.max()) + 1)
+            n_words = -(-self.ops.padded(block.length) // _LINE_BITS) * LINE_WORDS
+            on_host = basket_bits(self.host, block.values, self._bit_rows, n_rows, n_words)
+            bits = move(self.ops, on_host)
+            block.scratch.keep("bits", bits, on_host.nbytes)
+        return bits
+
+    def _block(self, span: Span) -> Block:
+        bounds = self._matrix.indptr[span.start : span.stop + 1].astype(np.int64)
+        items = self._matrix.indices[bounds[0] : bounds[-1]].astype(np.int32, copy=False)
+        entries = Entries(items, items, bounds - bounds[0])  # baskets have no values
+        return Block(entries, None, span.stop - span.start, span.start, span.scratch)
+
+
+def _on_device(ops: Backend, block: Block) -> Entries:
+    if (entries := block.scratch.get("entries")) is None:
+        _, items, bounds = block.values
+        items = load(ops, items, ops.xp.int32, ops.padded(max(len(items), 1)))
+        bounds = np.pad(bounds, (0, ops.padded(block.length) - block.length), "edge")
+        entries = Entries(items, items, move(ops, bounds, ops.index))
+        block.scratch.keep("entries", entries, 4 * items.shape[0] + bounds.nbytes)
+    return entries  # type: ignore[no-any-return]

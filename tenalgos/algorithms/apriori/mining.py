@@ -1,0 +1,169 @@
+"""Apriori (Agrawal and Srikant, 1994): an itemset is counted only if its subsets are frequent."""
+
+import math
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from tenalgos.algorithms.apriori.counting import BasketRows
+from tenalgos.algorithms.apriori.itemsets import Itemsets
+from tenalgos.algorithms.apriori.lattice import KINDS, Lattice, check_share
+from tenalgos.core.backend import Backend, HostArray
+from tenalgos.core.baskets import Baskets, as_baskets
+from tenalgos.core.checks import check_choice, check_count
+from tenalgos.core.progress import Progress
+from tenalgos.core.selection import BackendLike, get_backend
+from tenalgos.core.transfer import Home
+from tenalgos.kernels.itemsets import Level, join
+
+_MOST_BASKETS = 2**31 - 1
+_CELLS_AT_ONCE = 2**21  # of candidates' items
+_BITS_PER_INCREMENT = 1024  # that are intersected in the time of counting one pair of one basket
+
+Counted = tuple[Level, HostArray]
+
+
+def apriori(
+    baskets: Any,
+    min_support: float | None = None,
+    *,
+    min_count: int | None = None,
+    max_len: int | None = None,
+    max_itemsets: int = 10_000_000,
+    kind: str = "all",
+    backend: BackendLike = None,
+) -> Itemsets:
+    """The sets of items that many baskets hold.
+
+    Args:
+        baskets: Lists or sets of any hashable items, what `read_baskets` returns, or a table of
+            flags with a column for each item: an array, a DataFrame or a sparse matrix. An item
+            counts once in a basket, and None and NaN are no items.
+        min_support: The least share of the baskets that hold an itemset, above 0 and at most 1.
+        min_count: Or else their least number.
+        max_len: The most items in an itemset.
+        max_itemsets: Refuse to go on once more itemsets than this are frequent.
+        kind: "all"; "closed", for those with no superset of the same count; or "maximal", for
+            those with no frequent superset. Supersets longer than `max_len` count too.
+        backend: Where to count, such as "numpy", "cupy:1" or "jax".
+
+    >>> found = apriori([["tea", "milk"], ["tea"], ["tea", "milk", "jam"]], min_count=2)
+    >>> [(sorted(items), count) for items, count in found]
+    [(['milk'], 2), (['tea'], 3), (['milk', 'tea'], 2)]
+    """
+    ops, home = get_backend(backend, baskets), Home.of(baskets)
+    check_choice(kind, "kind", KINDS)
+    longest = math.inf if max_len is None else check_count(max_len, "max_len")
+    limit = _Limit(check_count(max_itemsets, "max_itemsets"), longest + (kind != "all"))
+    if (min_support is None) == (min_count is None):
+        raise ValueError("Give either min_support, a share of the baskets, or min_count.")
+    with home.ops.scope(), ops.scope():
+        data = as_baskets(baskets)
+        if not 0 < len(data) <= _MOST_BASKETS:
+            raise ValueError(f"There are {len(data):,} baskets; pass from 1 to {_MOST_BASKETS:,}.")
+        if min_count is None:
+            min_count = _least_count(min_support, len(data))
+        lattice = _mine(ops, data, check_count(min_count, "min_count"), limit)
+    return Itemsets(lattice, lattice.of_kind(kind, longest), home)
+
+
+def _least_count(min_support: Any, n_baskets: int) -> int:
+    """The least count whose share, rounded like any float, reaches the threshold."""
+    share = check_share(min_support, "min_support", "; for a number of baskets, use min_count")
+    if share == 0:
+        raise ValueError("min_support must be above 0; min_count=1 gives all that ever occur.")
+    near = max(int(share * n_baskets) - 1, 1)
+    return next(count for count in range(near, near + 4) if count / n_baskets >= share)
+
+
+class _Limit:
+    def __init__(self, most: int, longest: float) -> None:
+        self.most, self.longest, self._n_found = most, longest, 0
+
+    def add(self, n_found: int) -> None:
+        self._n_found += n_found
+        self._check(self._n_found)
+
+    def foresee(self, length: int) -> None:
+        """One itemset is known to have this many items, and all its subsets are frequent too."""
+        total = 0
+        for size in range(1, int(min(length, self.longest)) + 1):
+            self._check(total := total + math.comb(length, size))
+
+    def _check(self, n_frequent: int) -> None:
+        if n_frequent > self.most:
+            raise MemoryError(
+                f"More than max_itemsets={self.most:,} itemsets are frequent; raise min_support "
+                "or min_count, set max_len, or raise max_itemsets."
+            )
+
+
+def _mine(ops: Backend, data: Baskets, least: int, limit: _Limit) -> Lattice:
+    items, counts, by_item = _frequent_items(data, least)
+    limit.add(len(items))
+    singles = np.arange(len(items), dtype=np.int32)[None]
+    lattice = Lattice(items, len(data), [Level(singles, 0 * singles)], [counts])
+    rows = BasketRows(ops, by_item.tocsr()) if len(items) > 1 else None
+    del by_item
+    with Progress("Itemset lengths", None) as progress:
+        while rows and len(lattice.counts[-1]) > 1 and len(lattice.levels) < limit.longest:
+            limit.foresee(lattice.longest_implied())
+            if len(lattice.levels) == 1 and _has_few_pairs(rows):
+                level, counts = _gathered(_pairs(rows, least), limit)
+                rows.only(level.items)
+            else:
+                level, counts = _gathered(_extensions(rows, lattice.levels[-1], least), limit)
+            lattice.levels.append(level)
+            lattice.counts.append(counts)
+            progress.advance()
+    return lattice
+
+
+def _frequent_items(data: Baskets, least: int) -> tuple[HostArray, HostArray, Any]:
+    """The items, their counts and their baskets. The rarest come first, which keeps joins small."""
+    flags = np.ones(len(data.codes), bool)
+    bounds = data.bounds.astype(sparse.get_index_dtype(maxval=len(flags)), copy=False)
+    by_item = sparse.csr_array((flags, data.codes, bounds), (len(data), len(data.items))).tocsc()
+    by_item.sum_duplicates()
+    counts = np.diff(by_item.indptr).astype(np.int32)
+    frequent = np.flatnonzero(counts >= least)
+    frequent = frequent[counts[frequent].argsort(kind="stable")]
+    return data.items[frequent], counts[frequent], by_item[:, frequent]
+
+
+def _has_few_pairs(rows: BasketRows) -> bool:
+    """Whether listing each basket's pairs is quicker than intersecting each pair's baskets."""
+    return rows.n_pairs * _BITS_PER_INCREMENT < math.comb(rows.n_features, 2) * rows.n_rows
+
+
+def _pairs(rows: BasketRows, least: int) -> Iterator[Counted]:
+    for pairs, counts in rows.pairs(least):
+        yield Level(pairs, np.ascontiguousarray(pairs[::-1])), counts
+
+
+def _extensions(rows: BasketRows, level: Level, least: int) -> Iterator[Counted]:
+    """The frequent itemsets of one more item, a batch of candidates at a time."""
+    (k, n), n_prefixes = level.items.shape, int(level.subsets.max()) + 1
+    sizes = np.bincount(level.prefixes, minlength=n_prefixes)
+    firsts = np.cumulative_sum(sizes, dtype=np.int32, include_initial=True)
+    joined = np.cumsum(firsts[1:].take(level.prefixes) - np.arange(1, n + 1))
+    cuts = joined.searchsorted(np.arange(0, joined[-1], _CELLS_AT_ONCE // (k + 1)), "right")
+    for start, stop in pairwise([0, *np.unique(cuts[1:]).tolist(), n]):
+        candidates = join(rows.host, level, firsts, start, stop)
+        counts = rows.counts(candidates.items) if candidates.items.size else candidates.prefixes
+        kept = np.flatnonzero(counts >= least)
+        yield candidates.at(kept), counts[kept]
+
+
+def _gathered(batches: Iterable[Counted], limit: _Limit) -> Counted:
+    parts = []
+    for level, counts in batches:
+        limit.add(len(counts))
+        parts.append((*level, counts))
+    if len(parts) == 1:
+        return level, counts
+    items, subsets, counts = (np.concatenate(part, axis=-1) for part in zip(*parts, strict=True))
+    return Level(items, subsets), counts

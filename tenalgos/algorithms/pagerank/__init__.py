@@ -1,0 +1,5 @@
+"""PageRank."""
+
+from tenalgos.algorithms.pagerank.ranking import pagerank
+
+__all__ = ["pagerank"]

@@ -1,0 +1,126 @@
+"""The power method for PageRank (Page, Brin, Motwani and Winograd, 1999), for b surfers at once.
+
+A step shrinks the L1 error by the damping d at least. So after a step that moved the scores by r
+in L1, their error is at most r d / (1 - d), wherever that step began. This leaves us free to begin
+at an extrapolation of the last few steps.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from tenalgos.algorithms.pagerank.links import Links
+from tenalgos.core.backend import Array, Backend, HostArray, step
+from tenalgos.core.progress import Progress
+from tenalgos.core.transfer import move
+from tenalgos.kernels.conjugate import dots
+
+_CYCLE = 6  # steps between extrapolations
+_ROUNDING = 4  # ulps of 1, in L1, that a step may be off by
+_MOST_ITERATIONS = 100_000
+
+
+class Walk(NamedTuple):
+    links: Links
+    restart: Array  # (b, n), or (1, 1) if it is the same for every node
+    damping: float
+
+    def advance(self, scores: Array) -> tuple[Array, Array, Array]:
+        """The scores a step later, their change, and (b,) its size."""
+        followed = self.links.followed(scores)
+        return _restarted(self.links.ops, scores, followed, self.restart, self.damping)
+
+    def error_after(self, moved: HostArray) -> float:
+        return (self.damping * float(moved.max()) + self.rounding) / (1 - self.damping)
+
+    @property
+    def rounding(self) -> float:
+        return _ROUNDING * float(self.links.ops.xp.finfo(self.links.ops.wide).eps)
+
+
+class Outcome(NamedTuple):
+    scores: Array  # (b, n)
+    n_iter: int
+    error: float  # a bound, in L1
+
+
+def automatic_cap(damping: float, tol: float) -> int:
+    """Twice the plain steps that the worst graph needs."""
+    shrinkage = max(tol * (1 - damping) / 4, 1e-20)
+    needed = math.log(min(shrinkage, 1)) / math.log(damping) if damping else 0
+    return min(2 * math.ceil(needed) + 2, _MOST_ITERATIONS)
+
+
+def iterate(walk: Walk, scores: Array, n_iter: int) -> Outcome:
+    with Progress("PageRank iterations", n_iter) as progress:
+        for _ in range(n_iter):
+            scores, _, moved = walk.advance(scores)
+            progress.advance()
+    return Outcome(scores, n_iter, walk.error_after(walk.links.ops.to_host(moved)))
+
+
+def converge(walk: Walk, scores: Array, tol: float, max_iter: int) -> Outcome:
+    ops, changes = walk.links.ops, list[Array]()
+    with Progress("PageRank iterations", None) as progress:
+        for n_iter in range(1, max_iter + 1):  # noqa: B007
+            if len(changes) == _CYCLE:
+                scores, changes = _extrapolated(ops, scores, changes), []
+            scores, change, moved = walk.advance(scores)
+            moved = ops.to_host(moved)
+            if walk.error_after(moved) <= tol or moved.max() <= walk.rounding:
+                break
+            changes.append(change)
+            progress.advance()
+    return Outcome(_non_negative(ops, scores), n_iter, walk.error_after(moved))
+
+
+@step
+def _restarted(
+    ops: Backend, scores: Array, followed: Array, restart: Array, damping: float
+) -> tuple[Array, Array, Array]:
+    """Whatever does not follow an edge restarts, the scores of nodes with no edges included."""
+    xp = ops.xp
+    lost = 1 - damping * xp.sum(followed, axis=1, keepdims=True)
+    following = damping * followed + lost * restart
+    change = following - scores
+    return following, change, xp.sum(xp.abs(change), axis=1)
+
+
+def _extrapolated(ops: Backend, scores: Array, changes: list[Array]) -> Array:
+    """The mean of the last scores whose like mean of changes is shortest (Sidi, 2008)."""
+    products = ops.to_host(_products(ops, changes)).astype(np.float64)
+    rows, columns = np.tril_indices(_CYCLE)
+    gram = np.empty((len(products), _CYCLE, _CYCLE))
+    gram[:, rows, columns] = gram[:, columns, rows] = products
+    inverse_lengths = np.nan_to_num(1 / np.sqrt(gram.diagonal(0, 1, 2)), posinf=0)[:, :, None]
+    scaled = gram * inverse_lengths * inverse_lengths.mT
+    ridge = 100 * float(ops.xp.finfo(ops.wide).eps) * np.eye(_CYCLE)
+    shares = (inverse_lengths * np.linalg.solve(scaled + ridge, inverse_lengths))[:, :, 0]
+    shares = move(ops, shares / shares.sum(axis=1, keepdims=True), ops.wide)
+    return _mixed(ops, scores, changes, shares)
+
+
+@step
+def _products(ops: Backend, changes: list[Array]) -> Array:
+    lower = [dots(ops, a, b) for i, a in enumerate(changes) for b in changes[: i + 1]]
+    return ops.xp.stack(lower, axis=1)
+
+
+@step
+def _mixed(ops: Backend, scores: Array, changes: list[Array], shares: Array) -> Array:
+    """Each surfer keeps its last scores unless the mixed change is shorter in L1 too."""
+    xp, earlier = ops.xp, ops.xp.cumulative_sum(shares, axis=1, include_initial=True)
+    change = sum(shares[:, i : i + 1] * each for i, each in enumerate(changes))
+    undone = sum(earlier[:, i : i + 1] * each for i, each in enumerate(changes) if i)
+    mixed_size, last_size = (
+        xp.sum(xp.abs(a), axis=1, keepdims=True) for a in (change, changes[-1])
+    )
+    return xp.where(mixed_size < last_size, scores - undone, scores)
+
+
+@step
+def _non_negative(ops: Backend, scores: Array) -> Array:
+    """Cutting off what extrapolation overshot lowers the error by more than rescaling adds."""
+    scores = ops.xp.maximum(scores, 0.0)
+    return scores / ops.xp.sum(scores, axis=1, keepdims=True)
