@@ -18,7 +18,7 @@ test: $(VENV)/with-test
 test-triton: $(VENV)/with-test $(VENV)/with-dev
 	$(PYTEST) -m triton
 
-test-real-data: $(VENV)/with-test
+test-real-data: $(VENV)/with-test $(VENV)/with-oracles
 	$(PYTEST) -m real_data
 
 lint: $(VENV)/with-test $(VENV)/with-dev

@@ -6,12 +6,12 @@ import os
 import sys
 from functools import partial
 
-from benchmarks import bayes, kmeans, knn, linear_svm, measure, mixture, trees
+from benchmarks import bayes, kmeans, knn, linear_svm, measure, mining, mixture, trees
 from benchmarks.workload import Workload, place
 from tenalgos import get_backend
 from tenalgos.core.matrix import size_in_bytes
 
-_FILES = kmeans, knn, mixture, bayes, trees, linear_svm
+_FILES = kmeans, knn, mixture, bayes, trees, linear_svm, mining
 WORKLOADS = {workload.name: workload for file in _FILES for workload in file.WORKLOADS}
 _COLUMNS = "Work", "Seconds", "Peers", "Ratio", "Target", "Of floor", "First call", "Memory / input"
 
@@ -33,7 +33,7 @@ def report(workload: Workload, backend: str, options: argparse.Namespace) -> tup
     except AssertionError as error:
         return [workload.name, f"WRONG ANSWER: {' '.join(str(error).split()):.200}"], False
 
-    input_bytes = sum(map(size_in_bytes, host))
+    input_bytes = sum(size_in_bytes(data) for data in host if not isinstance(data, list))
     del contenders, placed, answers
     flop_rate, read_rate = measure.hardware("cupy" if library == "cupy" else "numpy")
     floor = max(workload.flops / flop_rate, workload.passes * input_bytes / read_rate)

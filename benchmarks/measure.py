@@ -95,7 +95,7 @@ def alone(workload: Workload, backend: str) -> tuple[float, float]:
     else:
         return first, float("nan")
     _, answer = seconds(lambda: workload.ours(backend, *arrays))
-    return first, max(peak() - before - sum(array.nbytes for array in answer), 0)
+    return first, max(peak() - before - sum(getattr(a, "nbytes", 0) for a in answer), 0)
 
 
 def _peak_resident() -> int:

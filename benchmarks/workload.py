@@ -53,8 +53,8 @@ def blobs(n: int, d: int, k: int, sd: float) -> Any:
 
 
 def place(library: str, arrays: Arrays) -> Arrays:
-    """Host arrays as arrays of `library`, on its GPU if it has one."""
-    if library == "numpy":
+    """Host arrays as arrays of `library`, on its GPU if it has one. Other input stays as it is."""
+    if library == "numpy" or not isinstance(arrays[0], np.ndarray):
         return arrays
     if library == "torch":
         torch = import_module("torch")

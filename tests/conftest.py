@@ -1,4 +1,6 @@
+import os
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -27,6 +29,13 @@ def pytest_report_header(config):
 def _no_settings_from_outside(monkeypatch):
     for name in ("TENALGOS_BACKEND", "TENALGOS_KERNELS"):
         monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of public data sets."""
+    folder = Path(os.environ.get("TENALGOS_DATA", "no data"))
+    return folder if folder.is_dir() else pytest.skip("TENALGOS_DATA names no folder")
 
 
 @pytest.fixture(scope="session", params=["portable", "fused"])

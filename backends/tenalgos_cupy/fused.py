@@ -4,7 +4,9 @@ from tenalgos.core import block, survey
 from tenalgos.core.backend import Kernel
 from tenalgos.kernels import cases, classes, clusters, distance, primitives
 from tenalgos.kernels import descent as portable_descent
+from tenalgos.kernels import edges as portable_edges
 from tenalgos.kernels import gaussian as portable_gaussian
+from tenalgos.kernels import itemsets as portable_itemsets
 from tenalgos.kernels import margins as portable_margins
 from tenalgos.kernels import posterior as portable_posterior
 from tenalgos.kernels import shortlist as portable_shortlist
@@ -14,7 +16,9 @@ from tenalgos.kernels import splits as portable_splits
 from tenalgos_cupy import (
     cells,
     descent,
+    edges,
     gaussian,
+    itemsets,
     keys,
     linear,
     margins,
@@ -57,5 +61,8 @@ FUSED: dict[Kernel, Kernel] = {
     portable_similarity.pair_decisions: similarity.pair_decisions,
     portable_margins.column_sums: margins.column_sums,
     portable_margins.gram_matrix: margins.gram_matrix,
+    portable_edges.spread: edges.spread,
+    portable_itemsets.support_counts: itemsets.support_counts,
+    portable_itemsets.pair_counts: itemsets.pair_counts,
     portable_smo.optimize_pairs: smo.optimize_pairs,
 }

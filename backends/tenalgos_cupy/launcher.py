@@ -21,6 +21,7 @@ _NO_SCRATCH = np.uint64(0), np.uint64(0)  # Triton appends two pointers to the p
 _POINTERS = {
     "bool": "*i1",
     "int32": "*i32",
+    "uint32": "*u32",
     "int64": "*i64",
     "float16": "*fp16",
     "float32": "*fp32",

@@ -68,7 +68,7 @@ def _sparse_scores(
     PROBES: tl.constexpr,
     ENTRIES: tl.constexpr,
 ) -> None:
-    """Each program walks along a tile of rows in step, until the longest ends."""
+    """Programs walk along a tile of rows in step, until the longest ends. No data is ones."""
     rows, own_rows, columns, own_columns = program_tile(n_rows, k, ROWS, PROBES)
     starts, stops = tl.load(bounds + rows), tl.load(bounds + rows + 1)
     terms = tl.zeros((ROWS, ENTRIES, PROBES), tl.float64)
@@ -76,14 +76,16 @@ def _sparse_scores(
         entries = starts[:, None, None] + first + tl.arange(0, ENTRIES)[None, :, None]
         own = entries < stops[:, None, None]
         cells = tl.load(features + entries, own, 0).to(tl.int64) * k + columns[None, None, :]
-        terms += tl.load(data + entries, own, 0.0) * tl.load(coefficients + cells)
+        found = tl.load(coefficients + cells, own, 0.0)
+        terms += found if data is None else tl.load(data + entries, own, 0.0) * found
     scores = tl.sum(terms, axis=1) + tl.load(offsets + columns)[None, :]
     store_tile(joint, scores, rows, own_rows, columns, own_columns, k)
 
 
 def sparse_scores(ops: CupyBackend, entries: Entries, linear: Linear) -> Array:
-    shape, tile = (entries.shape[0], linear.offsets.shape[0]), tiles.SPARSE
+    shape = entries.shape[0], linear.offsets.shape[0]
+    tile = tiles.sparse_tile(shape[1])
     joint = ops.output(shape, ops.wide)
-    inputs = (ops.contiguous(array) for array in (*entries, *linear))
+    inputs = (None if array is None else ops.contiguous(array) for array in (*entries, *linear))
     ops.launch(_sparse_scores, tile_count(*shape, tile), joint, *inputs, *shape, **tile)
     return joint

@@ -8,7 +8,7 @@ import numpy as np
 from tenalgos.core import block
 from tenalgos.core.backend import Array, Backend, Kernel
 from tenalgos.core.transfer import move
-from tenalgos.kernels import labels, primitives
+from tenalgos.kernels import edges, labels, primitives
 
 _SHORTEST_RUN = 4  # with shorter runs, two selections cost more than one sort
 _WIDEST_LABELS = 2**16
@@ -71,6 +71,13 @@ def put_rows(ops: Backend, array: Array, places: Array, rows: Array) -> Array:
     return array
 
 
+def out_weights(ops: Backend, links: block.Block, *, n_nodes: int) -> Any:
+    sources, _, weights = links.values
+    if weights is not None:  # which CuPy would add in no fixed order
+        return NotImplemented
+    return ops.cast(ops.xp.bincount(sources[: links.length], minlength=n_nodes), ops.wide)
+
+
 def largest_magnitude(ops: Backend, values: Array) -> Array:
     """With no temporaries: CuPy's reductions propagate NaN."""
     return ops.xp.maximum(ops.xp.max(values), -ops.xp.min(values))
@@ -101,6 +108,7 @@ NATIVE: dict[Kernel, Kernel] = {
     primitives.scatter_add: scatter_add,
     primitives.smallest: smallest,
     primitives.put_rows: put_rows,
+    edges.out_weights: out_weights,
     labels.tally_labels: tally_labels,
     block.largest_magnitude: largest_magnitude,
 }

@@ -11,7 +11,9 @@ ALL_PAIRS: Tile = {"ROWS": 64, "PROBES": 64, "warps": 8}
 GAINS: Tile = {"ROWS": 256, "PROBES": 8, "warps": 8}
 RANGES: Tile = {"RUN": 8192, "warps": 8, "vector_loads": True}
 REPORTS: Tile = {"ROWS": 128, "PROBES": 8, "warps": 8}
-SPARSE: Tile = {"ROWS": 16, "ENTRIES": 8, "PROBES": 16, "warps": 8}
+SUPPORTS: Tile = {"ROWS": 16, "WORDS": 128, "warps": 4, "vector_loads": True}
+SUPPORT_RUN = 1024  # words of every row, which the cache should hold together
+PAIR_COUNTS: Tile = {"ROWS": 256, "warps": 8}
 DESCENT: Tile = {"ROWS": 128, "warps": 4}
 CUTS: Tile = {"ROWS": 64, "FEATURES": 8, "warps": 16}
 PARTITION: Tile = {"ROWS": 1024, "warps": 8}
@@ -88,6 +90,11 @@ def selection_tile(n_columns: int) -> Tile:
 
 def linear_tile(capability: int, k: int) -> Tile:
     return product_tile(capability, 8) | ({"ROWS": 128, "PROBES": 16} if k <= _FEW_CLASSES else {})
+
+
+def sparse_tile(k: int) -> Tile:
+    probes = 1 if k == 1 else 16
+    return {"ROWS": 128 if k == 1 else 16, "ENTRIES": 8, "PROBES": probes, "warps": 8}
 
 
 def diagonal_tile(k: int) -> Tile:

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from tenalgos.core import block, survey
 from tenalgos.core.backend import HostArray, Kernel
 from tenalgos.core.block import Block
@@ -12,8 +14,10 @@ from tenalgos.kernels import (
     conjugate,
     descent,
     distance,
+    edges,
     gaussian,
     groups,
+    itemsets,
     margins,
     nearest,
     pairwise,
@@ -38,6 +42,9 @@ from tenalgos_numpy import (
 from tenalgos_numpy.jit import stored_cells, unless_uncached
 from tenalgos_numpy.linear_svm import gram, hinge
 from tenalgos_numpy.linear_svm.conjugate import conjugate_step
+from tenalgos_numpy.mining.bitsets import basket_bits, support_counts
+from tenalgos_numpy.mining.candidates import join, pair_counts
+from tenalgos_numpy.mining.edges import out_weights, restart_step, spread
 from tenalgos_numpy.pairwise import distance_matrix
 from tenalgos_numpy.similarity import (
     kernel_matrices,
@@ -146,6 +153,22 @@ def _few_iterated_cells(rows: Block, *rest: Any, **constants: Any) -> bool:
     return bool(stored_cells(rows).size * _all_rows(rows) <= _ITERATED_CELLS * rows.length)
 
 
+def _few_edges(links: Block, *amounts: HostArray, **constants: Any) -> bool:
+    return _all_rows(links) * (len(amounts[0]) if amounts else 1) <= _CELLS // 4
+
+
+def _few_entries(baskets: block.Entries, *rest: Any, **constants: Any) -> bool:
+    return bool((np.diff(baskets.bounds) ** 2).sum() <= _CELLS)
+
+
+def _few_words(bits: HostArray, sets: HostArray) -> bool:
+    return bool(sets.size * bits.shape[1] <= _TERMS)
+
+
+def _few_itemsets(level: itemsets.Level, *rest: Any) -> bool:
+    return level.items.size <= _CELLS // 16
+
+
 FUSED: dict[Kernel, Kernel] = {
     block.largest_magnitude: unless_uncached(_few_cells, rowwise.largest_magnitude),
     block.inverse_norms: unless_uncached(_few_cells, rowwise.inverse_norms),
@@ -182,6 +205,13 @@ FUSED: dict[Kernel, Kernel] = {
     cases.partition: unless_uncached(_few_listed, partition),
     splits.best_cuts: unless_uncached(_few_listed, best_cuts),
     groups.group_sums: unless_uncached(_few_listed, group_sums),
+    edges.spread: unless_uncached(_few_edges, spread),
+    edges.restart_step: unless_uncached(_few_stored, restart_step),
+    edges.out_weights: unless_uncached(_few_edges, out_weights),
+    itemsets.pair_counts: unless_uncached(_few_entries, pair_counts),
+    itemsets.basket_bits: unless_uncached(_few_stored, basket_bits),
+    itemsets.support_counts: unless_uncached(_few_words, support_counts),
+    itemsets.join: unless_uncached(_few_itemsets, join),
     descent.descend: unless_uncached(_few_rows, descend),
     smo.working_sets: unless_uncached(_few_members, working_sets),
     smo.optimize_pairs: unless_uncached(_few_steps, optimize_pairs),

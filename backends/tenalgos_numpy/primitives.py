@@ -43,6 +43,10 @@ def put_rows(ops: Backend, array: HostArray, places: HostArray, rows: HostArray)
     return array
 
 
+def dots(ops: Backend, left: HostArray, right: HostArray) -> Any:
+    return np.einsum("...i,...i->...", left, right)
+
+
 def popcount(ops: Backend, words: HostArray) -> HostArray:
     return np.bitwise_count(words)
 
@@ -74,6 +78,7 @@ NATIVE: dict[Kernel, Kernel] = {
     primitives.scatter_add: scatter_add,
     primitives.smallest: smallest,
     primitives.put_rows: put_rows,
+    primitives.dots: dots,
     itemsets.popcount: popcount,
     block.ordered_sum: ordered_sum,
     block.largest_magnitude: largest_magnitude,

@@ -16,6 +16,7 @@ from tenalgos.conformance import (  # noqa: F401
     likelihood_cases,
     linear_svm_cases,
     margin_cases,
+    mining_cases,
     mixture_cases,
     smo_cases,
     sparse_cases,

@@ -1,9 +1,7 @@
 """Baskets of items, from whatever form they come in."""
 
-import operator
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import reduce
 from itertools import pairwise
 from typing import Any, Self
 
@@ -72,7 +70,7 @@ def _of_lists(lists: list[Any]) -> Baskets:
     if not kinds <= {list, tuple, set, frozenset}:
         lists = [b.tolist() if isinstance(b, np.ndarray) else list(b) for b in lists]
     bounds = np.cumulative_sum(np.fromiter(map(len, lists), np.int64), include_initial=True)
-    return Baskets.of(encode_ids(as_ids(reduce(operator.iadd, lists, []))), bounds)
+    return Baskets.of(encode_ids(as_ids(lists)), bounds)
 
 
 def _of_table(table: Any) -> Baskets:

@@ -1,7 +1,10 @@
 """Items and node ids as consecutive codes, on the host."""
 
+import operator
 import struct
 from contextlib import suppress
+from functools import reduce
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +13,7 @@ import pandas as pd
 from tenalgos.core.backend import HostArray
 
 MOST_IDS = 2**31 - 1
-_PIECE = 2**16  # of Python objects or of numbers, which the cache holds
+_PIECE, _GROUPS = 2**16, 2**9  # of numbers, and of lists of Python objects, that the cache holds
 
 
 class Coded(NamedTuple):
@@ -18,16 +21,14 @@ class Coded(NamedTuple):
     ids: HostArray  # the distinct ones: whole numbers ascending, others as they first come
 
 
-def as_ids(objects: list[Any]) -> HostArray:
-    """A 1-D array of the objects, which is int64 if they are all Python's whole numbers."""
-    if objects and type(objects[0]) is int:
-        numbers = np.empty(len(objects), np.int64)
+def as_ids(groups: list[Any]) -> HostArray:
+    """The members of some lists or sets in one array, which is int64 if all are Python's ints."""
+    if type(next(chain.from_iterable(groups), None)) is int:
         with suppress(struct.error):  # unlike NumPy's conversion, this refuses "7" and 7.5
-            for start in range(0, len(objects), _PIECE):
-                piece = objects[start : start + _PIECE]
-                struct.pack_into(f"{len(piece)}q", numbers.data, 8 * start, *piece)
-            return numbers
-    return np.fromiter(objects, object, len(objects))
+            some = (groups[at : at + _GROUPS] for at in range(0, len(groups), _GROUPS))
+            flat = (reduce(operator.iadd, each, list[int]()) for each in some)
+            return np.frombuffer(b"".join(struct.pack(f"{len(f)}q", *f) for f in flat), np.int64)
+    return np.fromiter(chain.from_iterable(groups), object)
 
 
 def encode_ids(values: Any) -> Coded:

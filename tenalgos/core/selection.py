@@ -96,6 +96,11 @@ def backend_holding(data: Any) -> Backend:
     return backend
 
 
+def on_host(ops: Backend) -> Backend:
+    """NumPy with the same choice of kernels, for the steps that always run on the host."""
+    return _with_kernels(_create("numpy"), ops.kernels)
+
+
 def is_array(data: object) -> bool:
     """Whether `data` is a dense array of some array API library."""
     return isinstance(data, np.ndarray) or array_api_compat.is_array_api_obj(data)

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from tenalgos.core.backend import Array, Backend, kernel, step
+from tenalgos.kernels.primitives import dots
 
 
 class Conjugate(NamedTuple):
@@ -12,11 +13,6 @@ class Conjugate(NamedTuple):
     residual: Array
     search: Array  # all zero for a problem that is solved
     agreement: Array  # (k,) of the residual with its preconditioned self
-
-
-def dots(ops: Backend, left: Array, right: Array) -> Array:
-    """Along the last axis. BLAS would round by its thread count, and leave its threads spinning."""
-    return ops.xp.sum(left * right, axis=-1)
 
 
 @kernel

@@ -42,3 +42,20 @@ def out_weights(ops: Backend, block: Block, *, n_nodes: int) -> Array:
     sources, _, weights = block.values
     weights = ops.cast(is_data(ops, block), ops.wide) if weights is None else weights
     return scatter_add(ops, sources, weights[:, None], n_bins=n_nodes)[:, 0]
+
+
+@kernel
+@step
+def restart_step(
+    ops: Backend, scores: Array, followed: Array, restart: Array, damping: float
+) -> tuple[Array, Array, Array]:
+    """The next (b, n) scores, their change, and (b,) its size in L1.
+
+    Whatever does not follow an edge restarts, the scores of nodes with no edges included.
+    `restart` is (b, n), or (1, 1) if it is the same for every node.
+    """
+    xp = ops.xp
+    lost = 1 - damping * xp.sum(followed, axis=1, keepdims=True)
+    following = damping * followed + lost * restart
+    change = following - scores
+    return following, change, xp.sum(xp.abs(change), axis=1)

@@ -26,6 +26,11 @@ class Level(NamedTuple):
         """(n,) ascending."""
         return self.subsets[-1]  # type: ignore[no-any-return]
 
+    def later_siblings(self, firsts: HostArray, start: int, stop: int) -> HostArray:
+        """How many later itemsets have the prefix of each; `firsts` is as `join` takes it."""
+        ends: HostArray = firsts[1:].take(self.prefixes[start:stop])
+        return ends - np.arange(start + 1, stop + 1)
+
     def at(self, columns: HostArray) -> "Level":
         return Level(*(table.take(columns, axis=1, mode="clip") for table in self))
 
@@ -51,7 +56,7 @@ def join(ops: Backend, level: Level, firsts: HostArray, start: int, stop: int) -
         firsts: int32. The itemsets of prefix p are those from `firsts[p]` to `firsts[p + 1]`.
     """
     own = np.arange(start, stop, dtype=np.int32)
-    n_later = firsts[level.prefixes[start:stop] + 1] - own - 1
+    n_later = level.later_siblings(firsts, start, stop)
     first = np.repeat(own, n_later)
     second = np.arange(len(first)) + np.repeat(own + 1 + n_later - n_later.cumsum(), n_later)
     last = level.items[-1, second]

@@ -35,3 +35,10 @@ def put_rows(ops: Backend, array: Array, places: Array, rows: Array) -> Array:
     source = xp.take(order, xp.minimum(found, places.shape[0] - 1))
     is_put = xp.reshape(xp.take(places, source) == every, (-1,) + (1,) * (array.ndim - 1))
     return xp.where(is_put, xp.take(rows, source, axis=0), array)
+
+
+@kernel
+@step
+def dots(ops: Backend, left: Array, right: Array) -> Array:
+    """Along the last axis. BLAS would round by its thread count, and leave its threads spinning."""
+    return ops.xp.sum(left * right, axis=-1)

@@ -18,6 +18,7 @@ BUILDER = interpreter.interpreter_builder
 _TYPES = {
     "b1": tl.int1,
     "i4": tl.int32,
+    "u4": tl.uint32,
     "i8": tl.int64,
     "f2": tl.float16,
     "f4": tl.float32,
@@ -58,6 +59,12 @@ class Memory:
             array = self.outputs[which]
             np.add.at(self.writes[which], (addresses - array.ctypes.data) // array.itemsize, 1)
         return type(BUILDER).create_masked_store(BUILDER, pointers, values, mask, *rest)
+
+    def add(self, operation, pointers, values, mask, *rest):
+        """Atomics add to an array that the host has filled, which so counts as an input."""
+        if (addresses := _live(pointers, mask)).size:
+            _holder(self.inputs, addresses, "sum")
+        return type(BUILDER).create_atomic_rmw(BUILDER, operation, pointers, values, mask, *rest)
 
     def check_outputs(self):
         if not all(np.all(writes == 1) for writes in self.writes):
@@ -134,6 +141,7 @@ def interpret(program, count, arguments, constants, outputs, tensor_cores=False)
     assert count > 0, "CUDA refuses an empty grid."
     memory = Memory(arguments, outputs)
     hooks = {"create_masked_load": memory.load, "create_masked_store": memory.store}
+    hooks["create_atomic_rmw"] = memory.add
     if tensor_cores:
         hooks["create_dot"] = _dot_on_tensor_cores
     with ExitStack() as stack:

@@ -43,10 +43,15 @@ PROGRAMS = {
     "pair_decisions": "_kernel_sums",
     "column_sums": "_diagonal_moments",
     "gram_matrix": "_full_moments",
+    "spread": "_sparse_scores",
+    "support_counts": "_support_counts",
+    "pair_counts": "_count_pairs",
     "optimize_pairs": "_optimize_pairs",
 }
 # Cases of estimators name no kernels; these must reach the programs listed.
 WHOLE = {
+    "itemsets_equal_brute_force_on_uneven_blocks": {"_support_counts"},
+    "dangling_nodes_follow_the_restart": {"_sparse_scores"},
     "kmeans_labels_are_exact": {"_guess_centers", "_chunk_totals", "_candidate_gains"},
     "neighbors_are_exact_on_uneven_blocks": {"_pair_keys"},
     "votes_and_means_equal_brute_force": {"_group_floors", "_pair_keys"},

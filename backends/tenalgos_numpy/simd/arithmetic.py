@@ -182,6 +182,13 @@ def compress(e: Emitter) -> Any:
     return e.call(name, vector.type, vector, flags, ir.Constant(vector.type, ir.Undefined))
 
 
+@operation(lambda words: words)
+def count_ones(e: Emitter) -> Any:
+    """The bits that are set in an integer, or in each lane."""
+    is_vector = isinstance(e.result, VectorType)
+    return e.math("ctpop", *e.values) if is_vector else e.builder.ctpop(e.values[0])
+
+
 @operation(lambda word: types.intp)
 def lowest_bit(e: Emitter) -> Any:
     return e.builder.cttz(e.values[0], cgutils.true_bit)
@@ -196,8 +203,8 @@ def _fold(e: Emitter, combine: Callable[[Any, Any], Any]) -> Any:
 
 @operation(lambda vector: vector.dtype)
 def lane_sum(e: Emitter) -> Any:
-    """The sum of the lanes of a float vector, pairwise."""
-    return _fold(e, e.builder.fadd)
+    """The sum of the lanes, pairwise."""
+    return _fold(e, e.builder.fadd if isinstance(e.result, types.Float) else e.builder.add)
 
 
 @operation(lambda vector: vector.dtype)

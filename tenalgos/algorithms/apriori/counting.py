@@ -1,7 +1,6 @@
 """Baskets of frequent items as a row source, and the passes that count itemsets in them."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 from tenalgos.core.backend import Array, Backend, HostArray
 from tenalgos.core.block import Block, Entries
 from tenalgos.core.memory import Budget, Scratch, within_limit
-from tenalgos.core.selection import backend_holding
+from tenalgos.core.selection import on_host
 from tenalgos.core.source import RowSource, Span, load
 from tenalgos.core.transfer import move
 from tenalgos.kernels.itemsets import (
@@ -34,7 +33,7 @@ class BasketRows(RowSource):
     """
 
     def __init__(self, ops: Backend, matrix: Any) -> None:
-        self.ops, self.host = ops, replace(backend_holding(None), kernels=ops.kernels)
+        self.ops, self.host = ops, on_host(ops)
         self._matrix, (self.n_rows, self.n_features) = matrix, matrix.shape
         lengths = np.diff(matrix.indptr).astype(np.int64)
         self.n_pairs = int((lengths * (lengths - 1)).sum()) // 2
@@ -81,9 +80,9 @@ class BasketRows(RowSource):
         if (bits := block.scratch.get("bits")) is None:
             n_rows = self.ops.padded(int(self._bit_rows.max()) + 1)
             n_words = -(-self.ops.padded(block.length) // _LINE_BITS) * LINE_WORDS
-            on_host = basket_bits(self.host, block.values, self._bit_rows, n_rows, n_words)
-            bits = move(self.ops, on_host)
-            block.scratch.keep("bits", bits, on_host.nbytes)
+            packed = basket_bits(self.host, block.values, self._bit_rows, n_rows, n_words)
+            bits = move(self.ops, packed)
+            block.scratch.keep("bits", bits, packed.nbytes)
         return bits
 
     def _block(self, span: Span) -> Block:

@@ -146,10 +146,10 @@ def _pairs(rows: BasketRows, least: int) -> Iterator[Counted]:
 
 def _extensions(rows: BasketRows, level: Level, least: int) -> Iterator[Counted]:
     """The frequent itemsets of one more item, a batch of candidates at a time."""
-    (k, n), n_prefixes = level.items.shape, int(level.subsets.max()) + 1
+    (k, n), n_prefixes = level.items.shape, int(level.subsets[0].max()) + 1
     sizes = np.bincount(level.prefixes, minlength=n_prefixes)
     firsts = np.cumulative_sum(sizes, dtype=np.int32, include_initial=True)
-    joined = np.cumsum(firsts[1:].take(level.prefixes) - np.arange(1, n + 1))
+    joined = level.later_siblings(firsts, 0, n).cumsum()
     cuts = joined.searchsorted(np.arange(0, joined[-1], _CELLS_AT_ONCE // (k + 1)), "right")
     for start, stop in pairwise([0, *np.unique(cuts[1:]).tolist(), n]):
         candidates = join(rows.host, level, firsts, start, stop)

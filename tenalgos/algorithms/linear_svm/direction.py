@@ -8,9 +8,10 @@ from tenalgos.core.memory import within_limit
 from tenalgos.core.source import PerBlock, RowSource
 from tenalgos.core.sparse_rows import SparseRows
 from tenalgos.core.transfer import move
-from tenalgos.kernels.conjugate import Conjugate, conjugate_step, dots
+from tenalgos.kernels.conjugate import Conjugate, conjugate_step
 from tenalgos.kernels.gaussian import precision_factors
 from tenalgos.kernels.margins import gram_diagonal, gram_matrix, gram_product
+from tenalgos.kernels.primitives import dots
 
 _MOST_PRODUCTS = 500  # for one direction; a rough one still leads downhill
 _RESIDUAL = 0.1  # of the gradient's length: the quadratic model deserves no more

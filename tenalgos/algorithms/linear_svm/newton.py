@@ -18,7 +18,6 @@ from tenalgos.core.block import Block
 from tenalgos.core.progress import Progress
 from tenalgos.core.source import PerBlock, RowSource
 from tenalgos.core.transfer import move
-from tenalgos.kernels.conjugate import dots
 from tenalgos.kernels.margins import (
     Examples,
     Hinge,
@@ -27,6 +26,7 @@ from tenalgos.kernels.margins import (
     hinge_margins,
     hinge_slopes,
 )
+from tenalgos.kernels.primitives import dots
 
 _RIPE = 0.3  # anchors move once the gradient's part of the gap is at most this times the excess
 # Stiffness makes directions harder to find, so it grows only if a move fails to halve the excess.

@@ -1,7 +1,5 @@
 """A graph as coded edges on the host, from whatever form it comes in."""
 
-import operator
-from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -71,7 +69,7 @@ def places_of(ids: HostArray, nodes: HostArray, holder: str) -> HostArray:
 def _listed_nodes(nodes: Any) -> HostArray:
     if isinstance(nodes, str | bytes) or not (is_array(nodes) or hasattr(nodes, "__iter__")):
         raise TypeError(f"nodes must list the nodes, as range(n) does, and is {nodes!r}.")
-    listed = to_host(nodes) if is_array(nodes) else as_ids(list(nodes))
+    listed = to_host(nodes) if is_array(nodes) else as_ids([list(nodes)])
     if listed.ndim != 1 or len(encode_ids(listed).ids) < len(listed):
         raise ValueError("nodes must be a list with each node once, and no None or NaN.")
     return listed.copy()
@@ -94,7 +92,7 @@ def _pairs(data: Any) -> HostArray:
     edges = list(data)
     if not set(map(type, edges)) <= {tuple, list} or set(map(len, edges)) - {2}:
         edges = [_pair(place, edge) for place, edge in enumerate(edges)]
-    return as_ids(reduce(operator.iadd, edges, [])).reshape(-1, 2)
+    return as_ids(edges).reshape(-1, 2)
 
 
 def _pair(place: int, edge: Any) -> list[Any]:

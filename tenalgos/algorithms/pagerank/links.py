@@ -27,7 +27,9 @@ class Links(RowSource):
         self._columns = graph.sources, graph.targets, _in_range(graph)
         # Each block gives a sum for every node, so it should have several edges for each.
         most = max(within_limit(ops.block_bytes, share=0.25) // 8, 4 * self.n_features)
-        budget = Budget(within_limit(4 * _EDGE_BYTES * (self.n_rows + self.n_features), share=0.5))
+        budget = Budget(
+            within_limit(4 * _EDGE_BYTES * (self.n_rows + self.n_features), share=0.5), self.n_rows
+        )
         cuts = pairwise(ops.cuts(self.n_rows, most))
         self._spans = [Span(a, b, None, Scratch(budget)) for a, b in cuts if b > a]
         totals = ops.full((self.n_features,), 0, ops.wide)

@@ -14,7 +14,8 @@ from tenalgos.algorithms.pagerank.links import Links
 from tenalgos.core.backend import Array, Backend, HostArray, step
 from tenalgos.core.progress import Progress
 from tenalgos.core.transfer import move
-from tenalgos.kernels.conjugate import dots
+from tenalgos.kernels.edges import restart_step
+from tenalgos.kernels.primitives import dots
 
 _CYCLE = 6  # steps between extrapolations
 _ROUNDING = 4  # ulps of 1, in L1, that a step may be off by
@@ -23,13 +24,12 @@ _MOST_ITERATIONS = 100_000
 
 class Walk(NamedTuple):
     links: Links
-    restart: Array  # (b, n), or (1, 1) if it is the same for every node
+    restart: Array
     damping: float
 
     def advance(self, scores: Array) -> tuple[Array, Array, Array]:
-        """The scores a step later, their change, and (b,) its size."""
         followed = self.links.followed(scores)
-        return _restarted(self.links.ops, scores, followed, self.restart, self.damping)
+        return restart_step(self.links.ops, scores, followed, self.restart, self.damping)
 
     def error_after(self, moved: HostArray) -> float:
         return (self.damping * float(moved.max()) + self.rounding) / (1 - self.damping)
@@ -73,18 +73,6 @@ def converge(walk: Walk, scores: Array, tol: float, max_iter: int) -> Outcome:
             changes.append(change)
             progress.advance()
     return Outcome(_non_negative(ops, scores), n_iter, walk.error_after(moved))
-
-
-@step
-def _restarted(
-    ops: Backend, scores: Array, followed: Array, restart: Array, damping: float
-) -> tuple[Array, Array, Array]:
-    """Whatever does not follow an edge restarts, the scores of nodes with no edges included."""
-    xp = ops.xp
-    lost = 1 - damping * xp.sum(followed, axis=1, keepdims=True)
-    following = damping * followed + lost * restart
-    change = following - scores
-    return following, change, xp.sum(xp.abs(change), axis=1)
 
 
 def _extrapolated(ops: Backend, scores: Array, changes: list[Array]) -> Array:
