@@ -381,3 +381,77 @@ def test_adaboost_reports_its_rounds():
     assert fields("adaboost squares.csv --label side")["rounds"] == 1
     result = fields("adaboost sample:wine --label cultivar --rounds 20 --max-depth 2")
     assert (result["rounds"], result["accuracy"] > 0.9) == (20, True)
+
+
+SIDES = "-1 1:1\n-1 1:2 3:0.1\n+1 2:1\n+1 2:2\n" * 2
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ("", {"model": "SVC", "kernel": "rbf", "gamma": "scale", "C": 1}),
+        ("--kernel linear --C 100 --balanced", {"C": 100, "support_vectors": 2}),
+        ("--kernel poly --degree 2 --coef0 1 --gamma 0.5", {"degree": 2, "coef0": 1, "gamma": 0.5}),
+        ("--solver primal --loss hinge --tol 1e-6", {"model": "LinearSVC", "loss": "hinge"}),
+    ],
+)
+def test_svm_on_svmlight_files_of_different_widths(options, expected):
+    write("train", SIDES)
+    write("test", "-1 1:1.5\n1 2:1.5\n1 1:1\n")
+    result = fields(f"svm train --test test {options}")
+    assert {name: result[name] for name in expected} == expected
+    assert (result["features"], result["accuracy"]) == (["1", "2", "3"], 2 / 3)
+
+
+def test_svm_passes_its_options_on():
+    write("few", "0 1:-1\n" * 9 + "1 1:1\n")
+    write("rare", "1 1:0.1\n")
+    for solver in ("--solver primal", "--kernel linear"):
+        command = f"svm few --test rare --C 0.05 {solver}"
+        assert [fields(command + more)["accuracy"] for more in ("", " --balanced")] == [0, 1]
+    result = run("svm sample:iris --label species --solver primal --max-iter 1")
+    assert result.stderr.startswith("Warning: LinearSVC did not converge")
+
+
+def test_svm_regression():
+    write("line.csv", "x,y\n0,0\n1,2\n2,4\n")
+    write("far.csv", "x,y\n3,6\n-1,-2\n")
+    command = "svm line.csv --label y --task regress --kernel linear --C 10 --epsilon 0.5"
+    result = fields(f"{command} --test far.csv")  # the flattest line in the tube is 1.5 x + 0.5
+    assert (result["rmse"], result["r2"]) == pytest.approx((1, 1 - 1 / 16), abs=1e-3)
+    assert (fields(command)["test_rows"], fields(command)["r2"]) == (1, None)
+    assert "'side' holds text" in error("svm squares.csv --label side --task regress")
+    write("gap.csv", "x,y\n0,0\n1,\n2,4\n")
+    assert "missing or infinite in data row 2" in error("svm gap.csv --label y --task regress")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--C 0", "above 0, not 0"),
+        ("--gamma big", "--gamma must be a number, scale or auto"),
+        ("--kernel linear --gamma 1", "--gamma has no effect"),
+        ("--degree 2", "--degree has no effect"),
+        ("--epsilon 1", "--epsilon has no effect"),
+        ("--loss hinge", "--loss has no effect"),
+        ("--task regress --balanced", "--balanced has no effect"),
+        ("--solver primal --kernel rbf", "drop it, or --kernel rbf"),
+        ("--solver primal --task regress", "drop it, or --task regress"),
+    ],
+)
+def test_svm_refuses_options_that_it_would_not_use(options, message):
+    assert message in error(f"svm squares.csv --label side {options}")
+
+
+@pytest.mark.parametrize("command", ["knn --k 1", "nb", "nb --model multinomial", "cart"])
+def test_other_commands_take_svmlight_files(command):
+    write("train", SIDES)
+    write("test", "-1 1:1.5\n1 2:1.5 7:1\n")
+    result = run(f"{command} train --label label --test test --ignore 3 --json")
+    assert json.loads(result.stdout)["accuracy"] == 1
+    assert "test: features that the training table lacks are left out" in result.stderr
+
+
+def test_a_bad_sparse_cell_is_named():
+    write("train", SIDES + "1 1:1 3:nan\n")
+    assert "column '3' is missing in data row 9" in error("svm train")

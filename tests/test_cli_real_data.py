@@ -1,4 +1,4 @@
-"""Both commands on public data sets, on two backends."""
+"""Commands on public data sets."""
 
 import json
 import os
@@ -58,3 +58,16 @@ def test_knn_on_a_stratified_split_of_mnist(tables):
     numpy, jax = on_both_backends("knn", tables / MNIST, "--label", -1, "--k", 5)
     assert numpy["test_rows"] == 1250
     assert numpy["accuracy"] == jax["accuracy"] == pytest.approx(0.93, abs=0.015)
+
+
+# The accuracies are LIBSVM's and liblinear's. The test file's highest feature is 122, not 123.
+@pytest.mark.parametrize(
+    ("options", "accuracy"), [("--gamma auto", 0.8482), ("--solver primal", 0.8494)]
+)
+def test_svm_on_a9a(tables, options, accuracy):
+    train, test = (str(tables.parent / "libsvm" / name) for name in ("a9a.gz", "a9a.t.gz"))
+    result = CliRunner().invoke(app, ["svm", train, "--test", test, "--json", *options.split()])
+    assert (result.exit_code, result.stderr) == (0, "")
+    report = json.loads(result.stdout)
+    assert (len(report["features"]), report["test_rows"]) == (123, 16_281)
+    assert report["accuracy"] == pytest.approx(accuracy, abs=5e-4)

@@ -8,7 +8,7 @@ import sys
 
 import typer
 
-from tenalgos.cli import backends, check, gmm, kmeans, knn, nb, trees
+from tenalgos.cli import backends, check, gmm, kmeans, knn, nb, svm, trees
 from tenalgos.cli.pipeline import command
 
 app = typer.Typer(
@@ -26,6 +26,7 @@ for _function in (
     trees.cart,
     trees.c45,
     trees.adaboost,
+    svm.svm,
     backends.backends,
     check.check,
 ):

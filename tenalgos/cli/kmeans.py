@@ -30,7 +30,7 @@ def kmeans(
 
     from tenalgos.cli.dataset import Dataset
 
-    data = Dataset(job, label)
+    data = Dataset(job, label, takes_sparse=True)
     model = ta.KMeans(
         k,
         init=init,

@@ -29,7 +29,7 @@ def knn(
 
     if p != 2 and metric != "minkowski":
         raise ValueError(f"--p has no effect with --metric {metric}; drop one of them")
-    data = Dataset(job, label)
+    data = Dataset(job, label, takes_sparse=True)
     model = ta.KNeighborsClassifier(k, weights=weights, metric=metric, p=p, backend=job.backend)
     data.evaluate(model, test, seed, k=k)
     return data.report

@@ -42,6 +42,7 @@ def nb(
         takes_text=model in ("mixed", "categorical"),
         takes_missing=True,
         takes_negative=model != "multinomial",
+        takes_sparse=model in ("multinomial", "bernoulli"),
         categorical=True if model == "categorical" else categorical,
     )
     estimator = {

@@ -28,7 +28,8 @@ class Job:
     """The table that a command works on, how to read it, and where to compute."""
 
     file: Annotated[
-        str, Argument(help="A CSV, TSV or ARFF file (gzip too), .npy, or sample:iris|digits|wine.")
+        str,
+        Argument(help="CSV, TSV, ARFF or SVMlight (gzip too), .npy, or sample:iris|digits|wine."),
     ]
     backend: Annotated[
         str | None, Option(help="numpy, cupy or jax. Default: TENALGOS_BACKEND, else numpy.")

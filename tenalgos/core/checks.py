@@ -13,7 +13,7 @@ import pandas as pd
 from scipy import sparse
 
 from tenalgos.core.backend import Array, HostArray
-from tenalgos.core.matrix import Matrix, is_sparse
+from tenalgos.core.matrix import Matrix, are_sparse, csr_of, is_sparse
 from tenalgos.core.selection import backend_holding, is_array
 from tenalgos.core.transfer import to_host
 
@@ -27,6 +27,8 @@ def as_matrix(data: Any, name: str = "X", *, sparse_on_device: bool = False) -> 
 
     A sparse matrix on a device comes to the host, unless the caller takes `sparse_on_device`.
     """
+    if isinstance(data, pd.DataFrame) and data.size and are_sparse(data.dtypes):
+        data = csr_of(data, range(data.shape[1]))
     if isinstance(data, pd.DataFrame):
         matrix = _numeric_frame(data, name)
     elif is_sparse(data):

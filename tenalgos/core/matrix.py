@@ -1,6 +1,7 @@
 """What differs between the formats that a matrix may come in."""
 
 import math
+from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,6 +18,21 @@ Matrix: TypeAlias = Any  # a 2-D array of any library, a DataFrame or a SciPy CS
 def is_sparse(data: object) -> bool:
     """Whether `data` is a sparse matrix of SciPy, CuPy or JAX."""
     return sparse.issparse(data) or sparse_library(data) is not None
+
+
+def are_sparse(dtypes: Iterable[Any]) -> bool:
+    """Whether DataFrame columns of these types all store only their cells that are not 0."""
+    return all(isinstance(dtype, pd.SparseDtype) and dtype.fill_value == 0 for dtype in dtypes)
+
+
+def csr_of(frame: pd.DataFrame, positions: Iterable[int]) -> Matrix:
+    """Columns that `are_sparse`, as a SciPy matrix. Selecting them in pandas would copy each."""
+    arrays = [column.array for _, column in frame.items()]
+    chosen = [arrays[at] for at in positions]
+    data = np.concatenate([array.sp_values for array in chosen])
+    rows = np.concatenate([array.sp_index.indices for array in chosen])
+    bounds = np.cumsum([0, *(len(array.sp_values) for array in chosen)])
+    return sparse.csc_array((data, rows, bounds), (len(frame), len(chosen))).tocsr()
 
 
 def float_type(ops: Backend, matrix: Matrix, name: str) -> DType:

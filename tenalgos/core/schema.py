@@ -16,6 +16,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from tenalgos.core.matrix import Matrix, are_sparse, csr_of
+
 MISSING = -1  # the code of an empty cell
 UNSEEN = -2  # the code of a value that is none of the column's categories
 
@@ -99,14 +101,16 @@ class Schema:
             )
         return [column.position for column in self.columns]
 
-    def numbers(self, frame: pd.DataFrame) -> NDArray[Any]:
+    def numbers(self, frame: pd.DataFrame) -> Matrix:
         """Return these columns of `frame` as a C-ordered (n, d) array, with NaN where missing.
 
         The dtype is the narrowest that holds every column. A frame that wraps just such an array
-        gives a read-only view of it.
+        gives a read-only view of it, and sparse columns give a CSR matrix.
         """
         positions = self.match(frame)
         dtypes = frame.dtypes.iloc[positions]
+        if are_sparse(dtypes):
+            return csr_of(frame, positions)
         for name, dtype in dtypes.items():
             if Kind.of(dtype) is not Kind.NUMERIC:
                 raise ValueError(f"column {name!r} holds text where numbers are expected")

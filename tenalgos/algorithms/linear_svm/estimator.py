@@ -2,8 +2,6 @@
 
 import math
 import warnings
-from collections.abc import Mapping
-from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -25,7 +23,14 @@ from tenalgos.core.selection import BackendLike
 from tenalgos.core.source import RowSource
 from tenalgos.core.sparse_rows import SparseRows
 from tenalgos.core.survey import cell_range
-from tenalgos.core.targets import Classifier, as_labels, encode_labels, labels_at, labels_for
+from tenalgos.core.targets import (
+    Classifier,
+    as_labels,
+    class_factors,
+    encode_labels,
+    labels_at,
+    labels_for,
+)
 from tenalgos.core.transfer import move, to_host
 from tenalgos.kernels.classes import Linear, joint_scores, linear_scores
 from tenalgos.kernels.posterior import Report, summarize
@@ -146,10 +151,10 @@ class LinearSVC(Classifier, Estimator):
         if not isinstance(self.dual, bool | np.bool_) and self.dual != "auto":
             raise ValueError(f"dual must be 'auto', True or False, not {self.dual!r}.")
         checks.check_count(self.max_iter, "max_iter", least=0)
-        _check_positive(self.C, "C")
-        _check_positive(self.tol, "tol")
+        checks.check_positive(self.C, "C")
+        checks.check_positive(self.tol, "tol")
         if checks.check_flag(self.fit_intercept, "fit_intercept"):
-            _check_positive(self.intercept_scaling, "intercept_scaling")
+            checks.check_positive(self.intercept_scaling, "intercept_scaling")
 
     def _costs(self, classes: HostArray, totals: HostArray) -> tuple[HostArray, HostArray]:
         """The positions of the classes that have weight, and the costs of each problem."""
@@ -241,20 +246,6 @@ class LinearSVC(Classifier, Estimator):
             return SparseRows(call.ops, call.X, result_bytes=row_bytes).collect(call.home, of_block)
         rows = Rows(call.ops, call.X, result_bytes=row_bytes, once=True, unchecked=True)
         return rows.collect(call.home, of_block)
-
-
-def class_factors(given: Any, classes: HostArray, totals: HostArray) -> HostArray:
-    if given is None:
-        return np.ones(len(classes))
-    if isinstance(given, Mapping):
-        return np.array([given.get(c, 1) for c in classes.tolist()], float)
-    checks.check_choice(given, "class_weight", ["balanced"])
-    return totals.sum() / (np.count_nonzero(totals) * totals)  # type: ignore[no-any-return]
-
-
-def _check_positive(value: Any, name: str) -> None:
-    if not isinstance(value, Real) or not 0 < float(value) < math.inf:
-        raise ValueError(f"{name} must be a finite number above 0, not {value!r}.")
 
 
 def _dense(coef: Any) -> HostArray:
