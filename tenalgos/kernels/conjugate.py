@@ -4,6 +4,9 @@ from typing import NamedTuple
 
 from tenalgos.core.backend import Array, Backend, kernel, step
 
+# On longer vectors BLAS may start threads, which change its rounding and then keep spinning.
+_SHORT = 4096
+
 
 class Conjugate(NamedTuple):
     """The state of preconditioned conjugate gradients."""
@@ -15,7 +18,9 @@ class Conjugate(NamedTuple):
 
 
 def dots(ops: Backend, left: Array, right: Array) -> Array:
-    """Along the last axis. BLAS would round by its thread count, and leave its threads spinning."""
+    """Along the last axis."""
+    if left.shape[-1] <= _SHORT:
+        return ops.xp.vecdot(left, right)
     return ops.xp.sum(left * right, axis=-1)
 
 

@@ -1,5 +1,6 @@
 """The Gram matrix of the rows that bend, its diagonal and its products."""
 
+from threading import get_ident
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -129,12 +130,17 @@ def gram_matrix(
     ops: Backend, block: Block, bends: HostArray, constant: float, *, d: int
 ) -> HostArray:
     values, bends = values_of(block), np.ascontiguousarray(bends)
+    rooms: dict[int, _Room] = block.scratch.pop("rooms") or {}  # one for each thread
 
     def work(task: Task, out: HostArray) -> None:
         if isinstance(values, Entries):
             _sparse_matrices(values, bends, constant, task, new_listed(), out)
         else:
-            _dense_matrices(values, bends, constant, task, _new_room(d), out)
+            room = rooms.pop(get_ident(), None) or _new_room(d)
+            _dense_matrices(values, bends, constant, task, room, out)
+            rooms[get_ident()] = room
 
     cost = len(values.data) / block.length / 4 if isinstance(values, Entries) else d / 8
-    return summed(work, block, (len(bends), d + 1, d + 1), cost=1 + cost)
+    matrices = summed(work, block, (len(bends), d + 1, d + 1), cost=1 + cost)
+    block.scratch.keep("rooms", rooms, 8 * len(rooms) * (_LONG_RUN + d * (d + RUN)))
+    return matrices

@@ -1,6 +1,7 @@
 """The Newton direction: the solution p of (I + Gram) p = -gradient, for k problems at once."""
 
 import math
+from functools import cached_property
 
 from tenalgos.core.backend import Array, Backend, HostArray, Kernel, step
 from tenalgos.core.block import Block
@@ -70,11 +71,15 @@ class Directions:
     def _by_factors(self, bends: PerBlock, gradient: Array) -> Array:
         ops, gram = self._rows.ops, self._summed(gram_matrix, bends)
         while True:
-            factors = precision_factors(ops, _hessian(ops, gram, self._ridge))
+            factors = precision_factors(ops, _hessian(ops, gram, self._identity, self._ridge))
             direction, is_finite = _solve(ops, factors, gradient)
             if is_finite or self._ridge > 1:
                 return direction
             self._ridge *= 100
+
+    @cached_property
+    def _identity(self) -> Array:
+        return self._rows.ops.identity(self._rows.n_features + 1)
 
     def _summed(self, kernel: Kernel, bends: PerBlock) -> Array:
         d = self._rows.n_features
@@ -105,9 +110,9 @@ def _begin(
 
 
 @step
-def _hessian(ops: Backend, gram: Array, ridge: float) -> Array:
+def _hessian(ops: Backend, gram: Array, identity: Array, ridge: float) -> Array:
     """The diagonal also grows by a share of itself, in case rounding loses the 1 beside it."""
-    return gram + ops.identity(gram.shape[1]) * (1 + ridge * gram)
+    return gram + identity * (1 + ridge * gram)
 
 
 @step

@@ -75,6 +75,7 @@ class Losses:
         self._data, self._ops, self._costs = data, ops, costs
         self._stiffness = np.full(k, 2.0 if data.is_squared else _FIRST_STIFFNESS)
         self._excess, self.is_open = np.zeros(k), np.ones(k, bool)
+        self._flags = move(ops, self.is_open[:, None])
         self._hinge = Hinge(
             move(ops, classes, ops.xp.int32), *map(self.put, (costs, self._stiffness))
         )
@@ -94,8 +95,8 @@ class Losses:
             return [found.slacks], [found.bends], found.totals  # adding lists joins them
 
         slacks, bends, totals = self._data.rows.reduce(of_block, self._examples)
-        gradient, figures = _regularized(self._ops, model, totals, self._hinge.costs)
-        return Point(model, gradient, slacks, bends, *self._ops.to_host(figures))
+        gradient, figures = _regularized(self._ops, model, totals, self._flags)
+        return Point(model, gradient, slacks, bends, *_three(self._ops, figures))
 
     def slopes(self, before: Point, after: Point, shares: HostArray) -> HostArray:
         """(2, k) derivatives of the loss, at the given shares of the way between two points."""
@@ -107,11 +108,13 @@ class Losses:
         found = self._data.rows.reduce(of_block, self._examples, before.slacks, after.slacks)
         return self._ops.to_host(found)
 
-    def close(self, finished: HostArray) -> None:
-        self.is_open = self.is_open & ~finished
+    def keep(self, which: HostArray, point: Point) -> Point:
+        """Finish all but some problems."""
+        self.is_open, self._flags = which, move(self._ops, which[:, None])
         self._hinge = self._hinge._replace(costs=self.put(self._costs * self.is_open[:, None]))
+        return point._replace(gradient=self._ops.xp.where(self._flags, point.gradient, 0.0))
 
-    def tighten(self, point: Point, which: HostArray) -> None:
+    def tighten(self, which: HostArray, point: Point) -> Point:
         """Bring the rounded hinges of some problems closer to the true one."""
         ops, stiffness, flags = self._ops, self._hinge.stiffness, move(self._ops, which)
         self._examples = [
@@ -123,6 +126,7 @@ class Losses:
         self._excess = np.where(which, point.excess, self._excess)
         self._stiffness = np.where(is_slow, stiffer, self._stiffness)
         self._hinge = self._hinge._replace(stiffness=self.put(self._stiffness))
+        return self.at(point.model)
 
 
 def minimize(
@@ -142,22 +146,20 @@ def minimize(
     rounding = 64 * float(ops.xp.finfo(ops.wide).eps)
     for n_iter in range(max_iter + 1):
         gaps = np.where(losses.is_open, point.gap / np.maximum(point.value, 0), gaps)
-        finished = ~(gaps > tol) | (idle_steps >= _MOST_IDLE_STEPS)
-        if finished.all() or n_iter == max_iter:
+        goes_on = (gaps > tol) & (idle_steps < _MOST_IDLE_STEPS)
+        if (n_left := np.count_nonzero(goes_on)) == 0 or n_iter == max_iter:
             break
-        if (finished & losses.is_open).any():
-            losses.close(finished)
-            point = point._replace(gradient=point.gradient * losses.put(~finished[:, None]))
-        if (ripe := losses.is_open & (point.steepness <= _RIPE * point.excess)).any():
-            losses.tighten(point, ripe)
-            point = losses.at(point.model)
+        if n_left < np.count_nonzero(losses.is_open):
+            point = losses.keep(goes_on, point)
         enough = tol * point.value
         if not data.is_squared:
+            if (ripe := goes_on & (point.steepness <= _RIPE * point.excess)).any():
+                point, idle_steps = losses.tighten(ripe, point), np.where(ripe, 0, idle_steps)
             enough = _RIPE / 10 * np.maximum(enough, point.excess)
         direction = directions.find(point.bends, point.gradient, enough)
         before, point = point, _descend(ops, losses, point, direction, rounding)
         has_gained = before.value - point.value > rounding * abs(before.value)
-        idle_steps = np.where((has_gained | ripe) & losses.is_open, 0, idle_steps + 1)
+        idle_steps = np.where(has_gained & goes_on, 0, idle_steps + 1)
         progress.advance()
     return Solution(point.model, gaps, n_iter)
 
@@ -167,7 +169,7 @@ def _descend(
 ) -> Point:
     """The whole step where that pays, which takes one pass; else the best part of it."""
     model, figures = _whole_step(ops, point.model, point.gradient, direction)
-    whole, (slope, outward, length) = losses.at(model), ops.to_host(figures)
+    whole, (slope, outward, length) = losses.at(model), _three(ops, figures)
     allowed = point.value + _SUFFICIENT * slope + rounding * abs(point.value)
     searches = losses.is_open & (whole.value > allowed)
     if not searches.any():
@@ -188,13 +190,19 @@ def _descend(
     return losses.at(_part_step(ops, point.model, losses.put(shares), direction))
 
 
+def _three(ops: Backend, figures: Array) -> tuple[HostArray, HostArray, HostArray]:
+    """Three (k,) figures, which are joined so that one read fetches them."""
+    host = ops.to_host(figures).reshape(3, -1)
+    return host[0], host[1], host[2]
+
+
 @step
-def _regularized(ops: Backend, model: Array, totals: Totals, costs: Array) -> tuple[Array, Array]:
+def _regularized(ops: Backend, model: Array, totals: Totals, is_open: Array) -> tuple[Array, Array]:
     """The gradient, which is 0 for a finished problem, and the figures of a `Point`."""
     xp = ops.xp
-    gradient = xp.where(costs[:, :1] + costs[:, 1:] > 0, model - totals.pull, 0.0)
+    gradient = xp.where(is_open, model - totals.pull, 0.0)
     value = dots(ops, model, model) / 2 + totals.loss
-    return gradient, xp.stack([value, dots(ops, gradient, gradient) / 2, totals.excess])
+    return gradient, xp.concat([value, dots(ops, gradient, gradient) / 2, totals.excess])
 
 
 @step
@@ -202,7 +210,7 @@ def _whole_step(
     ops: Backend, model: Array, gradient: Array, direction: Array
 ) -> tuple[Array, Array]:
     products = [dots(ops, direction, other) for other in (gradient, model, direction)]
-    return model + direction, ops.xp.stack(products)
+    return model + direction, ops.xp.concat(products)
 
 
 @step
