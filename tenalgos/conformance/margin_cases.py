@@ -9,7 +9,7 @@ from tenalgos.conformance.case import as_block, case, expect_close, held, put, r
 from tenalgos.core.backend import Array, Backend, HostArray
 from tenalgos.core.block import Block
 from tenalgos.core.sparse_rows import SparseRows
-from tenalgos.kernels.conjugate import Conjugate, conjugate_step
+from tenalgos.kernels.conjugate import Conjugate, Scaling, conjugate_step
 from tenalgos.kernels.margins import (
     Examples,
     Hinge,
@@ -131,13 +131,17 @@ def conjugate_gradients_end_with_the_eigenvalues(ops: Backend) -> None:
     random = np.random.default_rng(0)
     scales, target = random.uniform(0.1, 1, (3, 37)), random.normal(size=(3, 37)) * [[1], [1], [0]]
     low = random.normal(size=(3, 37, 2)) * np.reshape([0.3, 0, 0.3], (3, 1, 1))
-    systems = low @ low.transpose(0, 2, 1) + np.eye(37) / scales[:, None]
-    start = np.zeros_like(target), target, scales * target, (scales * target**2).sum(axis=1)
+    means = np.pad(0.1 * random.normal(size=(3, 36)), ((0, 0), (0, 1)))
+    centring = np.eye(37) - means[:, :, None] * np.eye(37)[-1]
+    inverses = np.einsum("kfi,kf,kfj->kij", centring, scales, centring)
+    systems = low @ low.transpose(0, 2, 1) + np.linalg.inv(inverses)
+    search = np.einsum("kij,kj->ki", inverses, target)
+    start = np.zeros_like(target), target, search, (search * target).sum(axis=1)
     state, solved = Conjugate(*(put(ops, each) for each in start)), []
+    scaling, enough = Scaling(put(ops, scales), put(ops, means)), put(ops, np.full(3, 1e-7))
     for _ in range(3):
         product = np.einsum("kij,kj->ki", systems - np.eye(37), ops.to_host(state.search))
-        rest = (put(ops, each) for each in (product, scales, np.full(3, 1e-7)))
-        state, is_solved = conjugate_step(ops, state, *rest)
+        state, is_solved = conjugate_step(ops, state, put(ops, product), scaling, enough)
         solved.append(bool(is_solved))
     require(solved == [False, False, True], f"Whether it was solved went {solved}.")
     expected = np.linalg.solve(systems, target[:, :, None])[:, :, 0]

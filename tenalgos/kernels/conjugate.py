@@ -17,6 +17,19 @@ class Conjugate(NamedTuple):
     agreement: Array  # (k,) of the residual with its preconditioned self
 
 
+class Scaling(NamedTuple):
+    """The preconditioner: a diagonal, in coordinates in which the features are centred."""
+
+    scales: Array  # (k, d + 1)
+    means: Array  # (k, d + 1) in units of the last, constant feature; the last is 0
+
+
+def preconditioned(ops: Backend, scaling: Scaling, residual: Array) -> Array:
+    scaled = scaling.scales * (residual - scaling.means * residual[:, -1:])
+    last = scaled[:, -1] - dots(ops, scaling.means, scaled)
+    return ops.xp.concat([scaled[:, :-1], last[:, None]], axis=1)
+
+
 def dots(ops: Backend, left: Array, right: Array) -> Array:
     """Along the last axis."""
     if left.shape[-1] <= _SHORT:
@@ -27,7 +40,7 @@ def dots(ops: Backend, left: Array, right: Array) -> Array:
 @kernel
 @step
 def conjugate_step(
-    ops: Backend, state: Conjugate, product: Array, scales: Array, enough: Array
+    ops: Backend, state: Conjugate, product: Array, scaling: Scaling, enough: Array
 ) -> tuple[Conjugate, Array]:
     """The next state, given Gram times `state.search`; and whether all problems are solved."""
     xp, (solution, residual, search, agreement) = ops.xp, state
@@ -36,7 +49,7 @@ def conjugate_step(
     moves = curvature > 0
     length = xp.where(moves, agreement / curvature, 0.0)[:, None]
     solution, residual = solution + length * search, residual - length * bent
-    scaled = scales * residual
+    scaled = preconditioned(ops, scaling, residual)
     renewed, goes_on = dots(ops, scaled, residual), moves & (dots(ops, residual, residual) > enough)
     search = xp.where(goes_on[:, None], scaled + (renewed / agreement)[:, None] * search, 0.0)
     return Conjugate(solution, residual, search, renewed), ~xp.any(goes_on)

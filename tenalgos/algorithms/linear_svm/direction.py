@@ -9,13 +9,14 @@ from tenalgos.core.memory import within_limit
 from tenalgos.core.source import PerBlock, RowSource
 from tenalgos.core.sparse_rows import SparseRows
 from tenalgos.core.transfer import move
-from tenalgos.kernels.conjugate import Conjugate, conjugate_step, dots
+from tenalgos.kernels.conjugate import Conjugate, Scaling, conjugate_step, dots, preconditioned
 from tenalgos.kernels.gaussian import precision_factors
 from tenalgos.kernels.margins import gram_diagonal, gram_matrix, gram_product
 
 _MOST_PRODUCTS = 500  # for one direction; a rough one still leads downhill
 _RESIDUAL = 0.1  # of the gradient's length: the quadratic model deserves no more
-_DIAGONAL_SHARE = 0.01  # scaling by the whole diagonal does harm on text
+# Of the diagonal, to precondition by. More does harm on text, above all if it cannot be centred.
+_CENTRED_SHARE, _UNCENTRED_SHARE = 0.25, 0.01
 _MATRIX_BYTES = 2**27  # of the k Gram matrices; factoring takes a few copies
 WIDEST_FACTORED_SPARSE = 512  # features; the portable kernel makes a block of such rows dense
 
@@ -37,7 +38,7 @@ class Directions:
             self._patience = min(int(_price(rows, n_cells, k) / 2), _MOST_PRODUCTS)
         self._factors = self._patience < 2
         self._ridge = 8 * math.sqrt(d) * float(rows.ops.xp.finfo(rows.ops.wide).eps)
-        self._diagonal: Array = None
+        self._scaling: Scaling | None = None
         self._n_found = 0
 
     def find(self, bends: PerBlock, gradient: Array, enough: HostArray) -> Array:
@@ -53,17 +54,15 @@ class Directions:
     def _by_products(
         self, bends: PerBlock, gradient: Array, enough: HostArray
     ) -> tuple[Array, bool]:
-        rows, ops, constant = self._rows, self._rows.ops, self._constant
-
-        def product(ops: Backend, block: Block, bends: Array) -> Array:
-            return gram_product(ops, block, bends, state.search, constant)
-
-        if self._n_found.bit_count() == 1:  # it changes less and less
-            self._diagonal = self._summed(gram_diagonal, bends)
-        state, scales, limits = _begin(ops, gradient, self._diagonal, move(ops, enough, ops.wide))
+        ops = self._rows.ops
+        if self._scaling is None or self._n_found.bit_count() == 1:  # it changes less and less
+            with_constant = self._product(bends, _last_axis(ops, gradient))
+            share = _CENTRED_SHARE if self._constant else _UNCENTRED_SHARE
+            self._scaling = _scaling(ops, self._summed(gram_diagonal, bends), with_constant, share)
+        state, limits = _begin(ops, gradient, self._scaling, move(ops, enough, ops.wide))
         for _ in range(self._patience):
-            bent = rows.reduce(product, bends)
-            state, is_solved = conjugate_step(ops, state, bent, scales, limits)
+            bent = self._product(bends, state.search)
+            state, is_solved = conjugate_step(ops, state, bent, self._scaling, limits)
             if is_solved:
                 return state.solution, True
         return state.solution, False
@@ -80,6 +79,12 @@ class Directions:
     @cached_property
     def _identity(self) -> Array:
         return self._rows.ops.identity(self._rows.n_features + 1)
+
+    def _product(self, bends: PerBlock, vectors: Array) -> Array:
+        def of_block(ops: Backend, block: Block, bends: Array) -> Array:
+            return gram_product(ops, block, bends, vectors, self._constant)
+
+        return self._rows.reduce(of_block, bends)
 
     def _summed(self, kernel: Kernel, bends: PerBlock) -> Array:
         d = self._rows.n_features
@@ -100,13 +105,26 @@ def _price(rows: RowSource, n_cells: int, k: int) -> float:
 
 
 @step
+def _last_axis(ops: Backend, like: Array) -> Array:
+    return ops.xp.concat([ops.xp.zeros_like(like[:, :-1]), ops.xp.ones_like(like[:, -1:])], axis=1)
+
+
+@step
+def _scaling(ops: Backend, diagonal: Array, last_column: Array, share: float) -> Scaling:
+    """Eliminating the intercept centres the features, which removes the largest eigenvalue."""
+    shared = last_column * (1 - _last_axis(ops, last_column))
+    means = shared / (1 + last_column[:, -1:])
+    return Scaling(1 / (1 + share * ops.xp.maximum(diagonal - means * shared, 0.0)), means)
+
+
+@step
 def _begin(
-    ops: Backend, gradient: Array, diagonal: Array, enough: Array
-) -> tuple[Conjugate, Array, Array]:
-    xp, scales = ops.xp, 1 / (1 + _DIAGONAL_SHARE * diagonal)
-    search = -scales * gradient
-    state = Conjugate(xp.zeros_like(gradient), -gradient, search, -dots(ops, search, gradient))
-    return state, scales, xp.maximum(_RESIDUAL**2 * dots(ops, gradient, gradient), enough)
+    ops: Backend, gradient: Array, scaling: Scaling, enough: Array
+) -> tuple[Conjugate, Array]:
+    xp, residual = ops.xp, -gradient
+    search = preconditioned(ops, scaling, residual)
+    state = Conjugate(xp.zeros_like(gradient), residual, search, dots(ops, search, residual))
+    return state, xp.maximum(_RESIDUAL**2 * dots(ops, gradient, gradient), enough)
 
 
 @step
