@@ -19,7 +19,7 @@ _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
 _PAIR = re.compile(rf"(\d+|qid):{_NUMBER.pattern}", re.IGNORECASE)
 _CLOCK = re.compile(r"[012]?\d:[0-5]\d")
 _SAMPLED_LINES, _SAMPLED_PAIRS = 100, 4
-_HIGHEST_FEATURE = 2**21  # pandas spends about 10 µs and 1 kB on a column, even an empty one
+_HIGHEST_FEATURE = 2**21  # pandas spends time and memory on every column, even an empty one
 _MOST_SHOWN = 40  # characters
 
 
