@@ -3,9 +3,7 @@
 from typing import NamedTuple
 
 from tenalgos.core.backend import Array, Backend, kernel, step
-
-# On longer vectors BLAS may start threads, which change its rounding and then keep spinning.
-_SHORT = 4096
+from tenalgos.kernels.primitives import dots
 
 
 class Conjugate(NamedTuple):
@@ -28,13 +26,6 @@ def preconditioned(ops: Backend, scaling: Scaling, residual: Array) -> Array:
     scaled = scaling.scales * (residual - scaling.means * residual[:, -1:])
     last = scaled[:, -1] - dots(ops, scaling.means, scaled)
     return ops.xp.concat([scaled[:, :-1], last[:, None]], axis=1)
-
-
-def dots(ops: Backend, left: Array, right: Array) -> Array:
-    """Along the last axis."""
-    if left.shape[-1] <= _SHORT:
-        return ops.xp.vecdot(left, right)
-    return ops.xp.sum(left * right, axis=-1)
 
 
 @kernel
