@@ -63,7 +63,7 @@ from tenalgos_numpy.trees.sums import group_sums, slot_sums
 # Within these limits, the portable kernels finish a fit or a search in about a second.
 _ROWS, _CELLS, _PAIRS = 2**15, 4_000_000, 10**8
 _PRODUCTS, _DIFFERENCES, _POWERS = 3 * 10**10, 2 * 10**9, 10**8
-_LISTED_TERMS, _ITERATED_CELLS = 10**6, 150_000
+_LISTED_TERMS = 10**6
 _PAIR_STEPS, _KERNEL_ROWS = 2**13, 2**13
 _TERMS, _TYPICAL_PASSES = 2 * 10**8, 50
 
@@ -150,7 +150,8 @@ def _few_kernel_values(
 
 
 def _few_iterated_cells(rows: Block, *rest: Any, **constants: Any) -> bool:
-    return bool(stored_cells(rows).size * _all_rows(rows) <= _ITERATED_CELLS * rows.length)
+    most = _CELLS // 8 if isinstance(rows.values, block.Entries) else _CELLS // 2
+    return bool(stored_cells(rows).size * _all_rows(rows) <= most * rows.length)
 
 
 def _few_edges(links: Block, *amounts: HostArray, **constants: Any) -> bool:
