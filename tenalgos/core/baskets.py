@@ -2,14 +2,14 @@
 
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import count, pairwise
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from tenalgos.core.backend import HostArray
-from tenalgos.core.ids import Coded, as_ids, encode_ids
+from tenalgos.core.ids import Coded, encode_members
 from tenalgos.core.matrix import is_sparse, slice_rows
 from tenalgos.core.selection import backend_holding, is_array
 from tenalgos.core.transfer import to_host
@@ -56,21 +56,26 @@ def as_baskets(data: Any) -> Baskets:
             f"baskets is a {type(data).__name__}; pass lists of items or a table of flags, or "
             "read a file with read_baskets."
         )
-    return _of_lists(data if isinstance(data, list) else list(data))
+    return _of_lists(list(data))
 
 
 def _of_lists(lists: list[Any]) -> Baskets:
-    kinds = set(map(type, lists))
-    for kind in kinds:
-        if issubclass(kind, str | bytes) or not hasattr(kind, "__iter__"):
-            place = next(i for i, basket in enumerate(lists) if type(basket) is kind)
-            raise TypeError(
-                f"Basket {place} is {lists[place]!r:.60}; each must be a list or set of items."
-            )
-    if not kinds <= {list, tuple, set, frozenset}:
-        lists = [b.tolist() if isinstance(b, np.ndarray) else list(b) for b in lists]
-    bounds = np.cumulative_sum(np.fromiter(map(len, lists), np.int64), include_initial=True)
-    return Baskets.of(encode_ids(as_ids(lists)), bounds)
+    lengths = np.zeros(len(lists) + 1, np.int64)
+
+    def checked(start: int, some: list[Any]) -> list[Any]:
+        stop = start + len(some)
+        if not set(map(type, some)) <= {list, tuple, set, frozenset}:
+            some = lists[start:stop] = list(map(_listed, count(start), some))
+        lengths[start + 1 : stop + 1] = [*map(len, some)]
+        return some
+
+    return Baskets.of(encode_members(lists, checked), lengths.cumsum())
+
+
+def _listed(place: int, basket: Any) -> list[Any]:
+    if isinstance(basket, str | bytes | Mapping) or not hasattr(basket, "__iter__"):
+        raise TypeError(f"Basket {place} is {basket!r:.60}; each must be a list or set of items.")
+    return list(to_host(basket).tolist() if is_array(basket) else basket)
 
 
 def _of_table(table: Any) -> Baskets:

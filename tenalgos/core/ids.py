@@ -2,15 +2,19 @@
 
 import operator
 import struct
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import reduce
-from itertools import chain
-from typing import Any, NamedTuple
+from itertools import chain, count
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from tenalgos.core.backend import HostArray
+
+Check: TypeAlias = Callable[[int, list[Any]], list[Any]]
 
 MOST_IDS = 2**31 - 1
 _PIECE, _GROUPS = 2**16, 2**9  # of numbers, and of lists of Python objects, that the cache holds
@@ -21,36 +25,84 @@ class Coded(NamedTuple):
     ids: HostArray  # the distinct ones: whole numbers ascending, others as they first come
 
 
-def as_ids(groups: list[Any]) -> HostArray:
-    """The members of some lists or sets in one array, which is int64 if all are Python's ints."""
-    if type(next(chain.from_iterable(groups), None)) is int:
-        with suppress(struct.error):  # unlike NumPy's conversion, this refuses "7" and 7.5
-            some = (groups[at : at + _GROUPS] for at in range(0, len(groups), _GROUPS))
-            flat = (reduce(operator.iadd, each, list[int]()) for each in some)
-            return np.frombuffer(b"".join(struct.pack(f"{len(f)}q", *f) for f in flat), np.int64)
-    return np.fromiter(chain.from_iterable(groups), object)
+def as_ids(objects: list[Any]) -> HostArray:
+    """A 1-D array of the objects, which is int64 if they are all Python's ints."""
+    numbers = _whole_numbers([objects], _as_they_are)
+    return np.fromiter(objects, object, len(objects)) if numbers is None else numbers
+
+
+def _as_they_are(start: int, some: list[Any]) -> list[Any]:
+    return some
+
+
+def encode_members(groups: list[Any], checked: Check = _as_they_are) -> Coded:
+    """The codes of the members of some lists or sets, one after another.
+
+    Args:
+        checked: Sees a few groups at a time, while they are in the cache, and the number of the
+            first. It may see them again, and returns them as lists or sets.
+    """
+    if (numbers := _whole_numbers(groups, checked)) is not None:
+        return encode_ids(numbers)
+    places: dict[Any, int] = defaultdict(count().__next__)
+
+    def place(members: list[Any]) -> list[int]:
+        try:
+            return [*map(places.__getitem__, members)]
+        except TypeError as error:
+            message = f"Items and nodes must be hashable, such as text or tuples ({error})."
+            raise TypeError(message) from None
+
+    codes = _packed(map(place, _batches(groups, checked)), np.int32)
+    return _in_order(codes, np.fromiter(places, object, len(places)))
 
 
 def encode_ids(values: Any) -> Coded:
     """The codes of a NumPy array of any shape, or of a pandas column. Equal ids are one id."""
     if isinstance(values.dtype, np.dtype):
         values = np.asarray(values)
-    if isinstance(values, np.ndarray) and values.dtype.kind in "iu" and values.size:
-        lowest, highest = int(values.min()), int(values.max())
-        if highest - lowest < 4 * values.size:
-            return _by_table(values, lowest, highest)
-    try:
-        codes, found = pd.factorize(values.ravel() if values.ndim > 1 else values)
-    except TypeError as error:
-        raise TypeError(
-            f"Items and nodes must be hashable, such as text or tuples ({error})."
-        ) from None
-    ids, codes = np.asarray(found), codes.astype(np.int32).reshape(values.shape)
-    _check_count(len(ids))
-    if pd.api.types.infer_dtype(ids) != "integer":
+        if values.dtype.kind in "OUST":  # pandas would cut text off at a NUL
+            codes, ids = encode_members([values.ravel().tolist()])
+            return Coded(codes.reshape(values.shape), ids)
+        if values.dtype.kind in "iu" and values.size:
+            lowest, highest = int(values.min()), int(values.max())
+            if highest - lowest < 4 * values.size:
+                return _by_table(values, lowest, highest)
+    codes, found = pd.factorize(values.ravel() if values.ndim > 1 else values)
+    _check_count(len(found))
+    return _in_order(codes.astype(np.int32).reshape(values.shape), np.asarray(found))
+
+
+def _batches(groups: list[Any], checked: Check) -> Iterator[list[Any]]:
+    for start in range(0, len(groups), _GROUPS):
+        yield reduce(operator.iadd, checked(start, groups[start : start + _GROUPS]), list[Any]())
+
+
+def _whole_numbers(groups: list[Any], checked: Check) -> HostArray | None:
+    if type(next(chain.from_iterable(_batches(groups, checked)), None)) is int:
+        with suppress(struct.error):
+            return _packed(_batches(groups, checked), np.int64)
+    return None
+
+
+def _packed(batches: Iterable[list[Any]], dtype: Any) -> HostArray:
+    """Unlike NumPy, `struct` takes neither "7" nor 7.5 for 7. It is quicker, too."""
+    packed, letter = bytearray(), np.dtype(dtype).char
+    for numbers in batches:
+        packed += struct.Struct(f"{len(numbers)}{letter}").pack(*numbers)
+    return np.frombuffer(packed, dtype)
+
+
+def _in_order(codes: HostArray, ids: HostArray) -> Coded:
+    """Without the ids that mean none, and with whole numbers sorted."""
+    order = np.flatnonzero(~pd.isna(ids))
+    if pd.api.types.infer_dtype(ids[order]) == "integer":
+        order = order[np.argsort(ids[order])]
+    elif len(order) == len(ids):
         return Coded(codes, ids)
-    order = np.argsort(ids)
-    return Coded(np.append(np.argsort(order), -1).astype(np.int32)[codes], ids[order])
+    renumbered = np.full(len(ids) + 1, -1, np.int32)
+    renumbered[order] = np.arange(len(order))
+    return Coded(renumbered[codes], ids[order])
 
 
 def _by_table(values: HostArray, lowest: int, highest: int) -> Coded:

@@ -31,6 +31,7 @@ from tenalgos_numpy.simd import (
 
 _LEAST_EDGES = 2**16  # in a part
 _MOST_PARTS = 16
+_STREAMS = 4  # of edges added in turn, since one source's edges wait for each other's sums
 _MOST_SCALAR = 2  # vectors of amounts; more share each edge's visit to memory
 
 
@@ -59,7 +60,12 @@ def _spread_many(
 @compiled
 def _add_weights(sources: HostArray, weights: HostArray, sums: HostArray) -> None:
     sums[:] = 0
-    for edge in range(unsigned(len(sources))):
+    stride = unsigned(len(sources) // _STREAMS)
+    for first in range(stride):
+        for stream in range(unsigned(_STREAMS)):
+            edge = first + stream * stride
+            sums[unsigned(sources[edge])] += factor_at(weights, edge)
+    for edge in range(unsigned(_STREAMS) * stride, unsigned(len(sources))):
         sums[unsigned(sources[edge])] += factor_at(weights, edge)
 
 

@@ -1,5 +1,6 @@
 """A graph as coded edges on the host, from whatever form it comes in."""
 
+from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,7 +8,7 @@ import pandas as pd
 
 from tenalgos.core.backend import HostArray
 from tenalgos.core.checks import as_numbers
-from tenalgos.core.ids import MOST_IDS, Coded, as_ids, encode_ids
+from tenalgos.core.ids import MOST_IDS, Coded, as_ids, encode_ids, encode_members
 from tenalgos.core.matrix import is_sparse
 from tenalgos.core.selection import backend_holding, is_array
 from tenalgos.core.transfer import to_host
@@ -40,7 +41,7 @@ def as_graph(data: Any, weights: Any, nodes: Any, directed: bool) -> Graph:
     elif isinstance(data, pd.DataFrame):
         ends, weights = _of_frame(data, weights)
     else:
-        ends = encode_ids(_pairs(data))
+        ends = _of_pairs(data)
     codes, ids = ends
     if codes.min(initial=0) < 0:
         raise ValueError(f"Edge {codes.min(axis=1).argmin()} has None or NaN for a node; drop it.")
@@ -69,13 +70,13 @@ def places_of(ids: HostArray, nodes: HostArray, holder: str) -> HostArray:
 def _listed_nodes(nodes: Any) -> HostArray:
     if isinstance(nodes, str | bytes) or not (is_array(nodes) or hasattr(nodes, "__iter__")):
         raise TypeError(f"nodes must list the nodes, as range(n) does, and is {nodes!r}.")
-    listed = to_host(nodes) if is_array(nodes) else as_ids([list(nodes)])
+    listed = to_host(nodes) if is_array(nodes) else as_ids(list(nodes))
     if listed.ndim != 1 or len(encode_ids(listed).ids) < len(listed):
         raise ValueError("nodes must be a list with each node once, and no None or NaN.")
     return listed.copy()
 
 
-def _pairs(data: Any) -> HostArray:
+def _of_pairs(data: Any) -> Coded:
     if is_array(data):
         pairs = to_host(data)
         if pairs.ndim != 2 or pairs.shape[1] != 2:
@@ -83,16 +84,20 @@ def _pairs(data: Any) -> HostArray:
                 f"The edges have shape {pairs.shape}, not (edges, 2). Give any weights as weights, "
                 "and an adjacency matrix as scipy.sparse.csr_array(matrix)."
             )
-        return _whole_if_possible(pairs)
+        return encode_ids(_whole_if_possible(pairs))
     if isinstance(data, str | bytes | dict) or not hasattr(data, "__iter__"):
         raise TypeError(
             f"graph is a {type(data).__name__}; pass pairs of nodes, a DataFrame, a sparse matrix "
             "or a NetworkX graph, or read a file with read_edges."
         )
-    edges = list(data)
-    if not set(map(type, edges)) <= {tuple, list} or set(map(len, edges)) - {2}:
-        edges = [_pair(place, edge) for place, edge in enumerate(edges)]
-    return as_ids(edges).reshape(-1, 2)
+    codes, ids = encode_members(list(data), _checked_pairs)
+    return Coded(codes.reshape(-1, 2), ids)
+
+
+def _checked_pairs(start: int, edges: list[Any]) -> list[Any]:
+    if set(map(type, edges)) <= {tuple, list} and set(map(len, edges)) == {2}:
+        return edges
+    return list(map(_pair, count(start), edges))
 
 
 def _pair(place: int, edge: Any) -> list[Any]:
@@ -140,7 +145,7 @@ def _of_network(network: Any, weights: Any) -> tuple[Coded, Any]:
         if weights and found and found.count(None) == len(found):
             raise ValueError(f"No edge has the attribute {weights!r}; name one that they have.")
         weights = [1 if weight is None else weight for weight in found]
-    return encode_ids(_pairs(network.edges())), weights
+    return _of_pairs(network.edges()), weights
 
 
 def _of_matrix(data: Any, weights: Any, nodes: HostArray | None, directed: bool) -> Graph:

@@ -18,6 +18,7 @@ from tenalgos.kernels.edges import restart_step
 from tenalgos.kernels.primitives import dots
 
 _CYCLE = 6  # steps between extrapolations
+_COST = 3  # of one, and of the step that must follow it, in steps
 _ROUNDING = 4  # ulps of 1, in L1, that a step may be off by
 _MOST_ITERATIONS = 100_000
 
@@ -61,18 +62,19 @@ def iterate(walk: Walk, scores: Array, n_iter: int) -> Outcome:
 
 
 def converge(walk: Walk, scores: Array, tol: float, max_iter: int) -> Outcome:
-    ops, changes = walk.links.ops, list[Array]()
+    ops, changes, errors = walk.links.ops, list[Array](), list[float]()
     with Progress("PageRank iterations", None) as progress:
-        for n_iter in range(1, max_iter + 1):  # noqa: B007
-            if len(changes) == _CYCLE:
-                scores, changes = _extrapolated(ops, scores, changes), []
+        while True:
             scores, change, moved = walk.advance(scores)
             moved = ops.to_host(moved)
-            if walk.error_after(moved) <= tol or moved.max() <= walk.rounding:
-                break
+            errors.append(walk.error_after(moved))
+            if errors[-1] <= tol or moved.max() <= walk.rounding or len(errors) == max_iter:
+                return Outcome(_non_negative(ops, scores), len(errors), errors[-1])
             changes.append(change)
+            if len(changes) == _CYCLE:
+                is_near = errors[-1] * (errors[-1] / errors[-2]) ** _COST <= tol
+                scores, changes = scores if is_near else _extrapolated(ops, scores, changes), []
             progress.advance()
-    return Outcome(_non_negative(ops, scores), n_iter, walk.error_after(moved))
 
 
 def _extrapolated(ops: Backend, scores: Array, changes: list[Array]) -> Array:

@@ -146,7 +146,7 @@ def _vectors(given: Any, name: str, nodes: HostArray) -> HostArray:
         )
         pairs = [pair for each in given for pair in each.items()]
         rows = np.repeat(np.arange(len(given)), [len(each) for each in given])
-        cells = rows, places_of(as_ids([[node for node, _ in pairs]]), nodes, name)
+        cells = rows, places_of(as_ids([node for node, _ in pairs]), nodes, name)
         vectors = np.zeros((len(given), n))
         np.add.at(vectors, cells, checks.as_numbers([weight for _, weight in pairs], name))
     else:
