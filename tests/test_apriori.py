@@ -20,7 +20,9 @@ from tenalgos.conformance import variants
 from tenalgos.conformance.mining_cases import frequent
 
 ITEMS = st.sampled_from([7, "7", "007", 7.5, (1, 2), -1, 2**70, "NA"]) | st.integers(0, 3)
-BASKETS = st.lists(st.lists(ITEMS, max_size=7), min_size=1, max_size=25)
+BASKETS = st.lists(st.lists(ITEMS, max_size=7), min_size=1, max_size=25).map(
+    lambda lists: [*lists, [2]]
+)
 KERNELS = st.sampled_from(variants("numpy"))
 SHOP = [["tea", "milk"], ["tea"], ["milk", "jam", "tea", "tea"], [], ["jam", "milk"]]
 NAMES = ["jam", "milk", "tea"]
@@ -83,6 +85,7 @@ NAMED = {
     "sparse frame": pd.DataFrame(FLAGS, columns=NAMES).astype(pd.SparseDtype(bool, False)),
 }
 NUMBERED = {
+    "repeats": sparse.coo_array((np.ones(256 * 8, np.uint8), np.tile(FLAGS.nonzero(), 256))),
     "numpy": np.asfortranarray(FLAGS),
     "ones": FLAGS.astype(np.float32),
     "jax": jnp.asarray(FLAGS),
@@ -148,6 +151,17 @@ def test_an_explosion_is_foreseen(others, monkeypatch):
         ta.apriori(baskets, min_count=4)
 
 
+def test_very_many_items_with_few_pairs():
+    baskets = [[i, i + 1] for i in range(200_000)] * 2 + [[0, 2], [1, 3, 4, 5], [3, 4, 5]]
+    assert dict(ta.apriori(baskets, min_count=2)) == frequent(baskets, 2, 3)
+
+
+def test_dates_and_text_with_a_nul_stay_themselves():
+    days = pd.date_range("2020", periods=2, unit="ns")
+    assert ta.apriori([days.to_numpy()], 1, kind="maximal").top() == [(set(days), 1)]
+    assert len(ta.apriori(np.array([["a\0b", "a\0c"]]), 1)) == 3
+
+
 def test_the_limits_are_exact():
     assert len(ta.apriori(SHOP, 0.2, max_itemsets=7).rules(0, max_rules=12)) == 12
     with pytest.raises(MemoryError, match="max_itemsets=6"):
@@ -170,6 +184,10 @@ def test_the_limits_are_exact():
         ([], {}, "There are 0 baskets"),
         ("shop.csv", {}, "read_baskets"),
         ([["tea"], "milk"], {}, "Basket 1 is 'milk'"),
+        ([{"tea": False}], {}, "Basket 0 is {'tea': False}"),
+        (FLAGS.tolist(), {}, "rows of 0 and 1"),
+        ((1 * FLAGS).astype(object), {}, "rows of 0 and 1"),
+        (np.ma.masked_equal(FLAGS, 0), {}, "masked"),
         ([[["tea"]]], {}, "must be hashable"),
         (np.array([[1, 0], [4, 7]]), {}, "Row 1 has 4 in column 0"),
         (pd.DataFrame({"order": [1], "item": ["tea"]}), {}, "'tea' in column 'item'"),

@@ -59,6 +59,14 @@ FORMS = {
     ),
     "named": (pd.DataFrame({"target": PAIRS[:, 1], "weight": WEIGHTS, "source": PAIRS[:, 0]}), {}),
     "matrix": (sparse.coo_matrix((WEIGHTS, PAIRS.T), (4, 4)), {}),
+    "reversed": (
+        LETTERS.iloc[:, ::-1].set_axis(["Target", "x"], axis=1).assign(Weight=WEIGHTS),
+        {"nodes": [*"abcd"]},
+    ),
+    "other weights": (pd.DataFrame(PAIRS).assign(weight=1), {"weights": WEIGHTS}),
+    "dates": (PAIRS.astype("M8[ns]"), {"weights": WEIGHTS, "nodes": pd.to_datetime([0, 1, 2, 3])}),
+    "bytes": (PAIRS.astype("S1"), {"weights": WEIGHTS, "nodes": np.arange(4).astype("S1")}),
+    "small ints": (sparse.coo_array((np.uint8(40 * WEIGHTS), PAIRS.T), (4, 4)), {}),
     "repeats": (np.repeat(PAIRS, WEIGHTS.astype(int), axis=0), {}),
     "network": (
         nx.MultiDiGraph((*e, {"weight": w}) for e, w in zip(PAIRS, WEIGHTS, strict=True)),
@@ -91,6 +99,22 @@ def test_an_undirected_graph_ranks_as_in_networkx():
     plain = nx.pagerank(network, weight=None, tol=1e-14, max_iter=999)
     for graph in (network, matrix):
         assert_within(ta.pagerank(graph, weights=False).scores, list(plain.values()))
+
+
+def test_symmetry_is_that_of_the_weights_in_use():
+    matrix = sparse.csr_array([[1, 1, 0], [2, 0, 1], [0, 1, 0]])
+    found = ta.pagerank(matrix, weights=False, directed=False)
+    assert_within(found.scores, ta.pagerank(matrix != 0).scores)
+
+
+@pytest.mark.filterwarnings("ignore:.*rounding allows no less")
+@pytest.mark.parametrize(("damping", "tol"), [(0.85, 1e-8), (0.85, 1e-12), (0.999, 1e-8)])
+def test_the_bound_allows_for_the_long_sum_of_a_hub(numpy_ops, damping, tol):
+    n = 300_000
+    found = ta.pagerank(np.c_[np.arange(n), np.zeros(n, int)], damping, tol, backend=numpy_ops)
+    assert_within(found.scores, (1 - damping) / n + damping * (np.arange(n) == 0), found.error)
+    assert found.n_iter < 100
+    assert found.converged == (found.error <= tol)
 
 
 def test_a_graph_with_no_edges_has_its_restart():
@@ -134,6 +158,8 @@ def test_stopping_short_is_reported(options, message):
         (PAIRS, {"personalization": {"0": 1}}, "has '0', which is not among the nodes"),
         (PAIRS, {"personalization": {0: 0}}, "not all zero"),
         (PAIRS, {"personalization": [0, 2]}, "must map nodes to weights"),
+        (PAIRS, {"personalization": pd.DataFrame(np.eye(4))}, "must map nodes to weights"),
+        (PAIRS, {"weights": {(0, 1): 2}}, "give a number for each"),
         (PAIRS, {"start": [1, 1, -1, 1]}, "weights of start must be finite"),
         (PAIRS, {"nodes": range(3)}, "An edge has 3, which is not among"),
         (PAIRS, {"nodes": [0, 1, 2, 3, 3]}, "each node once"),

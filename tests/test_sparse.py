@@ -47,3 +47,15 @@ def test_nan_is_named_by_row_and_column():
     rows = sparse.csr_array(([1, np.nan], ([2, 40], [3, 77])), shape=(50, 100))
     with pytest.raises(ValueError, match="NaN at row 40, column 77"):
         ta.KMeans(2).fit(rows)
+
+
+@pytest.mark.parametrize("layout", [sparse.csr_array, sparse.csc_array])
+@pytest.mark.parametrize(
+    ("indices", "bounds"),
+    [([1, 2, 3], [0, 1, 2, 3]), ([0, -1, 1], [0, 1, 2, 3]), ([0, 1, 2], [0, 3, 1, 3])],
+)
+def test_a_malformed_matrix_is_refused(layout, indices, bounds):
+    matrix = layout((np.ones(3), indices, bounds), shape=(3, 3))
+    for use in (ta.KMeans(2).fit, ta.pagerank, lambda baskets: ta.apriori(baskets, 0.5)):
+        with pytest.raises(ValueError, match="malformed sparse matrix"):
+            use(matrix)

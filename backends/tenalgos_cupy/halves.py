@@ -39,7 +39,11 @@ class Halves(NamedTuple):
 
 
 def kept_halves(ops: CupyBackend, block: Block) -> tuple[Frame, Halves] | None:
-    """The block's frame and its copy, made once if there is room; None if its scale is extreme."""
+    """The block's frame and its copy, or None if its scale is extreme.
+
+    With no room to keep it, the copy serves one call. It is about half of a block, at most all of
+    it, and so within what the memory limit leaves for temporary arrays.
+    """
     if (kept := block.scratch.get("halves")) is None:
         frame = _frame_of(ops, block)
         if abs(math.log2(frame.unit)) > ops.xp.finfo(block.values.dtype).maxexp // 4:

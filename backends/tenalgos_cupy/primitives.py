@@ -75,7 +75,8 @@ def out_weights(ops: Backend, links: block.Block, *, n_nodes: int) -> Any:
     sources, _, weights = links.values
     if weights is not None:  # which CuPy would add in no fixed order
         return NotImplemented
-    return ops.cast(ops.xp.bincount(sources[: links.length], minlength=n_nodes), ops.wide)
+    _, bounds = sort_by_bin(ops, sources[: links.length], n_nodes)  # bincount takes gigabytes
+    return ops.cast(ops.xp.diff(bounds), ops.wide)
 
 
 def largest_magnitude(ops: Backend, values: Array) -> Array:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import triton
 import triton.language as tl
 
-from tenalgos.core.backend import Array, DType
+from tenalgos.core.backend import Array, DType, tiles
 from tenalgos.core.block import Block
 from tenalgos.kernels.nearest import as_block
 from tenalgos.kernels.shortlist import center, origin_of, slack_of
@@ -154,10 +154,13 @@ def guess_centers(ops: CupyBackend, block: Block, centers: Block) -> Any:
         return _guess_finely(ops, block, centers)
     labels, doubtful = rough_centers(ops, block, *halves, centers)
     (rows,) = ops.xp.nonzero(doubtful)
-    if rows.shape[0]:
-        scale = None if block.scale is None else block.scale[rows]
-        unsettled = as_block(ops.xp.take(block.values, rows, axis=0))._replace(scale=scale)
-        labels[rows], doubtful[rows] = _guess_finely(ops, unsettled, centers)
+    if 4 * rows.shape[0] > 3 * block.length:  # which needs no copy
+        return _guess_finely(ops, block, centers)
+    at_once = ops.tile_rows(block.values[0].nbytes // 4)
+    for (some,) in tiles(at_once, [rows]):
+        scale = None if block.scale is None else block.scale[some]
+        unsettled = as_block(ops.xp.take(block.values, some, axis=0))._replace(scale=scale)
+        labels[some], doubtful[some] = _guess_finely(ops, unsettled, centers)
     return labels, doubtful
 
 

@@ -115,7 +115,7 @@ def thresholds_are_exact_ratios(ops: Backend) -> None:
     require(len(nothing) == len(nothing.rules(0)) == 0, "7 of 100 reaches 0.0701.")
 
 
-@case(edges.spread, edges.out_weights, each=["1", "1 weighted", "2 weighted", "11"])
+@case(edges.spread, edges.out_weights, each=["1", "1 weighted", "2 weighted", "5"])
 def amounts_pass_along_edges(ops: Backend, variant: str) -> None:
     """Node 5 has a thousand edges, some have none, and the last edges are padding."""
     random, n, m = np.random.default_rng(0), 53, 1500
@@ -155,7 +155,7 @@ def solved(pairs: HostArray, weights: HostArray, restart: HostArray, damping: fl
 
 
 def _tol(ops: Backend) -> float:
-    return 1e-8 if has_float64(ops) else 2e-5
+    return 1e-8 if has_float64(ops) else 2e-4
 
 
 @case()

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from tenalgos.core.backend import HostArray
-from tenalgos.core.ids import Coded, encode_members
+from tenalgos.core.checks import as_csr, as_host_array
+from tenalgos.core.ids import Coded, as_objects, encode_members
 from tenalgos.core.matrix import is_sparse, slice_rows
-from tenalgos.core.selection import backend_holding, is_array
-from tenalgos.core.transfer import to_host
+from tenalgos.core.selection import is_array
 
 _CELLS_AT_ONCE = 2**24
 
@@ -69,13 +69,24 @@ def _of_lists(lists: list[Any]) -> Baskets:
         lengths[start + 1 : stop + 1] = [*map(len, some)]
         return some
 
-    return Baskets.of(encode_members(lists, checked), lengths.cumsum())
+    coded = encode_members(lists, checked)
+    if 0 < len(coded.ids) <= 2 and _may_be_flags(coded.ids.tolist(), lengths[1:]):
+        raise ValueError(
+            "The baskets are rows of 0 and 1, or of True and False. If each column is an item, "
+            "pass numpy.array(baskets, bool); if 0 and 1 are the items, pass sets."
+        )
+    return Baskets.of(coded, lengths.cumsum())
+
+
+def _may_be_flags(items: list[Any], lengths: HostArray) -> bool:
+    is_long = lengths[0] > 2 or any(isinstance(item, bool | np.bool_) for item in items)
+    return bool(is_long and set(items) <= {0, 1} and np.all(lengths == lengths[0]))
 
 
 def _listed(place: int, basket: Any) -> list[Any]:
     if isinstance(basket, str | bytes | Mapping) or not hasattr(basket, "__iter__"):
         raise TypeError(f"Basket {place} is {basket!r:.60}; each must be a list or set of items.")
-    return list(to_host(basket).tolist() if is_array(basket) else basket)
+    return list(as_objects(as_host_array(basket, "A basket")) if is_array(basket) else basket)
 
 
 def _of_table(table: Any) -> Baskets:
@@ -89,9 +100,9 @@ def _of_table(table: Any) -> Baskets:
             raise ValueError(f"Several columns are named {name!r}; give each item one column.")
         items = table.columns.to_numpy()
         if len(items) and all(getattr(dtype, "fill_value", 1) == 0 for dtype in table.dtypes):
-            table = table.sparse.to_coo()
+            table = table.astype(pd.SparseDtype(float, 0)).sparse.to_coo()
     if is_sparse(table):
-        matrix = backend_holding(table).as_csr(table, on_host=True)
+        matrix = as_csr(table, "baskets")
         if not np.all(matrix.data >= 0):
             raise ValueError("The sparse baskets hold NaN or a negative number; use 0 or more.")
         codes = np.where(matrix.data > 0, matrix.indices, -1).astype(np.int32, copy=False)
@@ -112,7 +123,7 @@ def _of_dense(table: Any, items: HostArray) -> Baskets:
 
 
 def _flags(rows: Any, first_row: int, items: HostArray) -> HostArray:
-    cells = to_host(rows)
+    cells = as_host_array(rows, "baskets")
     if cells.dtype == bool:
         return cells
     known = np.where(pd.isna(cells), np.nan, cells) if cells.dtype == object else cells

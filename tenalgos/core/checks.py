@@ -31,11 +31,27 @@ def as_matrix(data: Any, name: str = "X", *, sparse_on_device: bool = False) -> 
         matrix = _numeric_frame(data, name)
     elif is_sparse(data):
         _refuse_complex(data.dtype.kind == "c", name)
-        on_host = not sparse_on_device
-        matrix = backend_holding(data).as_csr(data, on_host) if data.ndim == 2 else data
+        matrix = as_csr(data, name, not sparse_on_device) if data.ndim == 2 else data
     else:
         matrix = as_numbers(data, name)
     return check_shape(matrix, name)
+
+
+def as_csr(matrix: Matrix, name: str, on_host: bool = True) -> Matrix:
+    """A 2-D sparse matrix as CSR. SciPy does not check the indices, and compiled code needs to."""
+    layout = getattr(matrix, "format", None)
+    if layout in ("csr", "csc"):
+        bounds, length = matrix.indptr, matrix.shape[layout == "csr"]
+        with backend_holding(matrix).scope():
+            indices = matrix.indices[: int(bounds[-1])].view(f"u{matrix.indices.itemsize}")
+            if (indices.size and int(indices.max()) >= length) or (bounds[1:] < bounds[:-1]).any():
+                raise ValueError(
+                    f"{name} is a malformed sparse matrix: its indices do not fit its shape, "
+                    f"{matrix.shape}, or its indptr falls. Build it again."
+                )
+    elif layout == "coo" and matrix.dtype.kind in "iu":  # its repeats must add up without wrapping
+        matrix = type(matrix)((matrix.data.astype(float), (matrix.row, matrix.col)), matrix.shape)
+    return backend_holding(matrix).as_csr(matrix, on_host)
 
 
 def refuse_sparse(data: Any) -> None:

@@ -31,6 +31,11 @@ def as_ids(objects: list[Any]) -> HostArray:
     return np.fromiter(objects, object, len(objects)) if numbers is None else numbers
 
 
+def as_objects(ids: HostArray) -> HostArray:
+    """NumPy itself would turn dates into their nanoseconds."""
+    return pd.Index(ids).astype(object).to_numpy() if ids.dtype.kind in "mM" else ids.astype(object)
+
+
 def _as_they_are(start: int, some: list[Any]) -> list[Any]:
     return some
 
@@ -70,7 +75,9 @@ def encode_ids(values: Any) -> Coded:
                 return _by_table(values, lowest, highest)
     codes, found = pd.factorize(values.ravel() if values.ndim > 1 else values)
     _check_count(len(found))
-    return _in_order(codes.astype(np.int32).reshape(values.shape), np.asarray(found))
+    ids = np.asarray(found)
+    ids = ids if ids.dtype.kind in "biufO" else as_objects(ids)
+    return _in_order(codes.astype(np.int32).reshape(values.shape), ids)
 
 
 def _batches(groups: list[Any], checked: Check) -> Iterator[list[Any]]:

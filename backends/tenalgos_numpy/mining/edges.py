@@ -15,16 +15,11 @@ from tenalgos_numpy.jit import compiled, frozen, unsigned
 from tenalgos_numpy.rowwise import factor_at, optional
 from tenalgos_numpy.simd import (
     absolute,
-    fma,
     lane_numbers,
     lane_sum,
     lanes_of,
-    load,
     load_part,
-    register_lanes,
-    register_zeros,
     row_zeros,
-    store,
     store_part,
     where,
 )
@@ -32,29 +27,15 @@ from tenalgos_numpy.simd import (
 _LEAST_EDGES = 2**16  # in a part
 _MOST_PARTS = 16
 _STREAMS = 4  # of edges added in turn, since one source's edges wait for each other's sums
-_MOST_SCALAR = 2  # vectors of amounts; more share each edge's visit to memory
 
 
 @compiled
-def _spread_one(
+def _spread(
     sources: HostArray, targets: HostArray, weights: HostArray, amounts: HostArray, sums: HostArray
 ) -> None:
     sums[:] = 0
     for edge in range(unsigned(len(sources))):
         sums[unsigned(targets[edge])] += factor_at(weights, edge) * amounts[unsigned(sources[edge])]
-
-
-@compiled
-def _spread_many(
-    sources: HostArray, targets: HostArray, weights: HostArray, amounts: HostArray, sums: HostArray
-) -> None:
-    """The amounts and sums are (n, whole vectors)."""
-    like = register_zeros(sums)
-    sums[:] = 0
-    for edge in range(unsigned(len(sources))):
-        for at in range(0, sums.shape[1], lanes_of(like)):
-            passed, cell = load(amounts, (sources[edge], at), like), (targets[edge], at)
-            store(sums, cell, fma(passed, factor_at(weights, edge), load(sums, cell, like)))
 
 
 @compiled
@@ -70,15 +51,15 @@ def _add_weights(sources: HostArray, weights: HostArray, sums: HostArray) -> Non
 
 
 def _in_parts(
-    block: Block, shape: tuple[int, ...], add: Callable[[slice, HostArray, HostArray], None]
+    block: Block, n_nodes: int, add: Callable[[slice, HostArray, HostArray], None]
 ) -> HostArray:
     """The total of the sums that `add(edges, their weights, sums)` makes for each part."""
-    wanted = min(max(block.length // (4 * shape[0]), 2), _MOST_PARTS, block.length // _LEAST_EDGES)
+    wanted = min(max(block.length // (4 * n_nodes), 2), _MOST_PARTS, block.length // _LEAST_EDGES)
     n_parts = 1 << max(wanted.bit_length() - 1, 0)
     weights = block.values.weights
 
     def task(some: slice) -> HostArray:
-        add(some, optional(None if weights is None else weights[some]), sums := np.empty(shape))
+        add(some, optional(None if weights is None else weights[some]), sums := np.empty(n_nodes))
         return sums
 
     total, *others = threads.run(task, threads.even_ranges(block.length, n_parts))
@@ -90,23 +71,18 @@ def _in_parts(
 def spread(ops: Backend, block: Block, amounts: HostArray) -> HostArray:
     sources, targets = map(frozen, block.values[:2])
 
-    def of(kernel: Callable[..., None], amounts: HostArray) -> HostArray:
-        given = frozen(ops.contiguous(amounts))
+    def of_row(row: HostArray) -> HostArray:
         return _in_parts(
-            block, given.shape, lambda s, w, sums: kernel(sources[s], targets[s], w, given, sums)
+            block, len(row), lambda s, w, sums: _spread(sources[s], targets[s], w, row, sums)
         )
 
-    if len(amounts) == 1:
-        return of(_spread_one, amounts[0])[None]
-    if len(amounts) <= _MOST_SCALAR:
-        return np.stack([of(_spread_one, row) for row in amounts])
-    by_node = np.pad(amounts.T, ((0, 0), (0, -len(amounts) % register_lanes(np.float64))))
-    return ops.contiguous(of(_spread_many, by_node).T[: len(amounts)])  # type: ignore[no-any-return]
+    rows = [of_row(row) for row in frozen(ops.contiguous(amounts))]
+    return rows[0][None] if len(rows) == 1 else np.stack(rows)
 
 
 def out_weights(ops: Backend, block: Block, *, n_nodes: int) -> HostArray:
     sources = frozen(block.values.sources)
-    return _in_parts(block, (n_nodes,), lambda s, w, sums: _add_weights(sources[s], w, sums))
+    return _in_parts(block, n_nodes, lambda s, w, sums: _add_weights(sources[s], w, sums))
 
 
 @compiled

@@ -60,6 +60,18 @@ class BasketRows(RowSource):
             yield np.array(np.divmod(cells, width), np.int32) + np.int32(start), table[cells]
             start += n_rows
 
+    def rare_pairs(self, least: int) -> Iterator[tuple[HostArray, HostArray]]:
+        """`pairs` by a sparse product on the host, for when few of all possible pairs occur."""
+        baskets = self._matrix.astype(np.int32)
+        by_item = baskets.T.tocsr()
+        work = np.cumsum(by_item @ np.diff(baskets.indptr).astype(np.int64))
+        cuts = work.searchsorted(np.arange(0, work[-1], self.host.block_bytes // 32))
+        for start, stop in pairwise([*np.unique(cuts).tolist(), self.n_features]):
+            together = (by_item[start:stop] @ baskets).sorted_indices().tocoo()
+            pairs = np.array([together.row + start, together.col], np.int32)
+            kept = (pairs[0] < pairs[1]) & (together.data >= least)
+            yield pairs.compress(kept, axis=1), together.data[kept]
+
     def only(self, items: HostArray) -> None:
         """Promise that no other items will be counted, before the first call of `counts`."""
         is_used = np.bincount(items.reshape(-1), minlength=self.n_features) > 0

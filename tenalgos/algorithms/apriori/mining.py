@@ -22,6 +22,7 @@ from tenalgos.kernels.itemsets import Level, join
 _MOST_BASKETS = 2**31 - 1
 _CELLS_AT_ONCE = 2**21  # of candidates' items
 _BITS_PER_INCREMENT = 1024  # that are intersected in the time of counting one pair of one basket
+_CELLS_PER_PRODUCT = 64  # of a table of pairs, scanned in the time of one sparse product
 
 Counted = tuple[Level, HostArray]
 
@@ -140,7 +141,8 @@ def _has_few_pairs(rows: BasketRows) -> bool:
 
 
 def _pairs(rows: BasketRows, least: int) -> Iterator[Counted]:
-    for pairs, counts in rows.pairs(least):
+    are_rare = rows.n_pairs * _CELLS_PER_PRODUCT < math.comb(rows.n_features, 2)
+    for pairs, counts in rows.rare_pairs(least) if are_rare else rows.pairs(least):
         yield Level(pairs, np.ascontiguousarray(pairs[::-1])), counts
 
 

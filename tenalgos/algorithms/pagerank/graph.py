@@ -1,19 +1,21 @@
 """A graph as coded edges on the host, from whatever form it comes in."""
 
+from collections.abc import Mapping, Set
 from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from tenalgos.core.backend import HostArray
-from tenalgos.core.checks import as_numbers
-from tenalgos.core.ids import MOST_IDS, Coded, as_ids, encode_ids, encode_members
+from tenalgos.core.checks import as_csr, as_host_array, as_numbers
+from tenalgos.core.ids import MOST_IDS, Coded, as_ids, as_objects, encode_ids, encode_members
 from tenalgos.core.matrix import is_sparse
-from tenalgos.core.selection import backend_holding, is_array
+from tenalgos.core.selection import is_array
 from tenalgos.core.transfer import to_host
 
-_WEIGHT = "weight"
+_WEIGHT, _SOURCES, _TARGETS = "weight", ["source", "src", "from"], ["target", "dst", "to"]
 _WHOLE_FLOATS = 2**53
 
 
@@ -73,12 +75,12 @@ def _listed_nodes(nodes: Any) -> HostArray:
     listed = to_host(nodes) if is_array(nodes) else as_ids(list(nodes))
     if listed.ndim != 1 or len(encode_ids(listed).ids) < len(listed):
         raise ValueError("nodes must be a list with each node once, and no None or NaN.")
-    return listed.copy()
+    return listed.copy() if listed.dtype.kind in "biufO" else as_objects(listed)
 
 
 def _of_pairs(data: Any) -> Coded:
     if is_array(data):
-        pairs = to_host(data)
+        pairs = as_host_array(data, "graph")
         if pairs.ndim != 2 or pairs.shape[1] != 2:
             raise ValueError(
                 f"The edges have shape {pairs.shape}, not (edges, 2). Give any weights as weights, "
@@ -101,15 +103,12 @@ def _checked_pairs(start: int, edges: list[Any]) -> list[Any]:
 
 
 def _pair(place: int, edge: Any) -> list[Any]:
-    if (
-        isinstance(edge, str | bytes)
-        or not hasattr(edge, "__getitem__")
-        or np.shape(edge)[:1] != (2,)
-    ):
+    is_ordered = hasattr(edge, "__len__") and not isinstance(edge, str | bytes | Set | Mapping)
+    if not is_ordered or len(edge) != 2:
         raise ValueError(
             f"Edge {place} is {edge!r:.60}, not (source, target). Give any weights as weights."
         )
-    return list(edge)
+    return list(as_objects(to_host(edge)) if is_array(edge) else edge)
 
 
 def _whole_if_possible(ids: HostArray) -> HostArray:
@@ -119,14 +118,16 @@ def _whole_if_possible(ids: HostArray) -> HostArray:
 
 
 def _of_frame(frame: pd.DataFrame, weights: Any) -> tuple[Coded, Any]:
-    if weights is None and _WEIGHT in frame.columns:
-        weights = _WEIGHT
     if isinstance(weights, str | int) and not isinstance(weights, bool):
         if weights not in frame.columns:
             raise ValueError(f"There is no column {weights!r} among {list(frame.columns)}.")
         frame, weights = frame.drop(columns=weights), frame[weights]
-    if {"source", "target"} <= set(frame.columns):
-        frame = frame[["source", "target"]]
+    names = frame.columns.map(lambda name: str(name).strip().lower())
+    if weights is None and _WEIGHT in names:
+        weights = frame.loc[:, names == _WEIGHT].squeeze(axis=1)
+    sides = np.select([names.isin(_SOURCES), names.isin(_TARGETS)], [-1, 1], 0)
+    kept = np.flatnonzero(sides if {-1, 1} <= set(sides) else names != _WEIGHT)
+    frame = frame.iloc[:, kept[sides[kept].argsort(kind="stable")]]
     if frame.shape[1] != 2:
         raise ValueError(
             f"The edges have the columns {list(frame.columns)}; keep two, or name them source and "
@@ -153,21 +154,25 @@ def _of_matrix(data: Any, weights: Any, nodes: HostArray | None, directed: bool)
         raise ValueError(f"An adjacency matrix must be square, and has shape {tuple(data.shape)}.")
     if weights is not None and weights is not False:
         raise ValueError("A matrix holds its own weights; pass weights=False to ignore them.")
-    matrix, n = backend_holding(data).as_csr(data, on_host=True), data.shape[0]
+    matrix, n = as_csr(data, "graph"), data.shape[0]
     if nodes is not None and len(nodes) != n:
         raise ValueError(f"nodes names {len(nodes):,} nodes, and the matrix has {n:,}.")
     sources = np.repeat(np.arange(n, dtype=np.int32), np.diff(matrix.indptr))
     targets = matrix.indices.astype(np.int32, copy=False)
     graph = Graph(np.arange(n) if nodes is None else nodes, sources, targets, None)
-    graph = _weighted(graph, matrix.data != 0 if weights is False else matrix.data)
-    return graph if directed or (matrix != matrix.T).nnz == 0 else graph.both_ways()
+    cells = matrix.data != 0 if weights is False else matrix.data
+    graph = _weighted(graph, cells)
+    if directed:
+        return graph
+    used = sparse.csr_array((cells, matrix.indices, matrix.indptr), matrix.shape, copy=True)
+    return graph if (used != used.T).nnz == 0 else graph.both_ways()
 
 
 def _weighted(graph: Graph, given: Any) -> Graph:
     if given is None or given is False:
         return graph
-    if isinstance(given, str | bool):
-        raise ValueError(f"weights is {given!r}; for these edges, give a number for each.")
+    if isinstance(given, str | bool | Mapping):
+        raise ValueError(f"weights is {given!r:.60}; for these edges, give a number for each.")
     weights, m = to_host(as_numbers(given, "weights")), len(graph.sources)
     if weights.shape != (m,):
         raise ValueError(f"weights has shape {weights.shape}; give one for each edge, {m:,}.")

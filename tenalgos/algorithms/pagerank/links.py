@@ -1,5 +1,6 @@
 """A graph's edges as a row source, and the step of a surfer who follows one."""
 
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -43,6 +44,16 @@ class Links(RowSource):
         return (
             self.reduce(lambda ops, block: spread(ops, block, amounts)) if self._spans else amounts
         )
+
+    @cached_property
+    def degrees(self) -> Array:
+        """(n,) how many edges begin or end at each node."""
+
+        def of_block(ops: Backend, block: Block) -> Array:
+            ends = (block._replace(values=Edges(end, end, None)) for end in block.values[:2])
+            return sum(out_weights(ops, side, n_nodes=self.n_features) for side in ends)
+
+        return self.reduce(of_block)
 
     def _block(self, span: Span) -> Block:
         edges, length = span.scratch.get("edges"), span.stop - span.start

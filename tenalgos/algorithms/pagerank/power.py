@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tenalgos.algorithms.pagerank.links import Links
-from tenalgos.core.backend import Array, Backend, HostArray, step
+from tenalgos.core.backend import Array, Backend, step
 from tenalgos.core.progress import Progress
 from tenalgos.core.transfer import move
 from tenalgos.kernels.edges import restart_step
@@ -19,7 +19,8 @@ from tenalgos.kernels.primitives import dots
 
 _CYCLE = 6  # steps between extrapolations
 _COST = 3  # of one, and of the step that must follow it, in steps
-_ROUNDING = 4  # ulps of 1, in L1, that a step may be off by
+_ROUNDINGS = 4  # of each score in a step, apart from its sum
+_PATIENCE = 2 * _CYCLE  # steps that gain nothing, after which only rounding is left
 _MOST_ITERATIONS = 100_000
 
 
@@ -32,12 +33,20 @@ class Walk(NamedTuple):
         followed = self.links.followed(scores)
         return restart_step(self.links.ops, scores, followed, self.restart, self.damping)
 
-    def error_after(self, moved: HostArray) -> float:
-        return (self.damping * float(moved.max()) + self.rounding) / (1 - self.damping)
+    def error_after(self, moved: Array) -> float:
+        return self.damping * float(self.links.ops.to_host(moved).max()) / (1 - self.damping)
 
-    @property
-    def rounding(self) -> float:
-        return _ROUNDING * float(self.links.ops.xp.finfo(self.links.ops.wide).eps)
+    def rounding(self, scores: Array, negligible: float) -> float:
+        """What rounding may add to the error: an ulp of a node's score for each of its edges.
+
+        Degrees are counted only if it matters whether one node has all the edges.
+        """
+        ops = self.links.ops
+        ulp = float(ops.xp.finfo(ops.wide).eps) / (1 - self.damping)
+        terms = 2 * self.links.n_rows * float(ops.xp.max(scores))
+        if terms * ulp > negligible:
+            terms = float(ops.xp.max(dots(ops, scores, self.links.degrees[None, :])))
+        return (terms + _ROUNDINGS) * ulp
 
 
 class Outcome(NamedTuple):
@@ -58,18 +67,23 @@ def iterate(walk: Walk, scores: Array, n_iter: int) -> Outcome:
         for _ in range(n_iter):
             scores, _, moved = walk.advance(scores)
             progress.advance()
-    return Outcome(scores, n_iter, walk.error_after(walk.links.ops.to_host(moved)))
+    error = walk.error_after(moved)
+    return Outcome(scores, n_iter, error + walk.rounding(scores, error / 100))
 
 
 def converge(walk: Walk, scores: Array, tol: float, max_iter: int) -> Outcome:
     ops, changes, errors = walk.links.ops, list[Array](), list[float]()
+    lowest = math.inf, 0
     with Progress("PageRank iterations", None) as progress:
         while True:
             scores, change, moved = walk.advance(scores)
-            moved = ops.to_host(moved)
-            errors.append(walk.error_after(moved))
-            if errors[-1] <= tol or moved.max() <= walk.rounding or len(errors) == max_iter:
-                return Outcome(_non_negative(ops, scores), len(errors), errors[-1])
+            errors.append(error := walk.error_after(moved))
+            lowest = min(lowest, (error, len(errors)))
+            is_last = len(errors) in (max_iter, lowest[1] + _PATIENCE)
+            if is_last or error <= max(tol, float(ops.xp.finfo(ops.wide).eps)):
+                rounding = walk.rounding(scores, tol / 100)
+                if is_last or error + rounding <= tol or error <= rounding / 10:
+                    return Outcome(_non_negative(ops, scores), len(errors), error + rounding)
             changes.append(change)
             if len(changes) == _CYCLE:
                 is_near = errors[-1] * (errors[-1] / errors[-2]) ** _COST <= tol

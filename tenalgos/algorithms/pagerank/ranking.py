@@ -16,10 +16,8 @@ from tenalgos.core import checks
 from tenalgos.core.backend import Array, Backend, HostArray
 from tenalgos.core.ids import as_ids
 from tenalgos.core.memory import check_result_fits
-from tenalgos.core.selection import BackendLike, get_backend
+from tenalgos.core.selection import BackendLike, get_backend, is_array
 from tenalgos.core.transfer import Home, move, to_host
-
-_COPIES = 14  # of a batch's scores, that an iteration holds
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +28,8 @@ class Ranking:
         nodes: (n,) the ids, as a NumPy array.
         scores: (n,), or (b, n) for b restart vectors. Each row adds up to 1.
         n_iter: The passes over the edges.
-        error: A bound on how far any row of scores is from the true one, in L1.
+        error: A bound on how far any row of scores is from the true one, in L1, before
+            any rounding to the float32 of a caller who has no float64.
         converged: Whether that is within `tol`.
     """
 
@@ -115,7 +114,7 @@ def pagerank(
         shape = np.broadcast_shapes(restart.shape, first.shape)
         restart, first = (np.broadcast_to(a, shape).reshape(-1, n) for a in (restart, first))
         links, outcomes = Links(ops, edges), []
-        at_once = max(8 * ops.block_bytes // (8 * _COPIES * n), 1)
+        at_once = ops.tile_rows(8 * n)
         for row in range(0, len(restart), at_once):
             restarts, starts = (_put(ops, a[row : row + at_once], links) for a in (restart, first))
             is_even = personalization is None and links.n_features == n
@@ -150,12 +149,12 @@ def _vectors(given: Any, name: str, nodes: HostArray) -> HostArray:
         vectors = np.zeros((len(given), n))
         np.add.at(vectors, cells, checks.as_numbers([weight for _, weight in pairs], name))
     else:
-        is_array = not isinstance(given, set | frozenset | str)
-        vectors = to_host(checks.as_numbers(given, name) if is_array else []).astype(np.float64)
+        is_plain = is_array(given) or isinstance(given, list | tuple)
+        vectors = to_host(checks.as_numbers(given, name) if is_plain else []).astype(np.float64)
         if vectors.ndim > 2 or vectors.shape[-1:] != (n,) or vectors.size == 0:
             raise ValueError(
                 f"{name} must map nodes to weights, as {{node: 1}} does, or have a weight for each "
-                f"of the {n:,} nodes."
+                f"of the {n:,} nodes, or be a list of either."
             )
     largest = vectors.max(axis=-1, keepdims=True)
     if not (vectors.min() >= 0 and np.all((largest > 0) & (largest < np.inf))):
