@@ -2,17 +2,17 @@
 
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import count, pairwise
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from tenalgos.core.backend import HostArray
-from tenalgos.core.ids import Coded, as_ids, encode_ids
+from tenalgos.core.checks import as_csr, as_host_array
+from tenalgos.core.ids import Coded, as_objects, encode_members
 from tenalgos.core.matrix import is_sparse, slice_rows
-from tenalgos.core.selection import backend_holding, is_array
-from tenalgos.core.transfer import to_host
+from tenalgos.core.selection import is_array
 
 _CELLS_AT_ONCE = 2**24
 
@@ -56,21 +56,37 @@ def as_baskets(data: Any) -> Baskets:
             f"baskets is a {type(data).__name__}; pass lists of items or a table of flags, or "
             "read a file with read_baskets."
         )
-    return _of_lists(data if isinstance(data, list) else list(data))
+    return _of_lists(list(data))
 
 
 def _of_lists(lists: list[Any]) -> Baskets:
-    kinds = set(map(type, lists))
-    for kind in kinds:
-        if issubclass(kind, str | bytes) or not hasattr(kind, "__iter__"):
-            place = next(i for i, basket in enumerate(lists) if type(basket) is kind)
-            raise TypeError(
-                f"Basket {place} is {lists[place]!r:.60}; each must be a list or set of items."
-            )
-    if not kinds <= {list, tuple, set, frozenset}:
-        lists = [b.tolist() if isinstance(b, np.ndarray) else list(b) for b in lists]
-    bounds = np.cumulative_sum(np.fromiter(map(len, lists), np.int64), include_initial=True)
-    return Baskets.of(encode_ids(as_ids(lists)), bounds)
+    lengths = np.zeros(len(lists) + 1, np.int64)
+
+    def checked(start: int, some: list[Any]) -> list[Any]:
+        stop = start + len(some)
+        if not set(map(type, some)) <= {list, tuple, set, frozenset}:
+            some = lists[start:stop] = list(map(_listed, count(start), some))
+        lengths[start + 1 : stop + 1] = [*map(len, some)]
+        return some
+
+    coded = encode_members(lists, checked)
+    if 0 < len(coded.ids) <= 2 and _may_be_flags(coded.ids.tolist(), lengths[1:]):
+        raise ValueError(
+            "The baskets are rows of 0 and 1, or of True and False. If each column is an item, "
+            "pass numpy.array(baskets, bool); if 0 and 1 are the items, pass sets."
+        )
+    return Baskets.of(coded, lengths.cumsum())
+
+
+def _may_be_flags(items: list[Any], lengths: HostArray) -> bool:
+    is_long = lengths[0] > 2 or any(isinstance(item, bool | np.bool_) for item in items)
+    return bool(is_long and set(items) <= {0, 1} and np.all(lengths == lengths[0]))
+
+
+def _listed(place: int, basket: Any) -> list[Any]:
+    if isinstance(basket, str | bytes | Mapping) or not hasattr(basket, "__iter__"):
+        raise TypeError(f"Basket {place} is {basket!r:.60}; each must be a list or set of items.")
+    return list(as_objects(as_host_array(basket, "A basket")) if is_array(basket) else basket)
 
 
 def _of_table(table: Any) -> Baskets:
@@ -84,9 +100,9 @@ def _of_table(table: Any) -> Baskets:
             raise ValueError(f"Several columns are named {name!r}; give each item one column.")
         items = table.columns.to_numpy()
         if len(items) and all(getattr(dtype, "fill_value", 1) == 0 for dtype in table.dtypes):
-            table = table.sparse.to_coo()
+            table = table.astype(pd.SparseDtype(float, 0)).sparse.to_coo()
     if is_sparse(table):
-        matrix = backend_holding(table).as_csr(table, on_host=True)
+        matrix = as_csr(table, "baskets")
         if not np.all(matrix.data >= 0):
             raise ValueError("The sparse baskets hold NaN or a negative number; use 0 or more.")
         codes = np.where(matrix.data > 0, matrix.indices, -1).astype(np.int32, copy=False)
@@ -107,7 +123,7 @@ def _of_dense(table: Any, items: HostArray) -> Baskets:
 
 
 def _flags(rows: Any, first_row: int, items: HostArray) -> HostArray:
-    cells = to_host(rows)
+    cells = as_host_array(rows, "baskets")
     if cells.dtype == bool:
         return cells
     known = np.where(pd.isna(cells), np.nan, cells) if cells.dtype == object else cells
