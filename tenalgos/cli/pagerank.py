@@ -1,0 +1,105 @@
+"""`tenalgos pagerank`."""
+
+import re
+import unicodedata
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+import tenalgos as ta
+from tenalgos.cli.id_file import IdFile, aligned
+from tenalgos.cli.options import Decimal
+from tenalgos.cli.output import Report, listing
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def pagerank(
+    file: Annotated[str, Argument(help="An edge on each line, as SNAP text or CSV (gzip too).")],
+    job: IdFile,
+    top: Annotated[int, Option(min=1, help="How many nodes to show.")] = 10,
+    damping: Annotated[float, Option(help="The chance of following an edge.")] = 0.85,
+    tol: Annotated[float, Option(help="The most that all scores together may be off by.")] = 1e-8,
+    undirected: Annotated[bool, Option("--undirected", help="Each edge leads both ways.")] = False,
+    restart: Annotated[
+        list[str] | None,
+        Option(metavar="NODE", help="Restart here and not anywhere. Repeatable."),
+    ] = None,
+    max_iter: Annotated[
+        int | None, Option(min=1, help="The most passes. Default: enough to reach --tol.")
+    ] = None,
+    iterations: Annotated[
+        int | None, Option(min=1, help="Take exactly this many plain steps, whatever the error.")
+    ] = None,
+    source: Annotated[
+        str | None, Option(metavar="COLUMN", help="The column of the nodes that edges leave.")
+    ] = None,
+    target: Annotated[
+        str | None, Option(metavar="COLUMN", help="The column of the nodes that they lead to.")
+    ] = None,
+    weights: Annotated[
+        str | None,
+        Option(metavar="COLUMN", help="The column of weights. Default: one named weight."),
+    ] = None,
+    unweighted: Annotated[bool, Option("--unweighted", help="Use no weights.")] = False,
+    decimal: Decimal = None,
+) -> Report:
+    """Rank the nodes of a graph by the links that lead to them."""
+    if not 0 <= damping < 1:
+        raise ValueError(f"--damping must be 0 or more and under 1, not {damping:g}")
+    if not tol >= 0:
+        raise ValueError(f"--tol must be 0 or more, not {tol:g}")
+    if unweighted and weights is not None:
+        raise ValueError("give either --weights or --unweighted")
+    if iterations and max_iter:
+        raise ValueError("give either --iterations or --max-iter")
+    edges = ta.read_edges(
+        file,
+        source=source,
+        target=target,
+        weights=False if unweighted else weights,
+        decimal=decimal,
+        **job.reading,
+    )
+    restarts = [_find_node(edges, name) for name in dict.fromkeys(restart or [])]
+    report = Report()
+    with report.timed(job.backend):
+        ranking = ta.pagerank(
+            edges,
+            damping,
+            tol,
+            directed=not undirected,
+            personalization=dict.fromkeys(restarts, 1) or None,
+            max_iter=max_iter or "auto",
+            n_iter=iterations,
+            backend=job.backend,
+        )
+
+    n, m, weighted = len(ranking.nodes), len(edges), "weight" in edges
+    kind = f"{'un' * undirected}directed, {'un' * (not weighted)}weighted"
+    report.add("Data", f"{file}: {n:,} nodes, {m:,} edges ({kind})", file=file, nodes=n, edges=m)
+    report.lines.reverse()  # the nodes are counted in ranking, but the data should come first
+    report.fields.update(directed=not undirected, weighted=weighted)
+    where = f"at {listing(restarts)}" if restarts else "anywhere"
+    report.add("Damping", f"{damping:g}, restarting {where}", damping=damping, restart=restarts)
+    report.add_iterations(ranking.n_iter, ranking.converged)
+    report.add("Error", f"at most {ranking.error:.2g} in L1", error=ranking.error)
+    best = ranking.top(top)
+    report.fields["top"] = [{"node": node, "score": score} for node, score in best]
+    rows = [(str(rank), f"{score:#.6g}", str(node)) for rank, (node, score) in enumerate(best, 1)]
+    report.append(aligned(("Rank", "Score", "Node"), rows))
+    return report
+
+
+def _find_node(edges: "pd.DataFrame", name: str) -> str | int:
+    """The id as the reader gives it, in which `7` and `007` differ."""
+    ends = edges["source"], edges["target"]
+    is_integer = ends[0].dtype.kind == "i" and re.fullmatch("0|-?[1-9][0-9]{0,18}", name)
+    node = int(name) if is_integer else unicodedata.normalize("NFC", name.strip())
+    if not any((end == node).any() for end in ends):
+        raise ValueError(
+            f"--restart {name!r} is not among the nodes, which include "
+            f"{listing(ends[0].head(100).unique()[:3])}"
+        )
+    return node

@@ -1,0 +1,141 @@
+"""Tell from a basket file's first rows which form it has. In doubt, the user is asked."""
+
+import re
+from typing import Literal, NamedTuple
+
+from tenalgos.io import head as heads
+from tenalgos.io.cells import MISSING
+from tenalgos.io.head import ColumnName, Head
+from tenalgos.io.text import Row
+
+Form = Literal["lists", "orders", "flags"]
+
+PRESENT = ["1", "1.0", "1,0", "true", "t", "yes", "y", "x"]
+ABSENT = ["0", "0.0", "0,0", "false", "f", "no", "n", *sorted({cell.lower() for cell in MISSING})]
+
+_ORDER = "(order|transaction|trans|basket|invoice|receipt|bill|cart)(id|no|nr|number)?|tid"
+_ITEM = "(item|product|article|sku)(id|no|name|description)?"
+_NUMBERED = r"(item|product|article|col|column|v|x)\d+"
+_FEWEST_NUMBERS = 4  # fewer count up by chance
+_FLAGS = {*PRESENT, *ABSENT}
+
+
+class Plan(NamedTuple):
+    form: Form
+    order: int | None  # the column of the baskets' ids
+    item: int | None = None  # and for "orders", of the items
+
+
+def is_header(row: Row, below: list[Row], wanted: list[object]) -> bool:
+    names = heads.filled_part(row)
+    if heads.has_names(row, wanted) or _numbers_its_columns(names, below):
+        return True
+    if _are_flags(below) and not _are_flags([row]) and len(names) == len(below[0].cells):
+        return True
+    return heads.names_each(row, _ORDER, _ITEM) or heads.stands_above_numbers(row, below)
+
+
+def find_plan(
+    head: Head, form: Form | None, order: ColumnName | None, item: ColumnName | None
+) -> Plan:
+    order_at, item_at = (None if name is None else head.position(name) for name in (order, item))
+    if order is None and item is None and form is None:
+        _refuse_numbered_lists(head)
+    form = form or ("orders" if item is not None else _find_form(head, order_at))
+    if form != "orders":
+        return Plan(form, 0 if order_at is None and _names_ids_first(head) else order_at)
+    found = _order_and_item(head, order_at, item_at)
+    if found is None:
+        raise ValueError(
+            f"it is unclear which of {head.names or head.rows[0].cells} are the order and the "
+            "item; name two columns with order and item (--order and --item)"
+        )
+    return Plan(form, *found)
+
+
+def find_padding(rows: list[Row]) -> list[str]:
+    """What fills up short rows. `NA` is an item, unless a row ends in several."""
+    ends = (row.cells[-2:] for row in rows if len(row.cells) > 2)
+    return sorted({"", *(last for before, last in ends if before == last and last in MISSING)})
+
+
+def _find_form(head: Head, order: int | None) -> Form:
+    rows, width = head.rows, head.width
+    if _are_flags(rows, order or 0):
+        if head.header:
+            return "flags"
+        raise _unclear("the cells may be flags or items", "flags")
+    if _numbers_its_columns(head.names, rows):
+        return "lists"
+    if head.named(_ITEM) and _order_and_item(head, order, None):
+        return "orders"
+    if head.header and width > 1 and all(len(row.cells) >= width for row in rows):
+        raise _unclear(f"the columns {head.names[:10]} may each hold items, or not", "orders")
+    is_table = len(rows) > 1 and {len(heads.filled_part(row)) for row in rows} == {width}
+    if is_table and width > 1 and order is None and (width == 2 or _has_column_of_ids(rows)):
+        raise _unclear(f"each line may be a basket of {width} or an order and an item", "orders")
+    return "lists"
+
+
+def _unclear(doubt: str, other: Form) -> ValueError:
+    advice = ", or name the columns with order and item (--order and --item)"
+    return ValueError(
+        f"{doubt}; choose with form='lists' or {other!r} (--form){advice * (other == 'orders')}"
+    )
+
+
+def _order_and_item(head: Head, order: int | None, item: int | None) -> tuple[int, int] | None:
+    orders = head.named(_ORDER) if order is None else [order]
+    items = head.named(_ITEM) if item is None else [item]
+    if len(both := sorted({*range(head.width)} - {*head.named(heads.INDEX)})) == 2:
+        orders = orders or [at for at in both if at not in items][:1]
+        items = items or [at for at in both if at not in orders]
+    return (orders[0], items[0]) if len(orders) == len(items) == 1 and orders != items else None
+
+
+def _names_ids_first(head: Head) -> bool:
+    return head.width > 1 and 0 in head.named(f"{heads.INDEX}|id|{_ORDER}")
+
+
+def _refuse_numbered_lists(head: Head) -> None:
+    """First cells that count the baskets, or each one's items, would pass for items."""
+    first = [row.cells[0] for row in head.rows]
+    numbers = [int(match[1]) for cell in first if (match := re.fullmatch(r"\D*(\d{1,18})", cell))]
+    if len(set(numbers)) < _FEWEST_NUMBERS or _names_ids_first(head):
+        return
+    counts_up = numbers == list(range(numbers[0], numbers[0] + len(first)))
+    if counts_up or numbers == [row.filled - 1 for row in head.rows]:
+        raise ValueError(
+            f"the first cells, {', '.join(first[:3])} and so on, may be counts or items; leave "
+            "them out with order=0 (--order 0), or keep them with form='lists' (--form lists)"
+        )
+
+
+def _are_flags(rows: list[Row], apart_from: int = 0) -> bool:
+    """Whether they are a table of flags, but for a column that may hold ids."""
+    if len({len(row.cells) for row in rows}) != 1:
+        return False
+    cells = {c.lower() for row in rows for at, c in enumerate(row.cells) if at != apart_from}
+    is_wide = len(rows[0].cells) > 2 or {*map(str.lower, heads.column(rows, 0))} <= _FLAGS
+    return is_wide and cells <= _FLAGS and not cells.isdisjoint(PRESENT)
+
+
+def _numbers_its_columns(names: list[str], below: list[Row]) -> bool:
+    """As `Item 1, Item 2` does, or pandas with `0, 1`. The first may be a name of its own."""
+    numbered = names[1:]
+    if not numbered or (any({*numbered} & {*row.cells} for row in below) and names[0]):
+        return False
+    if len(heads.places_named(numbered, _NUMBERED)) == len(numbered):
+        return all(len(heads.filled_part(row)) <= len(names) for row in below)
+    counted = names if names[0] else numbered
+    is_padded = all(len(row.cells) == len(names) for row in below)
+    return is_padded and counted == [*map(str, range(len(counted)))] and not _are_flags(below)
+
+
+def _has_column_of_ids(rows: list[Row]) -> bool:
+    """In rows of one length. FIMI files such as chess have ascending items instead."""
+    table = [heads.filled_part(row) for row in rows]
+    if all(cell.isdecimal() for cells in table for cell in cells):
+        return any([*map(int, cells)] != sorted({*map(int, cells)}) for cells in table[1:])
+    columns = zip(*table[1:], strict=True)
+    return any(all(re.search(r"\d", cell) for cell in cells) for cells in columns)

@@ -1,0 +1,197 @@
+"""The edge list reader."""
+
+import os
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tenalgos.core.backend import HostArray
+from tenalgos.io import head as heads
+from tenalgos.io.cells import number_pattern, parse_numbers
+from tenalgos.io.head import ColumnName, Head
+from tenalgos.io.id_column import IdColumn, parse_ids
+from tenalgos.io.layout import find_decimal
+from tenalgos.io.records import Records, text_file
+from tenalgos.io.text import Row
+
+_SOURCE = "(source|src|from|origin|sender|follower|citing)(node)?(id)?"
+_TARGET = "(target|dst|dest|destination|to|receiver|recipient|followee|cited)(node)?(id)?"
+_WEIGHT = "weights?"
+
+
+class _Columns(NamedTuple):
+    width: int
+    ends: list[int]
+    weight: int | None
+    decimal: str | None
+
+
+def read_edges(
+    path: str | os.PathLike[str],
+    *,
+    source: ColumnName | None = None,
+    target: ColumnName | None = None,
+    weights: ColumnName | bool | None = None,
+    sep: str | None = None,
+    header: bool | None = None,
+    comments: bool | None = None,
+    decimal: str | None = None,
+    encoding: str = "utf-8",
+) -> pd.DataFrame:
+    """Read a file with an edge on each line: SNAP text or CSV, gzip too.
+
+    Args:
+        source, target: Their columns, by name or position. By default those with such names,
+            or else the first two.
+        weights: Their column, True for the one after the nodes, or False for none. By default
+            the one named "weight". A third column with no name needs this choice.
+        sep: The character between cells; " " is any run of spaces and tabs.
+        header: Whether the first row names the columns.
+        comments: Whether a line that starts with `#` or `%` is a comment.
+        decimal: The weights' decimal mark. These four are found from the file by default.
+
+    Returns:
+        The columns "source", "target" and perhaps "weight", as `pagerank` takes them. Ids are
+        integers if all are plainly written ones of 64 bits, and else categoricals of their text.
+
+    Raises:
+        ValueError: The file is malformed or can be read in two ways. It names line and remedy.
+    """
+    if (source is None) != (target is None):
+        raise ValueError("give both source and target (--source and --target), or neither")
+    if decimal not in (None, ".", ","):
+        raise ValueError(f"decimal must be '.' or ',', not {decimal!r}")
+    with text_file(path, encoding) as file:
+        if next(file.lines(), "").startswith("%%MatrixMarket"):  # its sizes look like an edge
+            raise ValueError("this is a Matrix Market file; read it with scipy.io.mmread")
+        is_header = partial(_is_header, wanted=[source, target, weights])
+        head = _without_titles(heads.find_head(file, sep, header, comments, is_header))
+        head.check_width()
+        ends = _find_ends(head, source, target)
+        weight = _find_weight(head, weights, ends)
+        if weight is not None and decimal is None:
+            cells = [Row(row.line, [row.cells[weight]]) for row in head.rows]
+            decimal = find_decimal(cells, head.source.sep)
+        return _read(head, _Columns(head.width, ends, weight, decimal))
+
+
+def _is_header(row: Row, below: list[Row], wanted: list[object]) -> bool:
+    return (
+        heads.has_names(row, wanted)
+        or heads.names_each(row, _SOURCE, _TARGET)
+        or row.cells[:3] == ["", "0", "1"]  # from pandas
+        or heads.stands_above_numbers(row, below)
+    )
+
+
+def _without_titles(head: Head) -> Head:
+    """Above numbered nodes, leading lines of words that are no edges."""
+    rows, width = head.rows, head.width
+    start = next(at for at, row in enumerate([*rows, None]) if not _is_title(row, width))
+    is_numbered = all(heads.holds_numbers(rows[start:], side) for side in (0, 1))
+    return head._replace(rows=rows[start:]) if is_numbered and not head.header else head
+
+
+def _is_title(row: Row | None, width: int) -> bool:
+    return row is not None and heads.is_word(row.cells[0]) and row.filled != width
+
+
+def _find_ends(head: Head, source: ColumnName | None, target: ColumnName | None) -> list[int]:
+    if source is not None and target is not None:
+        if len({*(ends := [head.position(source), head.position(target)])}) == 1:
+            raise ValueError("source and target are the same column; name two")
+        return ends
+    sources, targets = head.named(_SOURCE), head.named(_TARGET)
+    if len(sources) == len(targets) == 1:
+        return sources + targets
+    ends = sorted({*range(head.width)} - {*head.named(f"{heads.INDEX}|{_WEIGHT}")})
+    if len(ends) < 2:
+        raise ValueError(
+            f"line {head.first_line} has no source and target; "
+            "put both on each line, or name what stands between them with sep (--sep)"
+        )
+    if head.header and len(ends) > 2:
+        raise ValueError(
+            f"any two of {head.names} may hold the nodes; "
+            "name them with source and target (--source and --target)"
+        )
+    return ends[:2]
+
+
+def _find_weight(head: Head, weights: ColumnName | bool | None, ends: list[int]) -> int | None:
+    named, following = head.named(_WEIGHT), max(ends) + 1
+    if weights is False or (weights is None and not named and (head.header or head.width == 2)):
+        return None
+    if weights is None and not named:
+        other = min({*range(head.width)} - {*ends})
+        raise ValueError(
+            f"line {head.first_line} also has {head.rows[0].cells[other]!r:.40}, which may be a "
+            f"weight or something else, such as a time; choose with weights={other} or False "
+            f"(--weights {other} or --unweighted)"
+        )
+    if weights is None or weights is True:
+        if not named and following == head.width:
+            raise ValueError("there is no column of weights after the nodes")
+        weights = named[0] if named else following
+    if (position := head.position(weights)) in ends:
+        raise ValueError(f"column {weights!r} holds nodes, so it cannot hold the weights")
+    return position
+
+
+def _read(head: Head, columns: _Columns) -> pd.DataFrame:
+    ids, weights = IdColumn(), []
+    for some_ids, some_weights in head.source.map(partial(_edges, head, columns), head.first_line):
+        ids.add(some_ids)
+        weights.append(some_weights)
+    if ids.is_text:
+        codes, names = ids.coded()
+        _check_first_row(head, columns.ends, codes)
+        kind = pd.CategoricalDtype(names)
+        ends = [pd.Categorical.from_codes(codes[side::2].copy(), dtype=kind) for side in (0, 1)]
+    else:
+        ends = list(ids.integers().reshape(-1, 2).T.copy())
+    edges = {"source": ends[0], "target": ends[1]}
+    if columns.weight is not None:
+        edges["weight"] = np.concatenate(weights)
+    return pd.DataFrame(edges, copy=False)
+
+
+def _edges(head: Head, columns: _Columns, records: Records) -> tuple[pa.Array, HostArray]:
+    records.check_width(columns.width)
+    cells = records.columns(columns.ends)
+    ids = parse_ids(cells)
+    if pa.types.is_string(ids.type):
+        records.refuse(pc.equal(cells, ""), cells, "lacks a node; fill it in or delete the line")
+        head.refuse_repeated_header(records, columns.ends)
+    if columns.weight is None:
+        return ids, np.empty(0)
+    return ids, _weights(records, records.columns([columns.weight]), columns.decimal)
+
+
+def _weights(records: Records, cells: pa.Array, decimal: str | None) -> HostArray:
+    numbers, fault = None, "has the weight {!r:.40}; write a finite number, 0 or more"
+    if decimal != ",":
+        with suppress(pa.ArrowInvalid):
+            numbers = cells.cast(pa.float64())
+    if numbers is None:
+        is_number = pc.match_substring_regex(cells, number_pattern(decimal))
+        records.refuse(pc.invert(is_number), cells, f"{fault}, or set decimal (--decimal)")
+        numbers = parse_numbers(cells, decimal).cast(pa.float64(), safe=False)
+    records.refuse(pc.or_(pc.invert(pc.is_finite(numbers)), pc.less(numbers, 0)), cells, fault)
+    return np.asarray(numbers)
+
+
+def _check_first_row(head: Head, ends: list[int], codes: HostArray) -> None:
+    """Words there may be a header, unless they are the nodes of other edges too."""
+    first, *below = head.rows
+    words = [side for side, at in enumerate(ends) if heads.is_word(first.cells[at])]
+    suspects = (
+        words if len(words) == 2 else [s for s in words if heads.holds_numbers(below, ends[s])]
+    )
+    if not head.is_sure and suspects and not any(codes[side] in codes[2:] for side in suspects):
+        raise head.doubt()

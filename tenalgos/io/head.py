@@ -1,0 +1,196 @@
+"""What the first lines of a basket or edge file show: its separator, comments and header."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tenalgos.core.schema import find_columns
+from tenalgos.io.cells import MISSING, number_pattern
+from tenalgos.io.layout import SEPARATORS, check_separator, ragged
+from tenalgos.io.records import COMMENT_MARKS, PLAIN_COMMENT, SPACES, RecordFile, Records
+from tenalgos.io.text import Row, TextFile
+
+_HEAD_LINES = 300
+_MOST_TITLES = 5
+_NUMBER = re.compile("|".join(map(number_pattern, ".,")))
+_ONLY_NUMBERS = re.compile(r'[-+.\d\s,;|"]+')
+
+INDEX = "|unnamed0"  # what pandas and R call the row labels that they export
+
+ColumnName = str | int
+
+
+class Head(NamedTuple):
+    source: RecordFile
+    header: Row | None
+    rows: list[Row]  # the first of the data
+    is_sure: bool  # if not, the first row is data only if its ids turn up again
+
+    @property
+    def width(self) -> int:
+        """Without the empty cells of trailing separators."""
+        if self.header:
+            return len(filled_part(self.header))
+        return Counter(len(filled_part(row)) for row in self.rows).most_common(1)[0][0]
+
+    @property
+    def names(self) -> list[str]:
+        return filled_part(self.header) if self.header else []
+
+    @property
+    def first_line(self) -> int:
+        return self.rows[0].line
+
+    def check_width(self) -> None:
+        width = self.width
+        for row in self.rows:
+            if len(row.cells) < width or any(row.cells[width:]):
+                raise ragged(row, width)
+
+    def position(self, column: ColumnName) -> int:
+        return find_columns(self.names or range(self.width), [column])[0]
+
+    def named(self, pattern: str) -> list[int]:
+        return places_named(self.names, pattern)
+
+    def refuse_repeated_header(self, records: Records, positions: list[int]) -> None:
+        """As files that were joined end to end have it."""
+        if self.header and pc.equal(records.cells, self.names[positions[0]]).true_count:
+            one, other = (pc.equal(records.columns([at]), self.names[at]) for at in positions)
+            records.refuse(pc.and_(one, other), one, "repeats the header; delete it")
+
+    def doubt(self) -> ValueError:
+        line, cells = self.rows[0]
+        return ValueError(
+            f"line {line}, which starts with {cells[0]!r:.40}, may be a header or data; "
+            "choose with header=True or False (--header or --no-header)"
+        )
+
+
+def find_head(
+    file: TextFile,
+    sep: str | None,
+    header: bool | None,
+    comments: bool | None,
+    is_header: Callable[[Row, list[Row]], bool],
+) -> Head:
+    """Work out whatever is given as None. `is_header` judges a row by itself and those below."""
+    numbered = ((n, line.rstrip("\r\n")) for n, line in enumerate(file.lines(), 1) if line.strip())
+    kept = (p for p in numbered if comments is False or not re.match(PLAIN_COMMENT, p[1]))
+    lines = dict(islice(kept, _HEAD_LINES))
+    if any("\0" in line for line in lines.values()):
+        raise ValueError("this is not text; save it as CSV in UTF-8, or name its encoding")
+    unmarked = [line for line in lines.values() if not line.lstrip().startswith(COMMENT_MARKS)]
+    if comments is None and unmarked and _are_numbers(unmarked):
+        comments = True
+    if sep is None:
+        sep = _find_separator(unmarked if comments else list(lines.values()), file)
+    source = RecordFile(file, check_separator(sep), comments)
+    rows = source.split(pa.array(lines.values(), pa.string()), np.array(list(lines))).rows()
+    if header is not False:
+        for at, row in enumerate(rows[: _MOST_TITLES + 1]):
+            if is_header(row, rows[at + 1 :]):
+                return _with_data(Head(source, row, rows[at + 1 :], True))
+            if not _is_title(row, rows[-1], source.sep):
+                break
+    if header and rows:
+        return _with_data(Head(source, rows[0], rows[1:], True))
+    return _with_data(Head(source, None, rows, header is not None or len(rows) == 1))
+
+
+def is_number(cell: str) -> bool:
+    return _NUMBER.match(cell) is not None
+
+
+def is_word(cell: str) -> bool:
+    return cell not in MISSING and not is_number(cell)
+
+
+def filled_part(row: Row) -> list[str]:
+    return row.cells[: max((at + 1 for at, cell in enumerate(row.cells) if cell), default=0)]
+
+
+def column(rows: list[Row], position: int) -> list[str]:
+    """Its cells that are not empty."""
+    return [cell for row in rows for cell in row.cells[position : position + 1] if cell]
+
+
+def holds_numbers(rows: list[Row], position: int) -> bool:
+    cells = column(rows, position)
+    return bool(cells) and all(map(is_number, cells))
+
+
+def stands_above_numbers(row: Row, below: list[Row]) -> bool:
+    """Whether it has a word for each column, and some column is otherwise numbers."""
+    names = filled_part(row)
+    return (
+        len(names) > 1
+        and all(not name or (is_word(name) and not _ONLY_NUMBERS.fullmatch(name)) for name in names)
+        and 2 * sum(len(filled_part(r)) <= len(names) <= len(r.cells) for r in below) >= len(below)
+        and not any(name in column(below, at) for at, name in enumerate(names))
+        and any(holds_numbers(below, at) for at in range(len(names)))
+    )
+
+
+def places_named(names: Sequence[str], pattern: str) -> list[int]:
+    """The positions of the names that match, whatever their case, spaces and punctuation."""
+    plain = (re.sub(r"[\W_]", "", name.casefold()) for name in names)
+    return [at for at, name in enumerate(plain) if re.fullmatch(pattern, name)]
+
+
+def names_each(row: Row, *patterns: str) -> bool:
+    return all(places_named(row.cells, pattern) for pattern in patterns)
+
+
+def has_names(row: Row, wanted: Sequence[object]) -> bool:
+    """Whether it holds a column name that the user gave."""
+    names = {name.casefold() for name in wanted if isinstance(name, str) and not is_number(name)}
+    return any(cell.casefold() in names for cell in row.cells)
+
+
+def _is_title(row: Row, last: Row, sep: str) -> bool:
+    """One cell of text or, above numbers, a phrase that was split at its spaces."""
+    is_phrase = sep == SPACES and is_number(last.cells[0])
+    return is_word(row.cells[0]) and (row.filled == 1 or is_phrase)
+
+
+def _with_data(head: Head) -> Head:
+    if not head.rows:
+        raise ValueError("there are no rows of data")
+    return head
+
+
+def _are_numbers(lines: list[str]) -> bool:
+    """Apart from a title or header."""
+    return all(map(_ONLY_NUMBERS.fullmatch, lines[min(len(lines) // 2, _MOST_TITLES) :]))
+
+
+def _find_separator(lines: list[str], file: TextFile) -> str:
+    """By how many lines have it: Python's sniffer needs rows of one length."""
+    lines = [re.sub('"[^"]*"', "x", line).strip(" ") for line in lines]
+    seen = {sep: sum(sep in line for line in lines) for sep in SEPARATORS}
+    spaced = sum(" " in line and "\t" not in line for line in lines[1:])
+    likely = [sep for sep, count in seen.items() if count and 2 * count >= max(seen.values())]
+    if not likely:
+        if spaced and ".csv" in file.path.suffixes:
+            raise _unclear(",", SPACES)
+        return SPACES
+    best = likely[0]
+    spaces_numbers = any(_ONLY_NUMBERS.fullmatch(x) and re.search(r"\d +\d", x) for x in lines)
+    if best == "\t" and spaces_numbers and _are_numbers(lines):
+        return SPACES
+    if 10 * seen[best] < spaced or (best == "," and spaces_numbers and _are_numbers(lines)):
+        raise _unclear(best, SPACES)
+    if len(likely) > 1 and len({line.count(best) for line in lines[len(lines) // 2 :]}) > 1:
+        raise _unclear(*likely[:2])
+    return best
+
+
+def _unclear(one: str, other: str) -> ValueError:
+    return ValueError(f"{one!r} or {other!r} may stand between cells; choose with sep (--sep)")

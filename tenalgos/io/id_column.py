@@ -1,0 +1,84 @@
+"""Ids from a file: integers if every one is written as Python would write it, and else text."""
+
+import warnings
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tenalgos.core.backend import HostArray
+from tenalgos.core.ids import Coded, encode_ids
+
+_FEWEST_TO_ENCODE = 1 << 23
+_NUMBERS_PER_STRAY = 20
+
+
+def parse_ids(text: pa.Array) -> pa.Array:
+    """As integers if that loses nothing, which it would for `007`, `+7`, `-0` or `0x7`."""
+    if len(text) and not text[0].as_py().lstrip("-").isdigit():  # a cast is slow to fail
+        return text
+    try:
+        numbers = text.cast(pa.int64())
+    except pa.ArrowInvalid:
+        return text
+    # Any other spelling starts with a sign or a zero, which sort before 1.
+    is_doubtful = pc.less(text, "1")
+    if not numbers.filter(is_doubtful).cast(pa.string()).equals(text.filter(is_doubtful)):
+        return text
+    values = numbers.to_numpy()
+    is_narrow = values.min(initial=0) >= -(2**31) and values.max(initial=0) < 2**31
+    return numbers.cast(pa.int32(), safe=False) if is_narrow else numbers
+
+
+class IdColumn:
+    """Gathers what `parse_ids` gives. Text is coded as it comes, so that each id is held once."""
+
+    def __init__(self) -> None:
+        self.is_text = False
+        self._waiting: list[pa.Array] = []
+        self._n_waiting = 0
+        self._codes: list[pa.Array] = []
+        self._names = pa.array([], pa.large_string())
+
+    def add(self, ids: pa.Array) -> None:
+        self._waiting.append(ids)
+        self._n_waiting += len(ids)
+        self.is_text |= pa.types.is_string(ids.type)
+        # Each round hashes the known names again, so it waits for more ids than those.
+        if self.is_text and self._n_waiting > max(_FEWEST_TO_ENCODE, 2 * len(self._names)):
+            self._encode()
+
+    def integers(self) -> HostArray:
+        return _drained(self._waiting)
+
+    def coded(self) -> Coded:
+        if not self.is_text:
+            return encode_ids(self.integers())
+        self._encode()
+        _warn_of_strays(self._names)
+        return Coded(_drained(self._codes), self._names.to_numpy(zero_copy_only=False))
+
+    def _encode(self) -> None:
+        text = [self._names, *(ids.cast(self._names.type) for ids in self._waiting)]
+        chunks = pa.chunked_array(text).dictionary_encode().chunks
+        self._codes += pa.chunked_array([c.indices for c in chunks])[len(self._names) :].chunks
+        self._names, self._waiting, self._n_waiting = chunks[-1].dictionary, [], 0
+
+
+def _warn_of_strays(names: pa.Array) -> None:
+    """A few words among numbers are valid ids, but more often a footer or a slip."""
+    words = names.filter(pc.invert(pc.ascii_is_decimal(pc.ascii_ltrim(names, "-"))))
+    if 0 < _NUMBERS_PER_STRAY * len(words) <= len(names):
+        warnings.warn(
+            f"the ids are read as text, because {len(words):,} of {len(names):,} are not whole "
+            f"numbers, such as {words[0].as_py()!r:.40}",
+            stacklevel=2,
+        )
+
+
+def _drained(parts: list[pa.Array]) -> HostArray:
+    """Join the parts, and hand their memory back: Arrow would keep it from NumPy."""
+    whole = np.concatenate([part.to_numpy() for part in parts])
+    parts.clear()
+    pa.default_memory_pool().release_unused()
+    return whole

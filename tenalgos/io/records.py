@@ -1,0 +1,193 @@
+"""Lines of ids, split by Arrow a block at a time.
+
+Unlike a table's rows, they may differ in length, stand between comments or be aligned with
+spaces, and their cells stay text until it is known what they are.
+"""
+
+import csv
+import os
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv as arrow_csv
+
+from tenalgos.core.backend import HostArray
+from tenalgos.io.cells import tidy
+from tenalgos.io.layout import ragged
+from tenalgos.io.text import Row, TextFile
+
+SPACES = " "  # as a separator: any run of spaces and tabs
+COMMENT_MARKS = "#", "%"
+PLAIN_COMMENT = r"^\s*[#%]([\s#%]|$)"  # unlike `#tag`, this is hardly an id
+
+_BLOCK_BYTES = 1 << 20
+_MOST_THREADS = 8  # one thread finds the lines, and keeps no more than these busy
+_UNIT = "\x1f"  # ASCII's own separator, which text does not hold
+
+T = TypeVar("T")
+
+
+class Records(NamedTuple):
+    """Record i has the `cells[bounds[i]:bounds[i + 1]]`, and stands on `lines[i]`."""
+
+    cells: pa.Array
+    bounds: HostArray
+    lines: HostArray
+
+    def rows(self) -> list[Row]:
+        cells, spans = self.cells.to_pylist(), pairwise(self.bounds.tolist())
+        return [Row(n, cells[a:b]) for n, (a, b) in zip(self.lines.tolist(), spans, strict=True)]
+
+    def check_width(self, width: int) -> None:
+        """Each must have this many cells, and beyond them only empty ones."""
+        lengths = np.diff(self.bounds)
+        is_wrong = lengths < width
+        if (long := np.flatnonzero(lengths > width)).size:
+            sizes = np.cumulative_sum(pc.binary_length(self.cells), include_initial=True)
+            is_wrong[long] = sizes[self.bounds[long + 1]] > sizes[self.bounds[long] + width]
+        if is_wrong.any():
+            raise ragged(self.rows()[is_wrong.argmax()], width)
+
+    def columns(self, positions: Sequence[int]) -> pa.Array:
+        """The cells at these positions, record by record, once the width is checked."""
+        is_all = len(self.cells) == len(positions) * len(self.lines)
+        if is_all and list(positions) == sorted(positions):
+            return self.cells
+        return self.cells.take((self.bounds[:-1, None] + np.array(positions, np.int32)).ravel())
+
+    def refuse(self, is_wrong: pa.Array, cells: pa.Array, fault: str) -> None:
+        """Name the line of the first wrong one among some `columns`, and put it in `fault`."""
+        if is_wrong.true_count:
+            place = pc.index(is_wrong, True).as_py()
+            line = self.lines[place // (len(cells) // len(self.lines))]
+            raise ValueError(f"line {line} {fault.format(cells[place].as_py())}")
+
+
+@dataclass(frozen=True)
+class RecordFile:
+    file: TextFile
+    sep: str
+    comments: bool | None  # whether a line like `#tag` is one; None refuses it
+
+    def map(self, convert: Callable[[Records], T], first_line: int) -> Iterator[T]:
+        """Convert the blocks in threads, and yield them in order. Few are held at once."""
+        n_threads = min(pa.cpu_count(), _MOST_THREADS)
+        pending: deque[Future[T]] = deque()
+
+        def work(text: pa.Array, start: int) -> T:
+            return convert(self.split(text, np.arange(start, start + len(text))))
+
+        with ThreadPoolExecutor(n_threads) as pool:
+            for text, start in self._blocks(first_line):
+                pending.append(pool.submit(work, text, start))
+                if len(pending) > 2 * n_threads:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+
+    def split(self, text: pa.Array, lines: HostArray) -> Records:
+        """The cells of these lines, without comments and blank rows."""
+        # A search of the block's bytes is nearly free, and spares most files most of the steps.
+        raw = text.buffers()[2].to_pybytes()
+        if self.sep == SPACES:
+            text = pc.ascii_trim_whitespace(text)
+        is_skipped = pc.equal(pc.ascii_ltrim(text, f' \t"{self.sep}'), "")
+        if self.comments is not False and any(mark.encode() in raw for mark in COMMENT_MARKS):
+            is_skipped = pc.or_(is_skipped, self._find_comments(text, lines))
+        if is_skipped.true_count:
+            is_kept = pc.invert(is_skipped)
+            text, lines = text.filter(is_kept), lines[np.asarray(is_kept)]
+        if b'"' in raw:
+            lists = pc.split_pattern(self._unquoted(text, lines), _UNIT)
+        elif self.sep == SPACES:
+            lists = pc.ascii_split_whitespace(text)
+        else:
+            lists = pc.split_pattern(text, self.sep)
+        cells = lists.values
+        if not raw.isascii() or (self.sep != SPACES and (b" " in raw or b"\t" in raw)):
+            distinct = cells.dictionary_encode()
+            cells = tidy(distinct.dictionary).take(distinct.indices)
+        return Records(cells, lists.offsets.to_numpy(), lines)
+
+    def _find_comments(self, text: pa.Array, lines: HostArray) -> pa.Array:
+        is_marked = pc.match_substring_regex(text, r"^\s*[#%]")
+        if self.comments is None and is_marked.true_count:
+            is_plain = pc.match_substring_regex(text, PLAIN_COMMENT)
+            if (place := pc.index(pc.and_not(is_marked, is_plain), True).as_py()) >= 0:
+                raise ValueError(
+                    f"line {lines[place]}, {text[place].as_py()!r:.40}, may be a comment or data; "
+                    "choose with comments=True or False (--comments or --no-comments)"
+                )
+        return is_marked
+
+    def _unquoted(self, text: pa.Array, lines: HostArray) -> pa.Array:
+        """The lines with `_UNIT` between cells. Python's parser takes those that have quotes."""
+        if self.sep == SPACES:
+            text = pc.replace_substring(text, "\t", " ")
+        is_quoted = pc.match_substring(text, '"')
+        quoted = pc.ascii_rtrim(text.filter(is_quoted), " ").to_pylist()
+        reader = csv.reader(quoted, delimiter=self.sep, skipinitialspace=True, strict=True)
+        joined: list[str] = []
+        try:
+            for cells in reader:
+                if reader.line_num > len(joined) + 1:
+                    raise csv.Error("a cell cannot span lines")
+                joined.append(_UNIT.join(cells))
+        except csv.Error as error:
+            raise ValueError(
+                f"line {lines[np.asarray(is_quoted)][len(joined)]} opens a quote that does not "
+                f"close with its cell ({error}); close or remove it"
+            ) from None
+        if self.sep == SPACES:
+            text = pc.replace_substring_regex(text, " +", " ")
+        plain = pc.replace_substring(text, self.sep, _UNIT)
+        return pc.replace_with_mask(plain, is_quoted, pa.array(joined, plain.type))
+
+    def _blocks(self, first_line: int) -> Iterator[tuple[pa.Array, int]]:
+        """Whole lines, and the number of the first."""
+        reading = arrow_csv.ReadOptions(
+            column_names=["line"],
+            encoding=self.file.encoding,
+            block_size=_BLOCK_BYTES,
+            use_threads=False,
+        )
+        parsing = arrow_csv.ParseOptions(
+            delimiter=_UNIT, quote_char=False, ignore_empty_lines=False
+        )
+        converting, start = arrow_csv.ConvertOptions(column_types={"line": pa.string()}), 1
+        try:
+            with self.file.open() as stream:
+                for batch in arrow_csv.open_csv(stream, reading, parsing, converting):
+                    if (skipped := max(first_line - start, 0)) < len(batch):
+                        yield batch["line"][skipped:], start + skipped
+                    start += len(batch)
+        except (ValueError, OSError):
+            # Arrow names neither the line nor, if it is the encoding, the cause.
+            for number, line in enumerate(self.file.lines(), 1):
+                if _UNIT in line or len(line.encode()) > _BLOCK_BYTES:
+                    raise ValueError(
+                        f"line {number} is longer than 1 MiB or is not text; correct or delete it"
+                    ) from None
+            raise
+
+
+@contextmanager
+def text_file(path: str | os.PathLike[str], encoding: str) -> Iterator[TextFile]:
+    """Errors about the contents get the file's name."""
+    file = Path(path)
+    file.stat()  # raises the usual error for a missing file
+    try:
+        if not file.is_file():
+            raise ValueError("this is a folder or a pipe; give a file")
+        yield TextFile(file, encoding)
+    except ValueError as error:
+        raise ValueError(f"{file}: {error}") from error
