@@ -54,6 +54,7 @@ def test_numbered_items(read, text, name):
         "\ufeffmilk,rye bread,\r\nmilk,,\r\n,,\r\njam,milk,tea\r\n",
         '"milk","rye bread",NA\n"milk",NA,NA\n"jam", "milk","tea"\n',
         'milk "rye bread"\nmilk\njam  milk tea\n',
+        "sep=,\n" + LISTS,
         "Sales\n\nItem 1,Item 2,Item 3\n" + LISTS,
         "0,1,2\nmilk,rye bread,\nmilk,,\njam,milk,tea\n",
         ",0,1,2\n0,milk,rye bread,\n1,milk,,\n2,jam,milk,tea\n",
@@ -121,6 +122,12 @@ def test_orders_of_one_line_each_are_warned_of(read):
         assert read('order,item\n1,"a,b"\n2,a\n') == [["a,b"], ["a"]]
 
 
+@pytest.mark.parametrize("other", ["Rye Bread", "rye bread.", "rye\u00a0bread"])
+def test_items_spelt_alike_stay_apart_with_a_warning(read, other):
+    with pytest.warns(UserWarning, match="spelt alike.*'rye bread' and"):
+        assert read(f"{LISTS}{other}\n") == [*SHOP, [other]]
+
+
 def test_an_order_without_items_is_an_empty_basket(read):
     assert read("order,item\n1,a\n2,\n3,a\n3,\n") == [["a"], [], ["a"]]
 
@@ -137,6 +144,7 @@ def test_an_order_without_items_is_an_empty_basket(read):
         ('a,b\na\n"c,a\nd"\n', {}, "line 3 opens a quote"),
         ("a,b,c\n0,1,1\n1,2,0\n", {}, "form="),
         ("a,b,c\n0,1,1\n1,2,0\n", {"form": "flags"}, "line 3 has '2' among flags"),
+        (FLAGS + "1,0,0,1\n" * 9 + "The end\n", {}, "line 14 has 1 cell"),
         ("a,b,a\n0,1,1\n1,1,0\n", {}, "2 columns named 'a'"),
         ("order,item\n1,a\n", {"order": "order", "item": "iten"}, "no column 'iten'.*item"),
         ("a,b,c\n1,x,z\n", {"form": "orders"}, "order and item"),

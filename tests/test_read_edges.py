@@ -61,7 +61,7 @@ def test_named_nodes(read, text):
 
 @pytest.mark.parametrize(
     "odd",
-    ["007", "+7", "-0", "00", "0x7", "0xFFFFFFFFFF", "7.0", "1e3", "NA", "\u0667", str(2**63)],
+    ["007", "+7", "-0", "00", "0x7", "0xFFFFFFFFFF", "8.0", "1e3", "NA", "\u0667", str(2**63)],
 )
 def test_one_odd_id_makes_all_text(read, odd):
     assert read(f"7 0\n{odd} 7\n") == [("7", "0"), (odd, "7")]
@@ -71,6 +71,10 @@ def test_one_odd_id_makes_all_text(read, odd):
 def test_a_word_among_many_numbers_is_warned_of(read):
     with pytest.warns(UserWarning, match="1 of 31 .* 'Total'"):
         read("".join(f"{node} 0\n" for node in range(30)) + "Total 0\n")
+
+
+def test_a_spreadsheet_error_is_no_comment(read):
+    assert read("1,2\n#REF!,2\n#1,3\n2,1\n") == [("1", "2"), ("#REF!", "2"), ("2", "1")]
 
 
 def test_integers_keep_64_bits(read):

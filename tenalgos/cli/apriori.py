@@ -11,7 +11,6 @@ from tenalgos.cli.output import Report
 
 if TYPE_CHECKING:
     from tenalgos.algorithms.apriori.itemsets import Itemsets
-    from tenalgos.algorithms.apriori.rules import Rule
 
 
 def apriori(
@@ -94,7 +93,9 @@ def _check_thresholds(support: float | None, count: int | None, confidence: floa
 
 
 def _show_itemsets(report: Report, found: "Itemsets", top: int) -> str:
-    shown = [(count / found.n_baskets, count, items) for items, count in found.top(top)]
+    shown: list[tuple[float, int, frozenset[Any]]] = [
+        (count / found.n_baskets, count, items) for items, count in found.top(top)
+    ]
     report.fields["top_itemsets"] = [
         {"items": sorted(items), "count": count, "support": share} for share, count, items in shown
     ]
@@ -102,7 +103,7 @@ def _show_itemsets(report: Report, found: "Itemsets", top: int) -> str:
     return aligned(("Support", "Count", "Itemset"), rows)
 
 
-def _show_rules(report: Report, rules: list["Rule"]) -> str:
+def _show_rules(report: Report, rules: list[Any]) -> str:
     report.fields["top_rules"] = [
         rule._asdict()
         | {"antecedent": sorted(rule.antecedent), "consequent": sorted(rule.consequent)}

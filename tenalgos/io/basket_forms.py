@@ -111,13 +111,16 @@ def _refuse_numbered_lists(head: Head) -> None:
         )
 
 
-def _are_flags(rows: list[Row], apart_from: int = 0) -> bool:
-    """Whether they are a table of flags, but for a column that may hold ids."""
-    if len({len(row.cells) for row in rows}) != 1:
-        return False
-    cells = {c.lower() for row in rows for at, c in enumerate(row.cells) if at != apart_from}
-    is_wide = len(rows[0].cells) > 2 or {*map(str.lower, heads.column(rows, 0))} <= _FLAGS
-    return is_wide and cells <= _FLAGS and not cells.isdisjoint(PRESENT)
+def _are_flags(rows: list[Row], ids: int = 0) -> bool:
+    """Whether they are a table of flags, but for a few slips and a column that may hold ids."""
+    width = len(rows[len(rows) // 2].cells) if rows else 0
+    table = [
+        {cell.lower() for at, cell in enumerate(row.cells) if at != ids or width <= 2}
+        for row in rows
+        if len(row.cells) == width
+    ]
+    fitting = [cells for cells in table if cells <= _FLAGS]
+    return len(fitting) >= 0.8 * len(rows) and any(cells & {*PRESENT} for cells in fitting)
 
 
 def _numbers_its_columns(names: list[str], below: list[Row]) -> bool:

@@ -93,7 +93,7 @@ def _read_lists(head: Head, order: int | None) -> Baskets:
 def _check_first_basket(head: Head, baskets: Baskets) -> None:
     """It may be a header or a title, unless its words are in other baskets too."""
     first, rest = np.split(baskets.codes, [baskets.bounds[1]])
-    words = [code for code in first if heads.is_word(baskets.items[code])]
+    words = [code for code in first if heads.is_word(str(baskets.items[code]))]
     if words and not any(code in rest for code in words):
         raise head.doubt()
 

@@ -69,7 +69,7 @@ class Head(NamedTuple):
         line, cells = self.rows[0]
         return ValueError(
             f"line {line}, which starts with {cells[0]!r:.40}, may be a header or data; "
-            "choose with header=True or False (--header or --no-header)"
+            "choose with header=True or False (--header or --no-header), or put '# ' before titles"
         )
 
 
@@ -84,6 +84,9 @@ def find_head(
     numbered = ((n, line.rstrip("\r\n")) for n, line in enumerate(file.lines(), 1) if line.strip())
     kept = (p for p in numbered if comments is False or not re.match(PLAIN_COMMENT, p[1]))
     lines = dict(islice(kept, _HEAD_LINES))
+    if re.fullmatch("sep=.", lines.get(1, "")):  # Excel's hint
+        hint = lines.pop(1)[-1]
+        sep = sep or hint
     if any("\0" in line for line in lines.values()):
         raise ValueError("this is not text; save it as CSV in UTF-8, or name its encoding")
     unmarked = [line for line in lines.values() if not line.lstrip().startswith(COMMENT_MARKS)]

@@ -11,6 +11,7 @@ from tenalgos.core.ids import Coded, encode_ids
 
 _FEWEST_TO_ENCODE = 1 << 23
 _NUMBERS_PER_STRAY = 20
+_MOST_TO_COMPARE = 100_000  # among more, some are alike by chance
 
 
 def parse_ids(text: pa.Array) -> pa.Array:
@@ -56,6 +57,7 @@ class IdColumn:
             return encode_ids(self.integers())
         self._encode()
         _warn_of_strays(self._names)
+        _warn_of_spellings(self._names)
         return Coded(_drained(self._codes), self._names.to_numpy(zero_copy_only=False))
 
     def _encode(self) -> None:
@@ -74,6 +76,18 @@ def _warn_of_strays(names: pa.Array) -> None:
             f"numbers, such as {words[0].as_py()!r:.40}",
             stacklevel=2,
         )
+
+
+def _warn_of_spellings(names: pa.Array) -> None:
+    if len(names) > _MOST_TO_COMPARE:
+        return
+    plain = pc.utf8_lower(pc.utf8_normalize(names, "NFKC"))
+    plain = pc.replace_substring_regex(plain, r"\.0?$", "")
+    firsts = np.asarray(pc.index_in(plain, plain))
+    if (later := np.flatnonzero(firsts != np.arange(len(names)))).size:
+        one, other = names.take([firsts[later[0]], later[0]]).to_pylist()
+        message = f"ids that are spelt alike stay apart, such as {one!r:.40} and {other!r:.40}"
+        warnings.warn(message, stacklevel=2)
 
 
 def _drained(parts: list[pa.Array]) -> HostArray:

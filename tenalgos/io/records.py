@@ -29,6 +29,7 @@ SPACES = " "  # as a separator: any run of spaces and tabs
 COMMENT_MARKS = "#", "%"
 PLAIN_COMMENT = r"^\s*[#%]([\s#%]|$)"  # unlike `#tag`, this is hardly an id
 
+_ERROR_CELL = r"^#(N/A|[A-Z/0]+[!?])"  # a spreadsheet's, such as #REF!
 _BLOCK_BYTES = 1 << 20
 _MOST_THREADS = 8  # one thread finds the lines, and keeps no more than these busy
 _UNIT = "\x1f"  # ASCII's own separator, which text does not hold
@@ -119,7 +120,9 @@ class RecordFile:
         return Records(cells, lists.offsets.to_numpy(), lines)
 
     def _find_comments(self, text: pa.Array, lines: HostArray) -> pa.Array:
-        is_marked = pc.match_substring_regex(text, r"^\s*[#%]")
+        is_marked = pc.and_not(
+            pc.match_substring_regex(text, r"^\s*[#%]"), pc.match_substring_regex(text, _ERROR_CELL)
+        )
         if self.comments is None and is_marked.true_count:
             is_plain = pc.match_substring_regex(text, PLAIN_COMMENT)
             if (place := pc.index(pc.and_not(is_marked, is_plain), True).as_py()) >= 0:

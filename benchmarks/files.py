@@ -1,0 +1,179 @@
+"""From a basket or edge file to the answer, each contender as a whole process.
+
+`python -m benchmarks files` races them; the real files need TENALGOS_DATA.
+`python -m benchmarks.files` measures the commands' peak memory on very large files.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from benchmarks import file_peers
+from benchmarks.workload import Peer, Workload
+
+_MOST_BYTES = 6e9
+_ROWS_AT_ONCE = 500_000
+_N_ITEMS = 10_000
+
+
+@cache
+def _folder() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="tenalgos-files-")
+
+
+def _written(name: str, first_line: str, sep: str, parts: Iterator[list[Any]]) -> str:
+    path = Path(_folder().name, name)
+    options = csv.WriteOptions(include_header=False, delimiter=sep, quoting_style="none")
+    with path.open("wb") as file:
+        file.write(first_line.encode())
+        for columns in parts:
+            csv.write_csv(pa.table(columns, list(map(str, range(len(columns))))), file, options)
+    return str(path)
+
+
+def _items(n: int) -> Iterator[np.ndarray]:
+    """Ten for each basket: two patterns of five, with noise for a fifth of their items."""
+    random = np.random.default_rng(0)
+    patterns = (_N_ITEMS ** random.random((_N_ITEMS, 5))).astype(np.int32)
+    for _ in range(n // _ROWS_AT_ONCE):
+        items = patterns[(_N_ITEMS * random.random(2 * _ROWS_AT_ONCE) ** 3).astype(int)].ravel()
+        noise = random.integers(0, _N_ITEMS, items.shape, np.int32)
+        yield np.where(random.random(items.shape) < 0.2, noise, items)
+
+
+def fimi_file(n: int) -> str:
+    def lines(items: np.ndarray) -> list[pa.Array]:
+        lists = pa.ListArray.from_arrays(np.arange(0, len(items) + 1, 10), pc.cast(items, "string"))
+        return [pc.binary_join(lists, " ")]
+
+    return _written("baskets.dat", "", ",", map(lines, _items(n)))
+
+
+def orders_file(n: int) -> str:
+    """The items have names, and the lines of many orders are mixed."""
+    names = pa.array([f"product {number}" for number in range(_N_ITEMS)])
+    mixed = np.random.default_rng(1).permutation(10 * _ROWS_AT_ONCE)
+    parts = (
+        [part * _ROWS_AT_ONCE + mixed // 10, names.take(items[mixed])]
+        for part, items in enumerate(_items(n))
+    )
+    return _written("orders.csv", "order,item\n", ",", parts)
+
+
+def snap_file(n: int) -> str:
+    """Sixteen edges for each node, with skewed degrees and shuffled numbers."""
+    random = np.random.default_rng(0)
+    numbers = random.permutation(n // 16)
+    parts = (
+        list(numbers[(len(numbers) * random.random((2, _ROWS_AT_ONCE)) ** 3).astype(int)])
+        for _ in range(n // _ROWS_AT_ONCE)
+    )
+    return _written("edges.txt", "# FromNodeId ToNodeId\n", "\t", parts)
+
+
+def _output(*arguments: Any) -> Any:
+    command = [sys.executable, *map(str, arguments)]
+    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+
+
+def _peer(module: str, job: str, choice: str, last: object) -> Peer:
+    return Peer(module, "numpy", lambda path: _output(file_peers.__file__, job, choice, path, last))
+
+
+def _check(ours: Any, peers: list[Any], _: Any) -> None:
+    for theirs in peers:
+        np.testing.assert_allclose(ours[0], theirs, rtol=0, atol=2 * file_peers.TOL)
+
+
+def _workload(
+    name: str, make: Callable[[], str], command: str, shown: tuple[str, str], peers: dict[str, Peer]
+) -> Workload:
+    def ours(backend: str, path: Any) -> tuple[np.ndarray]:
+        result = _output("-m", "tenalgos", *command.split(), path, "--backend", backend, "--json")
+        return (np.array([each[shown[1]] for each in result[shown[0]]]),)
+
+    name = f"tenalgos {command.split()[0]}, {name}"
+    return Workload(name, "files", 1, lambda: (np.array(make()),), ours, {"numpy": peers}, _check)
+
+
+def _apriori(support: float) -> str:
+    return f"apriori --min-support {support} --min-confidence {file_peers.CONFIDENCE} --top 1"
+
+
+def rules(name: str, make: Callable[[], str], support: float) -> Workload:
+    miners = {"pyfim Eclat": "eclat", "pyfim FP-growth": "fpgrowth"}
+    peers = {label: _peer("fim", "rules", miner, support) for label, miner in miners.items()}
+    name = f"{name} at {100 * support:g}%"
+    return _workload(name, make, _apriori(support), ("top_rules", "confidence"), peers)
+
+
+def ranks(name: str, make: Callable[[], str]) -> Workload:
+    libraries = {"SciPy loop": "scipy", "igraph": "igraph", "NetworKit": "networkit"}
+    peers = {
+        label: _peer(module, "ranks", module, "pyarrow") for label, module in libraries.items()
+    }
+    return _workload(name, make, "pagerank", ("top", "score"), peers)
+
+
+def _real(file: str) -> tuple[str, Callable[[], str]]:
+    return Path(file).name, lambda: str(Path(os.environ["TENALGOS_DATA"], file))
+
+
+WORKLOADS = [
+    rules("1M baskets", partial(fimi_file, 1_000_000), 0.001),
+    rules("500k orders", partial(orders_file, 500_000), 0.001),
+    ranks("10M edges", partial(snap_file, 10_000_000)),
+]
+if "TENALGOS_DATA" in os.environ:
+    WORKLOADS += [
+        rules(*_real("baskets/groceries.csv"), 0.01),
+        rules(*_real("baskets/retail.dat.gz"), 0.0005),
+        rules(*_real("baskets/T10I4D100K.dat.gz"), 0.001),
+        ranks(*_real("graphs/wiki-Vote.txt.gz")),
+        ranks(*_real("graphs/soc-Slashdot0902.txt.gz")),
+    ]
+
+_LARGE = {
+    "10M baskets": (partial(fimi_file, 10_000_000), _apriori(0.001)),
+    "10M orders": (partial(orders_file, 10_000_000), _apriori(0.001)),
+    "100M edges": (partial(snap_file, 100_000_000), "pagerank"),
+}
+
+
+def peak_memory(*arguments: str) -> tuple[float, float]:
+    """The seconds and the most resident bytes of a command, on Linux."""
+    start, command = time.perf_counter(), [sys.executable, "-m", "tenalgos", *arguments]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise subprocess.CalledProcessError(status, command)
+    return time.perf_counter() - start, 1024 * usage.ru_maxrss
+
+
+def main(only: str = "") -> int:
+    print("| Work | File | Seconds | Peak memory |\n|---|---|---|---|")
+    all_fit = True
+    for name, (make, command) in _LARGE.items():
+        if only in name:
+            path = Path(make())
+            (seconds, peak), size = peak_memory(*command.split(), str(path)), path.stat().st_size
+            path.unlink()
+            print(f"| {name} | {size / 1e9:.2f} GB | {seconds:.1f} | {peak / 1e9:.2f} GB |")
+            all_fit &= peak <= _MOST_BYTES
+    return 0 if all_fit else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))
