@@ -14,22 +14,23 @@ from tenalgos.algorithms.pagerank.links import Links
 from tenalgos.core.backend import Array, Backend, HostArray, step
 from tenalgos.core.progress import Progress
 from tenalgos.core.transfer import move
-from tenalgos.kernels.conjugate import dots
+from tenalgos.kernels.edges import restart_step
+from tenalgos.kernels.primitives import dots
 
 _CYCLE = 6  # steps between extrapolations
+_COST = 3  # of one, and of the step that must follow it, in steps
 _ROUNDING = 4  # ulps of 1, in L1, that a step may be off by
 _MOST_ITERATIONS = 100_000
 
 
 class Walk(NamedTuple):
     links: Links
-    restart: Array  # (b, n), or (1, 1) if it is the same for every node
+    restart: Array
     damping: float
 
     def advance(self, scores: Array) -> tuple[Array, Array, Array]:
-        """The scores a step later, their change, and (b,) its size."""
         followed = self.links.followed(scores)
-        return _restarted(self.links.ops, scores, followed, self.restart, self.damping)
+        return restart_step(self.links.ops, scores, followed, self.restart, self.damping)
 
     def error_after(self, moved: HostArray) -> float:
         return (self.damping * float(moved.max()) + self.rounding) / (1 - self.damping)
@@ -61,30 +62,19 @@ def iterate(walk: Walk, scores: Array, n_iter: int) -> Outcome:
 
 
 def converge(walk: Walk, scores: Array, tol: float, max_iter: int) -> Outcome:
-    ops, changes = walk.links.ops, list[Array]()
+    ops, changes, errors = walk.links.ops, list[Array](), list[float]()
     with Progress("PageRank iterations", None) as progress:
-        for n_iter in range(1, max_iter + 1):  # noqa: B007
-            if len(changes) == _CYCLE:
-                scores, changes = _extrapolated(ops, scores, changes), []
+        while True:
             scores, change, moved = walk.advance(scores)
             moved = ops.to_host(moved)
-            if walk.error_after(moved) <= tol or moved.max() <= walk.rounding:
-                break
+            errors.append(walk.error_after(moved))
+            if errors[-1] <= tol or moved.max() <= walk.rounding or len(errors) == max_iter:
+                return Outcome(_non_negative(ops, scores), len(errors), errors[-1])
             changes.append(change)
+            if len(changes) == _CYCLE:
+                is_near = errors[-1] * (errors[-1] / errors[-2]) ** _COST <= tol
+                scores, changes = scores if is_near else _extrapolated(ops, scores, changes), []
             progress.advance()
-    return Outcome(_non_negative(ops, scores), n_iter, walk.error_after(moved))
-
-
-@step
-def _restarted(
-    ops: Backend, scores: Array, followed: Array, restart: Array, damping: float
-) -> tuple[Array, Array, Array]:
-    """Whatever does not follow an edge restarts, the scores of nodes with no edges included."""
-    xp = ops.xp
-    lost = 1 - damping * xp.sum(followed, axis=1, keepdims=True)
-    following = damping * followed + lost * restart
-    change = following - scores
-    return following, change, xp.sum(xp.abs(change), axis=1)
 
 
 def _extrapolated(ops: Backend, scores: Array, changes: list[Array]) -> Array:
