@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tenalgos as ta
-from tenalgos.io import id_column, records
+from tenalgos.io import blocks, id_column
 
 SHOP = [["milk", "rye bread"], ["milk"], ["jam", "milk", "tea"]]
 LISTS = "milk,rye bread\nmilk\njam,milk,tea\n"
@@ -94,6 +94,12 @@ def test_baskets_of_two(read):
     assert read("1 2\n2 3\n", form="lists") == [[1, 2], [2, 3]]
 
 
+def test_numbered_baskets_of_one_length(read):
+    assert read("3 1 2\n9 4 1\n2 8 3\n") == [[1, 2, 3], [1, 4, 9], [2, 3, 8]]
+    with pytest.raises(ValueError, match="order and an item"):
+        read("1 1 7\n1 1 9\n1 1 4\n2 2 7\n2 2 5\n")
+
+
 def test_flags_without_a_header(read):
     with pytest.raises(ValueError, match="flags or items"):
         read("0,1,1\n0,0,0\n1,0,1\n")
@@ -177,7 +183,7 @@ def test_blocks_join_up(read, baskets):
     csv.writer(lists).writerows(baskets)
     rows = pd.Series(baskets).explode().sample(frac=1, random_state=0)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(records, "_BLOCK_BYTES", 64)
+        patch.setattr(blocks, "_BLOCK_BYTES", 64)
         patch.setattr(id_column, "_FEWEST_TO_ENCODE", 8)
         expected = [sorted(basket) for basket in baskets]
         assert read(lists.getvalue()) == expected

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tenalgos as ta
-from tenalgos.io import id_column, records
+from tenalgos.io import blocks, id_column
 
 NUMBERED = [(1, 2), (2, 30), (30, 1)]
 NAMED = [("ann", "bo li"), ("bo li", "cy"), ("cy", "ann")]
@@ -114,7 +114,9 @@ def test_weights(read, text, options):
         ("# c\n1 2\n\n3\n4 5\n", {}, "line 4 has 1 cell"),
         (MANY + "# c\n\n1 2 3\n", {}, "line 403 has 3 cells"),
         (MANY + "1", {}, "line 401 has 1 cell"),
-        (MANY + "1 \x1f2", {}, "line 401 .* not text"),
+        (MANY + '"1" \x1f2', {}, "not text"),
+        (MANY.replace(" ", ",") + "1,,2", {}, "line 401 has 3 cells"),
+        (MANY.replace("\n", "\r") + "1", {}, "line 401 has 1 cell"),
         (MANY.encode() * 9 + b"1 \xe9", {}, "encoding"),
         ("1,2\n,3\n", {}, "line 2 lacks a node"),
         ("from,to\n1,2\nfrom,to\n2,1\n", {}, "line 3 repeats the header"),
@@ -162,7 +164,7 @@ def test_blocks_join_up_and_lines_keep_their_numbers(read, more, sep):
     if any(isinstance(node, str) for edge in edges for node in edge):
         edges = [(str(a), str(b)) for a, b in edges]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(records, "_BLOCK_BYTES", 64)
+        patch.setattr(blocks, "_BLOCK_BYTES", 64)
         patch.setattr(id_column, "_FEWEST_TO_ENCODE", 8)
         assert read(text) == edges
         with pytest.raises(ValueError, match=f"line {len(lines) + 301} has 1 cell"):

@@ -1,11 +1,13 @@
 """Tell from a basket file's first rows which form it has. In doubt, the user is asked."""
 
 import re
+from itertools import pairwise
 from typing import Literal, NamedTuple
 
 from tenalgos.io import head as heads
 from tenalgos.io.cells import MISSING
 from tenalgos.io.head import ColumnName, Head
+from tenalgos.io.records import SPACES
 from tenalgos.io.text import Row
 
 Form = Literal["lists", "orders", "flags"]
@@ -17,6 +19,7 @@ _ORDER = "(order|transaction|trans|basket|invoice|receipt|bill|cart)(id|no|nr|nu
 _ITEM = "(item|product|article|sku)(id|no|name|description)?"
 _NUMBERED = r"(item|product|article|col|column|v|x)\d+"
 _FEWEST_NUMBERS = 4  # fewer count up by chance
+_MOST_ORDER_COLUMNS = 6
 _FLAGS = {*PRESENT, *ABSENT}
 
 
@@ -53,10 +56,10 @@ def find_plan(
     return Plan(form, *found)
 
 
-def find_padding(rows: list[Row]) -> list[str]:
-    """What fills up short rows. `NA` is an item, unless a row ends in several."""
+def find_padding(rows: list[Row]) -> str | None:
+    """A word that fills up short rows. `NA` is an item, unless a row ends in several."""
     ends = (row.cells[-2:] for row in rows if len(row.cells) > 2)
-    return sorted({"", *(last for before, last in ends if before == last and last in MISSING)})
+    return next((last for before, last in ends if last and before == last in MISSING), None)
 
 
 def _find_form(head: Head, order: int | None) -> Form:
@@ -72,7 +75,7 @@ def _find_form(head: Head, order: int | None) -> Form:
     if head.header and width > 1 and all(len(row.cells) >= width for row in rows):
         raise _unclear(f"the columns {head.names[:10]} may each hold items, or not", "orders")
     is_table = len(rows) > 1 and {len(heads.filled_part(row)) for row in rows} == {width}
-    if is_table and width > 1 and order is None and (width == 2 or _has_column_of_ids(rows)):
+    if is_table and width > 1 and order is None and (width == 2 or _may_be_orders(head)):
         raise _unclear(f"each line may be a basket of {width} or an order and an item", "orders")
     return "lists"
 
@@ -135,10 +138,13 @@ def _numbers_its_columns(names: list[str], below: list[Row]) -> bool:
     return is_padded and counted == [*map(str, range(len(counted)))] and not _are_flags(below)
 
 
-def _has_column_of_ids(rows: list[Row]) -> bool:
-    """In rows of one length. FIMI files such as chess have ascending items instead."""
-    table = [heads.filled_part(row) for row in rows]
-    if all(cell.isdecimal() for cells in table for cell in cells):
-        return any([*map(int, cells)] != sorted({*map(int, cells)}) for cells in table[1:])
-    columns = zip(*table[1:], strict=True)
-    return any(all(re.search(r"\d", cell) for cell in cells) for cells in columns)
+def _may_be_orders(head: Head) -> bool:
+    """Whether rows of one length seem to have ids, times or amounts beside their items."""
+    table = [heads.filled_part(row) for row in head.rows[1:]]
+    if not all(cell.isdecimal() for cells in table for cell in cells):
+        columns = zip(*table, strict=True)
+        return any(all(re.search(r"\d", cell) for cell in cells) for cells in columns)
+    if all(int(a) < int(b) for cells in table for a, b in pairwise(cells)):  # as FIMI's items are
+        return False
+    has_runs = 3 * sum(a[0] == b[0] for a, b in pairwise(table)) > len(table)
+    return has_runs or (head.source.sep != SPACES and head.width <= _MOST_ORDER_COLUMNS)

@@ -18,7 +18,7 @@ from tenalgos.io import head as heads
 from tenalgos.io.basket_forms import ABSENT, PRESENT, Form, find_padding, find_plan, is_header
 from tenalgos.io.head import ColumnName, Head
 from tenalgos.io.id_column import IdColumn, parse_ids
-from tenalgos.io.records import Records, text_file
+from tenalgos.io.records import Records, as_text, is_empty, text_file
 
 
 def read_baskets(
@@ -64,15 +64,13 @@ def read_baskets(
 
 
 def _read_lists(head: Head, order: int | None) -> Baskets:
-    padding = pa.array(find_padding(head.rows))
+    padding = find_padding(head.rows)
 
     def convert(records: Records) -> tuple[pa.Array, HostArray]:
         cells, lengths = records.cells, np.diff(records.bounds)
-        is_item = (
-            np.asarray(pc.binary_length(cells)) > 0
-            if len(padding) == 1
-            else ~np.asarray(pc.is_in(cells, padding))
-        )
+        is_item = ~is_empty(cells)
+        if padding:
+            is_item &= np.asarray(pc.not_equal(as_text(cells), padding))
         if order is not None:
             is_item[records.bounds[:-1][lengths > order] + order] = False
         if not is_item.all():
@@ -105,9 +103,9 @@ def _read_orders(head: Head, order: int, item: int) -> Baskets:
         records.check_width(width)
         head.refuse_repeated_header(records, [order, item])
         orders, items = records.columns([order]), records.columns([item])
-        records.refuse(pc.equal(orders, ""), orders, "has no order; fill it in or delete the line")
-        is_filled = pc.not_equal(items, "")
-        return parse_ids(orders), parse_ids(items.filter(is_filled)), np.asarray(is_filled)
+        records.refuse(is_empty(orders), orders, "has no order; fill it in or delete the line")
+        is_filled = ~is_empty(items)
+        return parse_ids(orders), parse_ids(items.filter(is_filled)), is_filled
 
     orders, items, filled = IdColumn(), IdColumn(), []
     for some_orders, some_items, is_filled in head.source.map(convert, head.first_line):
@@ -137,7 +135,7 @@ def _read_flags(head: Head, order: int | None) -> Baskets:
 
     def convert(records: Records) -> tuple[HostArray, HostArray]:
         records.check_width(width)
-        cells = records.columns(positions)
+        cells = as_text(records.columns(positions))
         found = pc.index_in(pc.ascii_lower(cells), flags)
         fault = "has {!r:.40} among flags; write 0 or 1, or name a column of ids as order (--order)"
         records.refuse(found.is_null(), cells, fault)

@@ -16,7 +16,7 @@ from tenalgos.io.cells import number_pattern, parse_numbers
 from tenalgos.io.head import ColumnName, Head
 from tenalgos.io.id_column import IdColumn, parse_ids
 from tenalgos.io.layout import find_decimal
-from tenalgos.io.records import Records, text_file
+from tenalgos.io.records import Records, is_empty, is_text, text_file
 from tenalgos.io.text import Row
 
 _SOURCE = "(source|src|from|origin|sender|follower|citing)(node)?(id)?"
@@ -165,8 +165,8 @@ def _edges(head: Head, columns: _Columns, records: Records) -> tuple[pa.Array, H
     records.check_width(columns.width)
     cells = records.columns(columns.ends)
     ids = parse_ids(cells)
-    if pa.types.is_string(ids.type):
-        records.refuse(pc.equal(cells, ""), cells, "lacks a node; fill it in or delete the line")
+    if is_text(ids):
+        records.refuse(is_empty(cells), cells, "lacks a node; fill it in or delete the line")
         head.refuse_repeated_header(records, columns.ends)
     if columns.weight is None:
         return ids, np.empty(0)
@@ -175,15 +175,16 @@ def _edges(head: Head, columns: _Columns, records: Records) -> tuple[pa.Array, H
 
 def _weights(records: Records, cells: pa.Array, decimal: str | None) -> HostArray:
     numbers, fault = None, "has the weight {!r:.40}; write a finite number, 0 or more"
-    if decimal != ",":
+    if decimal != "," or not is_text(cells):
         with suppress(pa.ArrowInvalid):
-            numbers = cells.cast(pa.float64())
+            numbers = cells.cast(pa.float64(), safe=False)
     if numbers is None:
         is_number = pc.match_substring_regex(cells, number_pattern(decimal))
         records.refuse(pc.invert(is_number), cells, f"{fault}, or set decimal (--decimal)")
         numbers = parse_numbers(cells, decimal).cast(pa.float64(), safe=False)
-    records.refuse(pc.or_(pc.invert(pc.is_finite(numbers)), pc.less(numbers, 0)), cells, fault)
-    return np.asarray(numbers)
+    weights = np.asarray(numbers)
+    records.refuse(~np.isfinite(weights) | (weights < 0), cells, fault)
+    return weights
 
 
 def _check_first_row(head: Head, ends: list[int], codes: HostArray) -> None:

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from tenalgos.core.schema import find_columns
 from tenalgos.io.cells import MISSING, number_pattern
 from tenalgos.io.layout import SEPARATORS, check_separator, ragged
-from tenalgos.io.records import COMMENT_MARKS, PLAIN_COMMENT, SPACES, RecordFile, Records
+from tenalgos.io.records import COMMENT_MARKS, PLAIN_COMMENT, SPACES, RecordFile, Records, is_text
 from tenalgos.io.text import Row, TextFile
 
 _HEAD_LINES = 300
@@ -61,7 +61,8 @@ class Head(NamedTuple):
 
     def refuse_repeated_header(self, records: Records, positions: list[int]) -> None:
         """As files that were joined end to end have it."""
-        if self.header and pc.equal(records.cells, self.names[positions[0]]).true_count:
+        cells = records.cells
+        if self.header and is_text(cells) and pc.equal(cells, self.names[positions[0]]).true_count:
             one, other = (pc.equal(records.columns([at]), self.names[at]) for at in positions)
             records.refuse(pc.and_(one, other), one, "repeats the header; delete it")
 

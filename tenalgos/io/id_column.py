@@ -8,27 +8,34 @@ import pyarrow.compute as pc
 
 from tenalgos.core.backend import HostArray
 from tenalgos.core.ids import Coded, encode_ids
+from tenalgos.io.records import as_text, is_text
 
 _FEWEST_TO_ENCODE = 1 << 23
 _NUMBERS_PER_STRAY = 20
 _MOST_TO_COMPARE = 100_000  # among more, some are alike by chance
 
 
-def parse_ids(text: pa.Array) -> pa.Array:
-    """As integers if that loses nothing, which it would for `007`, `+7`, `-0` or `0x7`."""
-    if len(text) and not text[0].as_py().lstrip("-").isdigit():  # a cast is slow to fail
-        return text
-    try:
-        numbers = text.cast(pa.int64())
-    except pa.ArrowInvalid:
-        return text
-    # Any other spelling starts with a sign or a zero, which sort before 1.
-    is_doubtful = pc.less(text, "1")
-    if not numbers.filter(is_doubtful).cast(pa.string()).equals(text.filter(is_doubtful)):
-        return text
+def parse_ids(cells: pa.Array) -> pa.Array:
+    """As the narrowest integers, of 32 or 64 bits, that lose nothing; or else as they are."""
+    numbers = _integers(cells) if is_text(cells) else cells
+    if numbers is None:
+        return cells
     values = numbers.to_numpy()
     is_narrow = values.min(initial=0) >= -(2**31) and values.max(initial=0) < 2**31
     return numbers.cast(pa.int32(), safe=False) if is_narrow else numbers
+
+
+def _integers(text: pa.Array) -> pa.Array | None:
+    """None if that would lose a spelling such as `007`, `+7`, `-0` or `0x7`."""
+    if len(text) and not text[0].as_py().lstrip("-").isdigit():  # a cast is slow to fail
+        return None
+    try:
+        numbers = text.cast(pa.int64())
+    except pa.ArrowInvalid:
+        return None
+    is_doubtful = pc.less(text, "1")  # all of those start with a sign or a zero
+    is_same = as_text(numbers.filter(is_doubtful)).equals(text.filter(is_doubtful))
+    return numbers if is_same else None
 
 
 class IdColumn:
@@ -44,7 +51,7 @@ class IdColumn:
     def add(self, ids: pa.Array) -> None:
         self._waiting.append(ids)
         self._n_waiting += len(ids)
-        self.is_text |= pa.types.is_string(ids.type)
+        self.is_text |= is_text(ids)
         # Each round hashes the known names again, so it waits for more ids than those.
         if self.is_text and self._n_waiting > max(_FEWEST_TO_ENCODE, 2 * len(self._names)):
             self._encode()

@@ -1,7 +1,7 @@
 """Lines of ids, split by Arrow a block at a time.
 
 Unlike a table's rows, they may differ in length, stand between comments or be aligned with
-spaces, and their cells stay text until it is known what they are.
+spaces, and their cells lose nothing of how they are written.
 """
 
 import csv
@@ -18,9 +18,9 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyarrow import csv as arrow_csv
 
 from tenalgos.core.backend import HostArray
+from tenalgos.io.blocks import blocks, count_lines, integers_of, lines_of
 from tenalgos.io.cells import tidy
 from tenalgos.io.layout import ragged
 from tenalgos.io.text import Row, TextFile
@@ -30,7 +30,6 @@ COMMENT_MARKS = "#", "%"
 PLAIN_COMMENT = r"^\s*[#%]([\s#%]|$)"  # unlike `#tag`, this is hardly an id
 
 _ERROR_CELL = r"^#(N/A|[A-Z/0]+[!?])"  # a spreadsheet's, such as #REF!
-_BLOCK_BYTES = 1 << 20
 _MOST_THREADS = 8  # one thread finds the lines, and keeps no more than these busy
 _UNIT = "\x1f"  # ASCII's own separator, which text does not hold
 
@@ -40,12 +39,12 @@ T = TypeVar("T")
 class Records(NamedTuple):
     """Record i has the `cells[bounds[i]:bounds[i + 1]]`, and stands on `lines[i]`."""
 
-    cells: pa.Array
+    cells: pa.Array  # text, or int64 if all are plain digits
     bounds: HostArray
     lines: HostArray
 
     def rows(self) -> list[Row]:
-        cells, spans = self.cells.to_pylist(), pairwise(self.bounds.tolist())
+        cells, spans = as_text(self.cells).to_pylist(), pairwise(self.bounds.tolist())
         return [Row(n, cells[a:b]) for n, (a, b) in zip(self.lines.tolist(), spans, strict=True)]
 
     def check_width(self, width: int) -> None:
@@ -53,7 +52,7 @@ class Records(NamedTuple):
         lengths = np.diff(self.bounds)
         is_wrong = lengths < width
         if (long := np.flatnonzero(lengths > width)).size:
-            sizes = np.cumulative_sum(pc.binary_length(self.cells), include_initial=True)
+            sizes = np.cumulative_sum(pc.binary_length(as_text(self.cells)), include_initial=True)
             is_wrong[long] = sizes[self.bounds[long + 1]] > sizes[self.bounds[long] + width]
         if is_wrong.any():
             raise ragged(self.rows()[is_wrong.argmax()], width)
@@ -65,12 +64,11 @@ class Records(NamedTuple):
             return self.cells
         return self.cells.take((self.bounds[:-1, None] + np.array(positions, np.int32)).ravel())
 
-    def refuse(self, is_wrong: pa.Array, cells: pa.Array, fault: str) -> None:
+    def refuse(self, is_wrong: pa.Array | HostArray, cells: pa.Array, fault: str) -> None:
         """Name the line of the first wrong one among some `columns`, and put it in `fault`."""
-        if is_wrong.true_count:
-            place = pc.index(is_wrong, True).as_py()
-            line = self.lines[place // (len(cells) // len(self.lines))]
-            raise ValueError(f"line {line} {fault.format(cells[place].as_py())}")
+        if (wrong := np.flatnonzero(is_wrong)).size:
+            line = self.lines[wrong[0] // (len(cells) // len(self.lines))]
+            raise ValueError(f"line {line} {fault.format(str(cells[wrong[0]]))}")
 
 
 @dataclass(frozen=True)
@@ -84,16 +82,21 @@ class RecordFile:
         n_threads = min(pa.cpu_count(), _MOST_THREADS)
         pending: deque[Future[T]] = deque()
 
-        def work(text: pa.Array, start: int) -> T:
-            return convert(self.split(text, np.arange(start, start + len(text))))
+        def work(block: bytes, start: int) -> T:
+            return convert(self._split_block(block, start))
 
-        with ThreadPoolExecutor(n_threads) as pool:
-            for text, start in self._blocks(first_line):
-                pending.append(pool.submit(work, text, start))
-                if len(pending) > 2 * n_threads:
+        try:
+            with ThreadPoolExecutor(n_threads) as pool:
+                for block in blocks(self.file, first_line):
+                    pending.append(pool.submit(work, block, first_line))
+                    first_line += count_lines(block)
+                    if len(pending) > 2 * n_threads:
+                        yield pending.popleft().result()
+                while pending:
                     yield pending.popleft().result()
-            while pending:
-                yield pending.popleft().result()
+        except (UnicodeError, OSError):
+            deque(self.file.lines(), maxlen=0)  # names the cause
+            raise
 
     def split(self, text: pa.Array, lines: HostArray) -> Records:
         """The cells of these lines, without comments and blank rows."""
@@ -101,22 +104,26 @@ class RecordFile:
         raw = text.buffers()[2].to_pybytes()
         if self.sep == SPACES:
             text = pc.ascii_trim_whitespace(text)
-        is_skipped = pc.equal(pc.ascii_ltrim(text, f' \t"{self.sep}'), "")
+        is_skipped = pa.array(is_empty(pc.ascii_ltrim(text, f' \t"{self.sep}')))
         if self.comments is not False and any(mark.encode() in raw for mark in COMMENT_MARKS):
             is_skipped = pc.or_(is_skipped, self._find_comments(text, lines))
         if is_skipped.true_count:
             is_kept = pc.invert(is_skipped)
             text, lines = text.filter(is_kept), lines[np.asarray(is_kept)]
         if b'"' in raw:
+            if _UNIT.encode() in raw:
+                raise ValueError("this is not text; save it as CSV in UTF-8")
             lists = pc.split_pattern(self._unquoted(text, lines), _UNIT)
         elif self.sep == SPACES:
             lists = pc.ascii_split_whitespace(text)
         else:
             lists = pc.split_pattern(text, self.sep)
         cells = lists.values
-        if not raw.isascii() or (self.sep != SPACES and (b" " in raw or b"\t" in raw)):
+        if not raw.isascii():  # Unicode's rules are slow, so each id meets them once
             distinct = cells.dictionary_encode()
             cells = tidy(distinct.dictionary).take(distinct.indices)
+        elif self.sep != SPACES and any(space.encode() in raw for space in {*" \t"} - {self.sep}):
+            cells = pc.ascii_trim_whitespace(cells)
         return Records(cells, lists.offsets.to_numpy(), lines)
 
     def _find_comments(self, text: pa.Array, lines: HostArray) -> pa.Array:
@@ -155,32 +162,28 @@ class RecordFile:
         plain = pc.replace_substring(text, self.sep, _UNIT)
         return pc.replace_with_mask(plain, is_quoted, pa.array(joined, plain.type))
 
-    def _blocks(self, first_line: int) -> Iterator[tuple[pa.Array, int]]:
-        """Whole lines, and the number of the first."""
-        reading = arrow_csv.ReadOptions(
-            column_names=["line"],
-            encoding=self.file.encoding,
-            block_size=_BLOCK_BYTES,
-            use_threads=False,
-        )
-        parsing = arrow_csv.ParseOptions(
-            delimiter=_UNIT, quote_char=False, ignore_empty_lines=False
-        )
-        converting, start = arrow_csv.ConvertOptions(column_types={"line": pa.string()}), 1
-        try:
-            with self.file.open() as stream:
-                for batch in arrow_csv.open_csv(stream, reading, parsing, converting):
-                    if (skipped := max(first_line - start, 0)) < len(batch):
-                        yield batch["line"][skipped:], start + skipped
-                    start += len(batch)
-        except (ValueError, OSError):
-            # Arrow names neither the line nor, if it is the encoding, the cause.
-            for number, line in enumerate(self.file.lines(), 1):
-                if _UNIT in line or len(line.encode()) > _BLOCK_BYTES:
-                    raise ValueError(
-                        f"line {number} is longer than 1 MiB or is not text; correct or delete it"
-                    ) from None
-            raise
+    def _split_block(self, block: bytes, first_line: int) -> Records:
+        is_spaced = self.sep == SPACES
+        if found := integers_of(block, " \t" if is_spaced else self.sep, may_run=is_spaced):
+            cells, bounds = found[0], np.append(0, found[1])
+            filled = np.flatnonzero(np.diff(bounds) > 0)
+            return Records(cells, np.append(bounds.take(filled), len(cells)), first_line + filled)
+        text = lines_of(block)
+        return self.split(text, np.arange(first_line, first_line + len(text)))
+
+
+def as_text(cells: pa.Array) -> pa.Array:
+    return cells.cast(pa.string())
+
+
+def is_text(cells: pa.Array) -> bool:
+    return bool(pa.types.is_string(cells.type))
+
+
+def is_empty(cells: pa.Array) -> HostArray:
+    return (
+        np.asarray(pc.binary_length(cells)) == 0 if is_text(cells) else np.zeros(len(cells), bool)
+    )
 
 
 @contextmanager
