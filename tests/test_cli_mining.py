@@ -117,12 +117,12 @@ def test_control_characters_are_shown_and_not_obeyed(command):
     assert "b\\x1b[2J" in run(f"{command} odd.csv").stdout
 
 
-def test_scikit_learn_is_not_imported():
+def test_small_jobs_load_neither_scikit_learn_nor_numba():
     code = (
         "import sys; from tenalgos.cli import app\n"
         "app(['pagerank', 'links.txt'], standalone_mode=False)\n"
         "app('apriori shop.csv --min-count 1 --min-confidence 0'.split(), standalone_mode=False)\n"
-        "print('sklearn' in sys.modules)"
+        "print('sklearn' in sys.modules or 'numba' in sys.modules)"
     )
     output = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout
     assert output.split()[-1] == b"False"

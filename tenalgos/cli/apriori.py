@@ -12,6 +12,8 @@ from tenalgos.cli.output import Report
 if TYPE_CHECKING:
     from tenalgos.algorithms.apriori.itemsets import Itemsets
 
+_FEW_ITEMS = 100_000  # in all baskets together
+
 
 def apriori(
     file: Annotated[str, Argument(help="Baskets, as FIMI text or CSV (gzip too).")],
@@ -59,7 +61,7 @@ def apriori(
             max_len=max_len,
             max_itemsets=max_itemsets,
             kind=kind,
-            backend=job.backend,
+            backend=job.backend_for(is_small=len(baskets.codes) <= _FEW_ITEMS),
         )
         rules = None if min_confidence is None else found.rules(min_confidence, max_rules=max_rules)
 

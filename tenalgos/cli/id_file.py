@@ -1,13 +1,16 @@
 """What the commands for basket and edge files share."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Annotated, Any
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 from tenalgos.cli.options import BackendName, Encoding, Header, Separator
 from tenalgos.core.text import printable
+
+if TYPE_CHECKING:
+    from tenalgos.core.backend import Backend
 
 
 @dataclass
@@ -30,6 +33,13 @@ class IdFile:
         from tenalgos.core.selection import get_backend
 
         get_backend(self.backend)  # refuse an unusable one before a long read
+
+    def backend_for(self, is_small: bool) -> "Backend":
+        """Loading the compiled kernels takes longer than one small job takes without them."""
+        from tenalgos.core.selection import get_backend
+
+        ops = get_backend(self.backend)
+        return replace(ops, kernels="portable") if is_small and ops.kernels == "auto" else ops
 
     @property
     def reading(self) -> dict[str, Any]:

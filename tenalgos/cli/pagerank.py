@@ -14,6 +14,8 @@ from tenalgos.cli.output import Report, listing
 if TYPE_CHECKING:
     import pandas as pd
 
+_FEW_EDGES = 1_500_000
+
 
 def pagerank(
     file: Annotated[str, Argument(help="An edge on each line, as SNAP text or CSV (gzip too).")],
@@ -73,7 +75,7 @@ def pagerank(
             personalization=dict.fromkeys(restarts, 1) or None,
             max_iter=max_iter or "auto",
             n_iter=iterations,
-            backend=job.backend,
+            backend=job.backend_for(is_small=len(edges) <= _FEW_EDGES),
         )
 
     n, m, weighted = len(ranking.nodes), len(edges), "weight" in edges
