@@ -72,12 +72,13 @@ def orders_file(n: int) -> str:
     return _written("orders.csv", "order,item\n", ",", parts)
 
 
-def snap_file(n: int) -> str:
+def snap_file(n: int, named: bool = False) -> str:
     """Sixteen edges for each node, with skewed degrees and shuffled numbers."""
     random = np.random.default_rng(0)
     numbers = random.permutation(n // 16)
+    nodes = pa.array([f"user{number}" for number in numbers.tolist()] if named else numbers)
     parts = (
-        list(numbers[(len(numbers) * random.random((2, _ROWS_AT_ONCE)) ** 3).astype(int)])
+        [*map(nodes.take, (len(nodes) * random.random((2, _ROWS_AT_ONCE)) ** 3).astype(int))]
         for _ in range(n // _ROWS_AT_ONCE)
     )
     return _written("edges.txt", "# FromNodeId ToNodeId\n", "\t", parts)
@@ -120,9 +121,11 @@ def rules(name: str, make: Callable[[], str], support: float) -> Workload:
 
 
 def ranks(name: str, make: Callable[[], str]) -> Workload:
-    libraries = {"SciPy loop": "scipy", "igraph": "igraph", "NetworKit": "networkit"}
     peers = {
-        label: _peer(module, "ranks", module, "pyarrow") for label, module in libraries.items()
+        "SciPy loop": _peer("scipy", "ranks", "scipy", "c"),
+        "SciPy loop, Arrow engine": _peer("scipy", "ranks", "scipy", "pyarrow"),
+        "igraph": _peer("igraph", "ranks", "igraph", "c"),
+        "NetworKit": _peer("networkit", "ranks", "networkit", "c"),
     }
     return _workload(name, make, "pagerank", ("top", "score"), peers)
 
@@ -149,6 +152,7 @@ _LARGE = {
     "10M baskets": (partial(fimi_file, 10_000_000), _apriori(0.001)),
     "10M orders": (partial(orders_file, 10_000_000), _apriori(0.001)),
     "100M edges": (partial(snap_file, 100_000_000), "pagerank"),
+    "100M named edges": (partial(snap_file, 100_000_000, named=True), "pagerank --no-header"),
 }
 
 

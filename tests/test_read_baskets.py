@@ -59,6 +59,7 @@ def test_numbered_items(read, text, name):
         "0,1,2\nmilk,rye bread,\nmilk,,\njam,milk,tea\n",
         ",0,1,2\n0,milk,rye bread,\n1,milk,,\n2,jam,milk,tea\n",
         "TID,item1,item2,item3\nT1,milk,rye bread\nT2,milk\nT3,jam,milk,tea\n",
+        "Item(s),Item 1,Item 2,Item 3\n2,milk,rye bread,\n1,milk,,\n3,jam,milk,tea\n",
         "order_id,product\n" + ORDERS,
         "Sales;\nInvoice No;ITEM;\n" + ORDERS.replace(",", ";").replace("\n", ";\n"),
         "Item,qty,Order\njam,1,3\nmilk,2,1\nmilk,1,2\nmilk,1,3\nrye bread,1,1\ntea,9,3\n,1,3\n",
@@ -98,6 +99,12 @@ def test_numbered_baskets_of_one_length(read):
     assert read("3 1 2\n9 4 1\n2 8 3\n") == [[1, 2, 3], [1, 4, 9], [2, 3, 8]]
     with pytest.raises(ValueError, match="order and an item"):
         read("1 1 7\n1 1 9\n1 1 4\n2 2 7\n2 2 5\n")
+
+
+def test_a_first_line_that_counts_from_zero(read):
+    assert read("0 1 2\n3 4 5\n") == [[0, 1, 2], [3, 4, 5]]
+    with pytest.raises(ValueError, match="header or data"):
+        read("0,1,2\n3,4,5\n4,,\n")
 
 
 def test_flags_without_a_header(read):

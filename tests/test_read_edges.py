@@ -137,6 +137,10 @@ def test_refusals(read, text, options, message):
         read(text, **options)
 
 
+def test_words_above_numbers_are_nodes_if_they_recur(read):
+    assert read("x y\n2 3\n3 x\n") == [("x", "y"), ("2", "3"), ("3", "x")]
+
+
 def test_options_settle_doubts(read):
     assert read("user,friend\nann,bo\n", header=True) == [("ann", "bo")]
     assert read("a,b\nc,d\n", header=False) == [("a", "b"), ("c", "d")]

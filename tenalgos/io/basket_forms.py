@@ -45,6 +45,9 @@ def find_plan(
     if order is None and item is None and form is None:
         _refuse_numbered_lists(head)
     form = form or ("orders" if item is not None else _find_form(head, order_at))
+    may_be_header = not head.is_sure and head.source.sep != SPACES
+    if form == "lists" and may_be_header and _is_from_pandas(head.rows[0].cells, head.rows[1:]):
+        raise head.doubt()
     if form != "orders":
         return Plan(form, 0 if order_at is None and _names_ids_first(head) else order_at)
     found = _order_and_item(head, order_at, item_at)
@@ -97,7 +100,7 @@ def _order_and_item(head: Head, order: int | None, item: int | None) -> tuple[in
 
 
 def _names_ids_first(head: Head) -> bool:
-    return head.width > 1 and 0 in head.named(f"{heads.INDEX}|id|{_ORDER}")
+    return head.width > 1 and 0 in head.named(f"{heads.INDEX}|id|items|{_ORDER}")
 
 
 def _refuse_numbered_lists(head: Head) -> None:
@@ -106,7 +109,7 @@ def _refuse_numbered_lists(head: Head) -> None:
     numbers = [int(match[1]) for cell in first if (match := re.fullmatch(r"\D*(\d{1,18})", cell))]
     if len(set(numbers)) < _FEWEST_NUMBERS or _names_ids_first(head):
         return
-    counts_up = numbers == list(range(numbers[0], numbers[0] + len(first)))
+    counts_up = len(numbers) == len(first) and len({b - a for a, b in pairwise(numbers)}) == 1
     if counts_up or numbers == [row.filled - 1 for row in head.rows]:
         raise ValueError(
             f"the first cells, {', '.join(first[:3])} and so on, may be counts or items; leave "
@@ -133,9 +136,14 @@ def _numbers_its_columns(names: list[str], below: list[Row]) -> bool:
         return False
     if len(heads.places_named(numbered, _NUMBERED)) == len(numbered):
         return all(len(heads.filled_part(row)) <= len(names) for row in below)
-    counted = names if names[0] else numbered
-    is_padded = all(len(row.cells) == len(names) for row in below)
-    return is_padded and counted == [*map(str, range(len(counted)))] and not _are_flags(below)
+    has_numbers = any(heads.is_number(cell) for row in below for cell in row.cells)
+    return _is_from_pandas(names, below) and not (names[0] and has_numbers)
+
+
+def _is_from_pandas(names: list[str], below: list[Row]) -> bool:
+    counted = names if names[0] else names[1:]
+    is_padded = all(len(row.cells) == len(names) for row in below) and not _are_flags(below)
+    return is_padded and len(counted) > 1 and counted == [*map(str, range(len(counted)))]
 
 
 def _may_be_orders(head: Head) -> bool:

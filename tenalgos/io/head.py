@@ -137,7 +137,7 @@ def stands_above_numbers(row: Row, below: list[Row]) -> bool:
         len(names) > 1
         and all(not name or (is_word(name) and not _ONLY_NUMBERS.fullmatch(name)) for name in names)
         and 2 * sum(len(filled_part(r)) <= len(names) <= len(r.cells) for r in below) >= len(below)
-        and not any(name in column(below, at) for at, name in enumerate(names))
+        and {*filter(None, names)}.isdisjoint(cell for r in below for cell in r.cells)
         and any(holds_numbers(below, at) for at in range(len(names)))
     )
 
