@@ -107,6 +107,11 @@ def test_a_first_line_that_counts_from_zero(read):
         read("0,1,2\n3,4,5\n4,,\n")
 
 
+def test_items_named_like_columns_are_not_dropped_as_a_header(read):
+    with pytest.raises(ValueError, match="header or data"):
+        read("item1,item2,item3\nitem7,item9\n")
+
+
 def test_flags_without_a_header(read):
     with pytest.raises(ValueError, match="flags or items"):
         read("0,1,1\n0,0,0\n1,0,1\n")

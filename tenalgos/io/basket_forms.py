@@ -135,7 +135,8 @@ def _numbers_its_columns(names: list[str], below: list[Row]) -> bool:
     if not numbered or (any({*numbered} & {*row.cells} for row in below) and names[0]):
         return False
     if len(heads.places_named(numbered, _NUMBERED)) == len(numbered):
-        return all(len(heads.filled_part(row)) <= len(names) for row in below)
+        are_items = any(heads.places_named(row.cells[1:], _NUMBERED) for row in below)
+        return not are_items and all(len(heads.filled_part(row)) <= len(names) for row in below)
     has_numbers = any(heads.is_number(cell) for row in below for cell in row.cells)
     return _is_from_pandas(names, below) and not (names[0] and has_numbers)
 
