@@ -30,6 +30,8 @@ if TYPE_CHECKING:
     from tenalgos.core.selection import get_backend as get_backend
     from tenalgos.core.selection import set_backend as set_backend
     from tenalgos.core.selection import use_backend as use_backend
+    from tenalgos.io.baskets import read_baskets as read_baskets
+    from tenalgos.io.edges import read_edges as read_edges
     from tenalgos.io.table import read_table as read_table
 
 # Names load on first use, because importing scikit-learn costs ten times what NumPy does.
@@ -57,6 +59,8 @@ _MODULES = {
     "get_backend": "core.selection",
     "pagerank": "algorithms.pagerank",
     "pairwise_distances": "algorithms.pairwise",
+    "read_baskets": "io.baskets",
+    "read_edges": "io.edges",
     "read_table": "io.table",
     "set_backend": "core.selection",
     "set_memory_limit": "core.memory",

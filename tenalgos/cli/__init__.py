@@ -3,12 +3,14 @@
 Commands import the library inside their bodies, so that `--help` does not wait for it.
 """
 
+import atexit
+import gc
 import io
 import sys
 
 import typer
 
-from tenalgos.cli import backends, check, gmm, kmeans, knn, nb, trees
+from tenalgos.cli import apriori, backends, check, gmm, kmeans, knn, nb, pagerank, trees
 from tenalgos.cli.pipeline import command
 
 app = typer.Typer(
@@ -26,6 +28,8 @@ for _function in (
     trees.cart,
     trees.c45,
     trees.adaboost,
+    apriori.apriori,
+    pagerank.pagerank,
     backends.backends,
     check.check,
 ):
@@ -33,6 +37,9 @@ for _function in (
 
 
 def main() -> None:
+    # Collecting among the libraries' modules, as they load and at exit, is a tenth of a small job.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A name that the terminal's encoding lacks must not cost the result.
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -1,10 +1,9 @@
 """From a command's files to the arrays that an estimator takes."""
 
 import math
-import time
 import warnings
 from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
@@ -17,7 +16,6 @@ from sklearn.model_selection import train_test_split
 from tenalgos.cli.options import Job
 from tenalgos.cli.output import Report, listing
 from tenalgos.core.schema import MISSING, UNSEEN, Column, Kind, Schema, find_columns, fold
-from tenalgos.core.selection import get_backend
 from tenalgos.io.table import read_table
 
 _TEST_SHARE = 0.25
@@ -138,13 +136,8 @@ class Dataset:
         )
         return train, test
 
-    @contextmanager
-    def timed(self) -> Iterator[None]:
-        """Report the backend, and how long the block took on it."""
-        name, start = get_backend(self._job.backend).name, time.perf_counter()
-        yield
-        seconds = time.perf_counter() - start
-        self.report.add("Backend", f"{name}, {seconds:.2f} s", backend=name, seconds=seconds)
+    def timed(self) -> AbstractContextManager[None]:
+        return self.report.timed(self._job.backend)
 
     def _read(self, file: str) -> pd.DataFrame:
         job = self._job

@@ -21,6 +21,23 @@ TestFile = Annotated[
     str | None,
     Option(metavar="FILE", help="The table to test on. Default: a quarter of every class."),
 ]
+BackendName = Annotated[
+    str | None, Option(help="numpy, cupy or jax. Default: TENALGOS_BACKEND, else numpy.")
+]
+Separator = Annotated[
+    str | None, Option(help="The character between cells. Default: found from the file.")
+]
+Header = Annotated[
+    bool | None,
+    Option(
+        "--header/--no-header",
+        help="Whether the first row names the columns. Default: found from the file.",
+    ),
+]
+Decimal = Annotated[
+    str | None, Option(help="The decimal mark, '.' or ','. Default: found from the file.")
+]
+Encoding = Annotated[str, Option(help="The file's text encoding.")]
 
 
 @dataclass
@@ -30,27 +47,15 @@ class Job:
     file: Annotated[
         str, Argument(help="A CSV, TSV or ARFF file (gzip too), .npy, or sample:iris|digits|wine.")
     ]
-    backend: Annotated[
-        str | None, Option(help="numpy, cupy or jax. Default: TENALGOS_BACKEND, else numpy.")
-    ] = None
+    backend: BackendName = None
     ignore: Annotated[
         list[str] | None,
         Option(metavar="COLUMN", help="Leave out a column, by name or position. Repeatable."),
     ] = None
-    sep: Annotated[
-        str | None, Option(help="The character between cells. Default: found from the file.")
-    ] = None
-    header: Annotated[
-        bool | None,
-        Option(
-            "--header/--no-header",
-            help="Whether the first row names the columns. Default: found from the file.",
-        ),
-    ] = None
-    decimal: Annotated[
-        str | None, Option(help="The decimal mark, '.' or ','. Default: found from the file.")
-    ] = None
-    encoding: Annotated[str, Option(help="The file's text encoding.")] = "utf-8"
+    sep: Separator = None
+    header: Header = None
+    decimal: Decimal = None
+    encoding: Encoding = "utf-8"
 
     def __post_init__(self) -> None:
         from tenalgos.core.selection import get_backend

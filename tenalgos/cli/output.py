@@ -1,7 +1,9 @@
 """What commands print: a report on standard output, and messages on standard error."""
 
 import json
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -30,6 +32,20 @@ class Report:
         """Add printable text to follow the lines or, if it is for a program, to replace them."""
         self.fields[name], self._attachment = text, text if alone else f"\n{text}"
         self.lines = [] if alone else self.lines
+
+    def append(self, text: str) -> None:
+        """Add printable text to follow the lines, which has no field of its own."""
+        self._attachment = f"\n{text}" if text else ""
+
+    @contextmanager
+    def timed(self, backend: str | None) -> Iterator[None]:
+        """Add the backend, and how long the block took on it."""
+        from tenalgos.core.selection import get_backend
+
+        name, start = get_backend(backend).name, time.perf_counter()
+        yield
+        seconds = time.perf_counter() - start
+        self.add("Backend", f"{name}, {seconds:.2f} s", backend=name, seconds=seconds)
 
     def add_iterations(self, count: int, converged: bool) -> None:
         ending = "converged" if converged else "not converged"

@@ -18,7 +18,7 @@ from tenalgos.io.text import Row, TextFile
 
 _HEAD_ROWS = 100
 _SNIFFED_LINES = 30
-_SEPARATORS = "\t;|,"  # by preference: where two fit, the commas are decimal marks
+SEPARATORS = "\t;|,"  # by preference: where two fit, the commas are decimal marks
 _NUMBER = {mark: re.compile(number_pattern(mark)) for mark in ".,"}
 
 
@@ -42,9 +42,7 @@ def find_layout(
     file: TextFile, sep: str | None, header: bool | None, decimal: str | None
 ) -> Layout:
     """Work out whatever is given as None."""
-    sep = _find_separator(file) if sep is None else sep.replace(r"\t", "\t")
-    if len(sep) != 1 or not sep.isascii() or sep in '"\r\n':
-        raise ValueError(f"sep must be one character such as ',' or '\\t', not {sep!r}")
+    sep = _find_separator(file) if sep is None else check_separator(sep)
     if decimal not in (None, *_NUMBER):
         raise ValueError(f"decimal must be '.' or ',', not {decimal!r}")
 
@@ -58,7 +56,14 @@ def find_layout(
         raise ValueError("there are no rows of data")
     width = Counter(len(row.cells) for row in rows).most_common(1)[0][0]
     names = _column_names(rows[0], data, width) if header else None
-    return Layout(file, sep, decimal or _find_decimal(data, sep), names, width, data[0].line)
+    return Layout(file, sep, decimal or find_decimal(data, sep), names, width, data[0].line)
+
+
+def check_separator(sep: str) -> str:
+    sep = sep.replace(r"\t", "\t")
+    if len(sep) != 1 or not sep.isascii() or sep in '"\r\n':
+        raise ValueError(f"sep must be one character such as ',' or '\\t', not {sep!r}")
+    return sep
 
 
 def ragged(row: Row, width: int) -> ValueError:
@@ -77,16 +82,16 @@ def _find_separator(file: TextFile) -> str:
     text = "".join(islice((line for line in file.lines() if line.strip()), _SNIFFED_LINES))
     # The sniffer is misled by quoted text and by apostrophes, so it sees neither.
     lines = re.sub('"[^"]*"|\'', "x", text).splitlines()
-    separated = [line for line in lines if any(sep in line for sep in _SEPARATORS)]
+    separated = [line for line in lines if any(sep in line for sep in SEPARATORS)]
     if separated and lines[0] not in separated and all(map(_NUMBER[","].match, lines[1:])):
         raise ValueError(
             f"{separated[0]!r} may be two cells or one number; set sep to ',' or else to ';'"
         )
     sniffer = csv.Sniffer()
-    sniffer.preferred = list(_SEPARATORS)
+    sniffer.preferred = list(SEPARATORS)
     for start in range(len(separated)):  # titles fit no separator, so drop them one by one
         with suppress(csv.Error):
-            return sniffer.sniff("\n".join(separated[start:]), _SEPARATORS).delimiter
+            return sniffer.sniff("\n".join(separated[start:]), SEPARATORS).delimiter
     # Spaces separate only numbers, as numpy.savetxt writes them.
     words = lines[-1].split() if lines else []
     if len(words) < 2 or not all(map(_is_number, words)):
@@ -157,7 +162,7 @@ def _column_names(header: Row, data: list[Row], width: int) -> list[str]:
     return (names + [""] * width)[:width]
 
 
-def _find_decimal(data: list[Row], sep: str) -> str | None:
+def find_decimal(data: list[Row], sep: str) -> str | None:
     """Return the mark that the numbers show. 1,234 shows none: it fits both."""
     shown: dict[tuple[str, ...], str] = {}  # an example for each set of marks that fit
     for row in data:
