@@ -169,7 +169,7 @@ def test_stopping_short_is_reported(options, message):
         ([("a", "b"), ("b", None)], {}, "Edge 1 has None"),
         ([], {}, "no nodes"),
         ("edges.txt", {}, "read_edges"),
-        (LETTERS.assign(year=1), {}, "keep two"),
+        (LETTERS.set_axis(["a", "b"], axis=1).assign(year=1), {}, "keep two"),
         (LETTERS, {"weights": "w"}, "no column 'w'"),
         (nx.path_graph(3), {"weights": "w"}, "No edge has the attribute 'w'"),
         (sparse.eye_array(2, 3), {}, "must be square"),
