@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from tenalgos.core.selection import use_backend as use_backend
     from tenalgos.io.baskets import read_baskets as read_baskets
     from tenalgos.io.edges import read_edges as read_edges
+    from tenalgos.io.encoder import TableEncoder as TableEncoder
     from tenalgos.io.table import read_table as read_table
 
 # Names load on first use, because importing scikit-learn costs ten times what NumPy does.
@@ -53,6 +54,7 @@ _MODULES = {
     "NearestNeighbors": "algorithms.knn",
     "SVC": "algorithms.svm",
     "SVR": "algorithms.svm",
+    "TableEncoder": "io.encoder",
     "apriori": "algorithms.apriori",
     "available_backends": "core.selection",
     "gaussian_log_likelihood": "algorithms.likelihood",

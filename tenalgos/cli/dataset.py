@@ -15,10 +15,11 @@ from sklearn.metrics import adjusted_rand_score, r2_score, root_mean_squared_err
 from sklearn.model_selection import train_test_split
 
 from tenalgos.cli.options import Job
-from tenalgos.cli.output import Report, listing
+from tenalgos.cli.output import Report
 from tenalgos.core.matrix import Matrix, dense
 from tenalgos.core.memory import check_result_fits
 from tenalgos.core.schema import MISSING, UNSEEN, Column, Kind, Schema, find_columns, fold
+from tenalgos.core.text import listing
 from tenalgos.io.table import read_table
 
 _TEST_SHARE = 0.25

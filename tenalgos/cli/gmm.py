@@ -8,7 +8,8 @@ from typer import Option
 
 import tenalgos as ta
 from tenalgos.cli.options import Job, KnownGroups, Seed
-from tenalgos.cli.output import Report, listing
+from tenalgos.cli.output import Report
+from tenalgos.core.text import listing
 
 
 def gmm(

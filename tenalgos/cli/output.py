@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,8 +10,6 @@ from typing import Any
 import typer
 
 from tenalgos.core.text import printable
-
-_LISTED = 10
 
 
 @dataclass
@@ -66,10 +64,3 @@ def print_message(kind: str, message: object) -> None:
     """Print one line on standard error."""
     text = " ".join(line.strip() for line in str(message).splitlines())
     typer.echo(printable(f"{kind}: {text}"), err=True)
-
-
-def listing(values: Iterable[object]) -> str:
-    """Join the first few values, and count the rest."""
-    texts = [str(value) for value in values]
-    more = f" and {len(texts) - _LISTED:,} more" if len(texts) > _LISTED else ""
-    return ", ".join(texts[:_LISTED]) + more

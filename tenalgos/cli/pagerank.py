@@ -9,7 +9,8 @@ from typer import Argument, Option
 import tenalgos as ta
 from tenalgos.cli.id_file import IdFile, aligned
 from tenalgos.cli.options import Decimal
-from tenalgos.cli.output import Report, listing
+from tenalgos.cli.output import Report
+from tenalgos.core.text import listing
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -6,7 +6,8 @@ from typer import Option
 
 import tenalgos as ta
 from tenalgos.cli.options import Categorical, Job, Label, Seed, TestFile
-from tenalgos.cli.output import Report, listing
+from tenalgos.cli.output import Report
+from tenalgos.core.text import listing
 
 if TYPE_CHECKING:
     from tenalgos.cli.dataset import Dataset

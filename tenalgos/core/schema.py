@@ -27,6 +27,7 @@ _BLOCK_CELLS = 1 << 22
 class Kind(Enum):
     NUMERIC = "numeric"
     CATEGORICAL = "categorical"
+    TEXT = "text"  # whose categories are its words
 
     @classmethod
     def of(cls, dtype: Any) -> "Kind":
@@ -81,6 +82,20 @@ class Schema:
 
     def of_kind(self, kind: Kind) -> list[Column]:
         return [column for column in self.columns if column.kind is kind]
+
+    def only(self, kind: Kind) -> Self:
+        return replace(self, columns=tuple(self.of_kind(kind)))
+
+    def without(self, position: int) -> Self:
+        """Return the schema of the table less a column that is none of these."""
+        columns = (replace(c, position=c.position - (c.position > position)) for c in self.columns)
+        return replace(self, columns=tuple(columns), width=self.width - 1)
+
+    def within(self, frame: pd.DataFrame) -> Self:
+        """Return the schema with the columns where `frame` has them."""
+        places = zip(self.columns, self.match(frame), strict=True)
+        columns = (c if c.position == at else replace(c, position=at) for c, at in places)
+        return replace(self, columns=tuple(columns), width=frame.shape[1])
 
     def extended(self, frame: pd.DataFrame) -> Self:
         """Return the schema with every category of `frame`, whose columns are in their places."""

@@ -1,5 +1,6 @@
 """Input for the estimators that take text, categories and missing cells as they are."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -23,30 +24,36 @@ def as_table(data: Any) -> pd.DataFrame:
     return pd.DataFrame(check_shape(array, "X"), copy=False)
 
 
-def schema_of(frame: pd.DataFrame, categorical_features: Any) -> Schema:
-    """The kind of each column, with no categories yet."""
-    declared = _declared(frame, categorical_features)
-    columns = (
-        Column(name, at, Kind.CATEGORICAL if at in declared else _kind_of(name, frame.iloc[:, at]))
-        for at, name in enumerate(frame.columns)
-    )
-    return Schema(tuple(columns), frame.shape[1])
+def schema_of(
+    frame: pd.DataFrame, categorical_features: Any, positions: Iterable[int] | None = None
+) -> Schema:
+    """The kind of each column, or of those at `positions`, with no categories yet."""
+    declared = positions_of(frame, categorical_features, "categorical_features")
+    names, dtypes = frame.columns.tolist(), frame.dtypes.tolist()
+
+    def kind(at: int) -> Kind:
+        if at in declared:
+            return Kind.CATEGORICAL
+        return Kind.NUMERIC if dtypes[at].kind in "iuf" else _kind_of(names[at], frame.iloc[:, at])
+
+    positions = range(len(names)) if positions is None else positions
+    return Schema(tuple(Column(names[at], at, kind(at)) for at in positions), len(names))
 
 
-def _declared(frame: pd.DataFrame, features: Any) -> set[int]:
-    if features is None:
+def positions_of(frame: pd.DataFrame, columns: Any, parameter: str) -> set[int]:
+    """Of the columns that a parameter gives as names, positions or a mask."""
+    if columns is None:
         return set()
-    features = list(features) if isinstance(features, set | frozenset) else features
-    keys = np.atleast_1d(as_host_array(features, "categorical_features"))
+    columns = list(columns) if isinstance(columns, set | frozenset) else columns
+    keys = np.atleast_1d(as_host_array(columns, parameter))
     if keys.dtype.kind != "b":
         try:
             return set(find_columns(frame.columns, keys.tolist()))
         except ValueError as error:
-            raise ValueError(f"In categorical_features, {error}.") from None
+            raise ValueError(f"In {parameter}, {error}.") from None
     if keys.shape != frame.shape[1:]:
         raise ValueError(
-            f"categorical_features is a mask of shape {keys.shape}, but X has "
-            f"{frame.shape[1]} columns."
+            f"{parameter} is a mask of shape {keys.shape}, but X has {frame.shape[1]} columns."
         )
     return set(np.flatnonzero(keys).tolist())
 

@@ -19,6 +19,7 @@ from tenalgos.core.checks import (
     check_choice,
     refuse_non_finite,
 )
+from tenalgos.core.text import listing
 from tenalgos.core.transfer import Home, to_host
 
 
@@ -116,6 +117,16 @@ def labels_at(home: Home, classes: HostArray, codes: Array) -> Array:
     return held.take(to_host(codes)) if held is classes else home.ops.xp.take(held, codes)
 
 
+def _warn_of_unseen(labels: HostArray, classes: HostArray) -> None:
+    known = set(classes.tolist())
+    if unseen := [repr(label) for label in pd.unique(labels).tolist() if label not in known]:
+        warnings.warn(
+            f"Labels never seen in training count as wrong: {listing(unseen)}. If they are other "
+            "spellings of the classes, TableEncoder.labels matches them.",
+            stacklevel=4,
+        )
+
+
 class Classifier(ClassifierMixin):  # type: ignore[misc]
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows whose every label is predicted rightly."""
@@ -129,6 +140,8 @@ class Classifier(ClassifierMixin):  # type: ignore[misc]
         if isinstance(actual.flat[0], str) != isinstance(predicted.flat[0], str):
             raise ValueError("Of y and the fitted classes, one is text and one is not; convert y.")
         right = (actual.reshape(predicted.shape) == predicted).reshape(len(actual), -1).all(axis=1)
+        if isinstance(actual.flat[0], str) and actual.size == len(actual):
+            _warn_of_unseen(actual.reshape(-1)[~right], self.classes_)
         return float(np.average(right, weights=as_sample_weight(sample_weight, len(right))))
 
 

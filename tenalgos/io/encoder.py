@@ -1,0 +1,284 @@
+"""From a table as it was read to what a model takes."""
+
+import warnings
+from collections.abc import Hashable
+from typing import Any, Literal, Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from tenalgos.core import checks
+from tenalgos.core.backend import HostArray
+from tenalgos.core.matrix import Matrix
+from tenalgos.core.memory import check_result_fits
+from tenalgos.core.schema import MISSING, UNSEEN, Column, Kind, Schema
+from tenalgos.core.table import as_table, positions_of, schema_of
+from tenalgos.core.text import listing
+from tenalgos.io import scaling, words
+
+_MOST_DENSE = 32  # features for each column; a wider encoding is mostly zeros
+
+
+class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    """Learns a table's columns from training rows, and encodes every later table the same way.
+
+    Later tables are matched by column name, or by position without a header. A category or label
+    that differs from a known one only by case, spacing or a final period is that one.
+
+    Args:
+        categories: "onehot" gives a matrix: the numbers, then the categories, then the words.
+            "keep" gives a DataFrame for trees and `MixedNB`, and neither scales nor imputes.
+        scale: For the numbers: "standard", "minmax" or "none". "auto" is "standard" where some
+            columns would drown out others, and else "none". Sparse columns are not shifted.
+        impute: Whether a missing cell becomes its column's mean or most frequent category.
+            Otherwise it stays NaN, or sets none of its column's features.
+        sparse: Whether the matrix is CSR. With "auto", for words, sparse columns and very many
+            categories.
+        label: The column to predict, by name or position. It is no feature; see `labels`.
+        ignore: Columns to leave out: names, positions or a mask, as in the next two.
+        categorical_features: Columns to take as categories even if they hold numbers.
+        text: Columns to turn into counts of their words.
+
+    Attributes:
+        columns_: The names of all the training table's columns.
+        schema_: Those that are used, with their kinds and their categories or words.
+        label_: The label's column, or None.
+        fills_, offsets_, scales_: (numeric columns,). A number becomes (x - offset) / scale.
+        modes_: (categorical columns,) the code of the most frequent category.
+        scale_, sparse_: What `scale` and `sparse` came to.
+
+    >>> table = pd.DataFrame({"sky": ["sun", "rain", "sun"], "heat": [30, 10, None]})
+    >>> TableEncoder(scale="minmax").fit_transform(table).tolist()
+    [[1.0, 0.0, 1.0], [0.0, 1.0, 0.0], [0.5, 0.0, 1.0]]
+    """
+
+    def __init__(
+        self,
+        categories: Literal["onehot", "keep"] = "onehot",
+        *,
+        scale: Literal["auto", "standard", "minmax", "none"] = "auto",
+        impute: bool = True,
+        sparse: bool | Literal["auto"] = "auto",
+        label: str | int | None = None,
+        ignore: Any = None,
+        categorical_features: Any = None,
+        text: Any = None,
+    ) -> None:
+        self.categories = categories
+        self.scale = scale
+        self.impute = impute
+        self.sparse = sparse
+        self.label = label
+        self.ignore = ignore
+        self.categorical_features = categorical_features
+        self.text = text
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn the columns of the table `X`. `y` is not used."""
+        self._check_parameters()
+        table = as_table(X)
+        schema, label = self._describe(table)
+        numeric, categorical = schema.only(Kind.NUMERIC), schema.of_kind(Kind.CATEGORICAL)
+        keeps = self.categories == "keep"
+        numbers = np.empty((1, 0)) if keeps else _finite_numbers(numeric, table)
+        scale = "none" if keeps else self.scale
+        self.scale_, self.fills_, self.offsets_, self.scales_ = scaling.measure(
+            numbers, scale, len(categorical)
+        )
+        counts = (np.bincount(c.codes(table.iloc[:, c.position]) - UNSEEN) for c in categorical)
+        self.modes_ = np.array([np.append(n[-UNSEEN:], 0).argmax() for n in counts], np.int64)
+        width = sum(len(column.categories) for column in schema.columns)
+        is_sparse = sparse.issparse(numbers) or width > _MOST_DENSE * len(schema.columns)
+        is_sparse |= bool(schema.of_kind(Kind.TEXT))
+        self.sparse_ = not keeps and (is_sparse if self.sparse == "auto" else bool(self.sparse))
+        self.columns_, self.schema_, self.label_ = table.columns.tolist(), schema, label
+        return self
+
+    def transform(self, X: Any) -> Matrix:
+        """The features of the table `X`, which need not have the label."""
+        table = as_table(X)
+        schema = self.schema_in(table)
+        if self.categories == "keep":
+            return _with_known_categories(schema, table)
+        numbers = _finite_numbers(schema.only(Kind.NUMERIC), table)
+        fills = self.fills_ if self.impute else None
+        parts = [scaling.apply(numbers, fills, self.offsets_, self.scales_)]
+        for column, mode in zip(schema.of_kind(Kind.CATEGORICAL), self.modes_, strict=True):
+            parts.append(_one_hot(column, table, mode if self.impute else MISSING))
+        parts += [words.counts(c, table.iloc[:, c.position]) for c in schema.of_kind(Kind.TEXT)]
+        return _side_by_side([part for part in parts if part.shape[1]], self.sparse_)
+
+    def labels(self, X: Any) -> pd.Series:
+        """The table's label column, spelt as in training. Labels that training lacked are kept.
+
+        Warns:
+            UserWarning: Of those labels, since no model can predict them.
+        """
+        table = as_table(X)
+        if (label := self.label_in(table)) is None:
+            lack = (
+                "The encoder has no label" if self.label_ is None else "The table lacks the label"
+            )
+            raise ValueError(f"{lack}; pass label= to the encoder, and tables with that column.")
+        values = table.iloc[:, label.position]
+        if label.kind is Kind.NUMERIC:
+            numbers = _finite_numbers(Schema((label,), table.shape[1]), table)
+            numbers = numbers.toarray() if sparse.issparse(numbers) else numbers
+            return pd.Series(numbers[:, 0], table.index, name=label.name)
+        codes = label.codes(values)
+        places, unseen = pd.factorize(np.asarray(values)[codes == UNSEEN])
+        if len(unseen):
+            warnings.warn(
+                f"labels never seen in training cannot be predicted ({len(places):,} of "
+                f"{len(table):,} rows): {listing(map(repr, unseen.tolist()))}",
+                stacklevel=2,
+            )
+        codes[codes == UNSEEN] = len(label.categories) + places
+        classes = pd.Categorical.from_codes(codes, [*label.categories, *unseen.tolist()])
+        return pd.Series(classes, table.index, name=label.name)
+
+    def schema_in(self, table: pd.DataFrame) -> Schema:
+        """`schema_`, with the columns' positions in `table`."""
+        check_is_fitted(self)
+        schema = self.schema_
+        if self.label_ is not None and table.shape[1] == schema.width - 1:
+            schema = schema.without(self.label_.position)
+        return schema.within(table)
+
+    def label_in(self, table: pd.DataFrame) -> Column | None:
+        """`label_` with its position in `table`, or None if it is not there."""
+        check_is_fitted(self)
+        try:
+            found = (
+                Schema((self.label_,), self.schema_.width).within(table) if self.label_ else None
+            )
+        except ValueError:
+            return None
+        return found.columns[0] if found else None
+
+    def get_feature_names_out(self, input_features: Any = None) -> HostArray:
+        """A column's name for its numbers, and `name=value` for a category or a word."""
+        check_is_fitted(self)
+        if self.categories == "keep":
+            return np.array([str(column.name) for column in self.schema_.columns], object)
+        names = [str(column.name) for column in self.schema_.of_kind(Kind.NUMERIC)]
+        for kind in (Kind.CATEGORICAL, Kind.TEXT):
+            names += [f"{c.name}={v}" for c in self.schema_.of_kind(kind) for v in c.categories]
+        return np.array(names, object)
+
+    def _check_parameters(self) -> None:
+        checks.check_choice(self.categories, "categories", ["onehot", "keep"])
+        checks.check_choice(self.scale, "scale", ["auto", "standard", "minmax", "none"])
+        checks.check_flag(self.impute, "impute")
+        if self.sparse != "auto":
+            checks.check_flag(self.sparse, "sparse")
+        if self.categories == "keep" and self.scale in ("standard", "minmax"):
+            raise ValueError(f'scale={self.scale!r} needs categories="onehot".')
+
+    def _describe(self, table: pd.DataFrame) -> tuple[Schema, Column | None]:
+        """The columns to use, and the label's."""
+        label, ignored, text = (
+            positions_of(table, getattr(self, name), name) for name in ("label", "ignore", "text")
+        )
+        if len(label) > 1:
+            raise ValueError(f"label must be one column, not {self.label!r}.")
+        if text and self.categories == "keep":
+            raise ValueError('Counts of words need categories="onehot".')
+        plain = [at for at in range(table.shape[1]) if at in label or at not in ignored | text]
+        columns = {
+            c.position: c for c in schema_of(table, self.categorical_features, plain).columns
+        }
+        for at in [at for at, column in columns.items() if column.kind is Kind.CATEGORICAL]:
+            (columns[at],) = Schema.infer(table, [at], Kind.CATEGORICAL).columns
+        columns |= {at: words.column_of(table, at) for at in text - ignored - label}
+        used = tuple(columns[at] for at in sorted(columns.keys() - label))
+        if not any(column.kind is Kind.NUMERIC or column.categories for column in used):
+            raise ValueError("No column with values is left to learn from; check label and ignore.")
+        return Schema(used, table.shape[1]), next((columns[at] for at in label), None)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "schema_")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
+        return tags
+
+
+def cell_error(table: pd.DataFrame, row: int, name: Hashable, fault: str) -> ValueError:
+    return ValueError(f"column {name!r} {fault} in data row {table.index[row]}")
+
+
+def first_cell(matrix: Matrix, marked: HostArray) -> tuple[int, int]:
+    """The row and column of the first marked cell, among those that the matrix stores."""
+    first = int(marked.argmax())
+    if sparse.issparse(matrix):
+        return int(matrix.indptr.searchsorted(first, "right")) - 1, int(matrix.indices[first])
+    return divmod(first, int(matrix.shape[1]))
+
+
+def _finite_numbers(schema: Schema, table: pd.DataFrame) -> Matrix:
+    """The columns, which are in their places, as a matrix of finite numbers and NaN."""
+    if not schema.columns:
+        return np.empty((len(table), 0), np.float32)
+    numbers = schema.numbers(_with_numbers(schema, table))
+    cells = numbers.data if sparse.issparse(numbers) else numbers
+    if cells.dtype.kind == "f" and (infinite := np.isinf(cells)).any():
+        row, at = first_cell(numbers, infinite)
+        raise cell_error(table, row, schema.columns[at].name, "is infinite")
+    return numbers
+
+
+def _with_numbers(schema: Schema, table: pd.DataFrame) -> pd.DataFrame:
+    """The table with plain numbers in the schema's numeric columns."""
+    table, dtypes = table.copy(deep=False), table.dtypes.tolist()
+    for column in schema.of_kind(Kind.NUMERIC):
+        dtype = dtypes[column.position]
+        if dtype.kind not in "biuf" or not isinstance(dtype, np.dtype | pd.SparseDtype):
+            values = table.iloc[:, column.position].astype(object)
+            numbers = pd.to_numeric(values, errors="coerce").to_numpy(float, na_value=np.nan)
+            if (text := np.isnan(numbers) & values.notna().to_numpy()).any():
+                row = text.argmax()
+                raise cell_error(table, row, column.name, f"holds text, {values.iloc[row]!r},")
+            table.isetitem(column.position, numbers)
+    return table
+
+
+def _with_known_categories(schema: Schema, table: pd.DataFrame) -> pd.DataFrame:
+    table = _with_numbers(schema, table)
+    for column in schema.of_kind(Kind.CATEGORICAL):
+        codes = np.maximum(column.codes(table.iloc[:, column.position]), MISSING)
+        table.isetitem(column.position, pd.Categorical.from_codes(codes, column.categories))
+    positions, names = zip(*((c.position, c.name) for c in schema.columns), strict=True)
+    return table.iloc[:, list(positions)].set_axis(list(names), axis=1)
+
+
+def _one_hot(column: Column, table: pd.DataFrame, fill: int) -> Matrix:
+    codes = column.codes(table.iloc[:, column.position])
+    codes[codes == MISSING] = fill
+    known = (codes >= 0) & (codes < len(column.categories))
+    entries = np.ones(known.sum(), np.float32), codes[known], np.append(0, known.cumsum())
+    return sparse.csr_array(entries, (len(table), len(column.categories)))
+
+
+def _side_by_side(parts: list[Matrix], as_sparse: bool) -> Matrix:
+    if len(parts) == 1 and sparse.issparse(parts[0]) == as_sparse:
+        return parts[0]
+    dtype = np.result_type(np.float32, *(part.dtype for part in parts))
+    if as_sparse:
+        return sparse.hstack([sparse.csr_array(part, dtype=dtype) for part in parts], "csr")
+    n_rows, ends = parts[0].shape[0], np.cumsum([part.shape[1] for part in parts])
+    what = f"A dense table of {n_rows:,} x {ends[-1]:,} features"
+    remedy = "leave columns out, or use a model that takes sparse rows"
+    check_result_fits(n_rows * int(ends[-1]) * dtype.itemsize, what, remedy)
+    matrix = np.zeros((n_rows, ends[-1]), dtype)
+    for part, end in zip(parts, ends, strict=True):
+        own = matrix[:, end - part.shape[1] : end]
+        if sparse.issparse(part):
+            own[part.tocoo().coords] = part.data
+        else:
+            own[:] = part
+    return matrix

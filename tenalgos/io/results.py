@@ -1,0 +1,44 @@
+"""Writing a table of results as CSV or Parquet."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv, parquet
+
+from tenalgos.io.writing import replacing
+
+SUFFIXES = ".csv", ".csv.gz", ".parquet"
+
+_FORMULA = r"^[\t\r]|^[\s\p{Z}]*[=+\-@＝＋－＠]"  # noqa: RUF001  (Excel takes the wide signs too)
+_NUMBER = r"^[+-]?\d+(\.\d+)?$"
+
+
+def write_table(columns: Mapping[str, Any], path: str | os.PathLike[str]) -> None:
+    """Write the columns, in the format that the suffix names. A column may hold lists."""
+    table = pa.table({name: pa.array(cells, from_pandas=True) for name, cells in columns.items()})
+    with replacing(path) as draft:
+        if (suffix := Path(path).suffix.lower()) == ".parquet":
+            parquet.write_table(table, draft)
+            return
+        names = _as_cells(pa.array(table.column_names)).to_pylist()
+        with pa.output_stream(draft, "gzip" if suffix == ".gz" else None) as file:
+            csv.write_csv(pa.table([_as_cells(column) for column in table.columns], names), file)
+
+
+def braced(items: Iterable[object]) -> str:
+    """A set of items as text."""
+    return "{" + ", ".join(repr(item) if "," in str(item) else str(item) for item in items) + "}"
+
+
+def _as_cells(column: Any) -> Any:
+    """With an apostrophe before any text that a spreadsheet would run as a formula."""
+    if pa.types.is_list(column.type):
+        return pa.array(map(braced, column.to_pylist()), pa.string())
+    if not (pa.types.is_string(column.type) or pa.types.is_large_string(column.type)):
+        return column
+    runs, is_number = (pc.match_substring_regex(column, kind) for kind in (_FORMULA, _NUMBER))
+    return pc.if_else(pc.and_not(runs, is_number), pc.utf8_replace_slice(column, 0, 0, "'"), column)
