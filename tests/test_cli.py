@@ -10,8 +10,9 @@ import pytest
 from typer.testing import CliRunner
 
 import tenalgos as ta
-from tenalgos.cli import app, dataset
+from tenalgos.cli import app
 from tenalgos.core import selection
+from tenalgos.io import table
 
 # Two squares of side 2, so every point lies at squared distance 2 from its centre.
 SQUARES = (
@@ -48,20 +49,22 @@ def error(command):
     return line
 
 
-def test_kmeans_reports_the_clusters_and_the_text_left_out():
-    result = fields("kmeans squares.csv --k 2")
-    assert sorted(result["centers"]) == [[1, 1], [11, 1]]
-    assert (result["inertia"], result["sizes"], result["converged"]) == (16, [4, 4], True)
-    assert (result["features"], result["left_out"]) == (["x", "y"], ["side"])
+def test_kmeans_reports_the_clusters_in_the_tables_units():
+    result = fields("kmeans squares.csv --k 2 --scale minmax")
+    np.testing.assert_allclose(sorted(result["centers"]), [[1, 1, 1, 0], [11, 1, 0, 1]])
+    assert result["inertia"] == pytest.approx(8 * (1 / 144 + 1 / 4))
+    assert (result["sizes"], result["converged"]) == ([4, 4], True)
+    assert result["features"] == ["x", "y", "side=left", "side=right"]
     assert (result["backend"], result["rows"]) == ("numpy", 8)
 
 
 def test_kmeans_says_what_it_did():
-    lines = [" ".join(line.split()) for line in run("kmeans squares.csv --k 2").stdout.splitlines()]
+    printed = run("kmeans squares.csv --k 2 --scale none").stdout
+    lines = [" ".join(line.split()) for line in printed.splitlines()]
     assert lines[:3] == [
         "Data squares.csv: 8 rows, 3 columns",
-        "Features 2 (x, y)",
-        "Left out side (not numeric)",
+        "Numeric 2 (x, y)",
+        "Categorical 1 (side), as 2 one-hot features",
     ]
     assert lines[3].startswith("Backend numpy, ")
     assert lines[-1] == "Inertia 16"
@@ -86,7 +89,7 @@ def test_kmeans_says_when_it_stops_early():
 
 def test_a_numeric_looking_target_of_a_sample_is_no_feature():
     result = fields("kmeans sample:digits --k 1")
-    assert (len(result["features"]), result["left_out"]) == (64, ["digit"])
+    assert (len(result["features"]), result["label"]) == (64, "digit")
 
 
 def test_reader_options_reach_the_reader():
@@ -118,7 +121,7 @@ def test_knn_matches_a_test_file_and_reports_unseen_labels():
     report = json.loads(result.stdout)
     assert (report["accuracy"], report["unseen_labels"]) == (0.5, ["middle"])
     assert result.stderr == (
-        "Warning: test labels never seen in training count as wrong (1 of 4 rows): 'middle'\n"
+        "Warning: labels never seen in training cannot be predicted (1 of 4 rows): 'middle'\n"
     )
 
 
@@ -142,7 +145,7 @@ def test_knn_on_tables_without_a_header():
     write("train.csv", "4,7\n1,7\n9,3\n")
     np.save("test.npy", np.array([[0, 7], [8, 3]], np.float32))
     result = fields("knn train.csv --test test.npy --label -1 --k 1")
-    assert (result["features"], result["label"], result["accuracy"]) == ([0], 1, 1)
+    assert (result["features"], result["label"], result["accuracy"]) == (["0"], 1, 1)
 
 
 @pytest.mark.parametrize(
@@ -166,7 +169,6 @@ def test_doubtful_data_gets_one_line_of_warning(text, warning):
 @pytest.mark.parametrize(
     ("row", "message"),
     [
-        ("1,?,left", "column 'y' is missing in data row 9"),
         ("1,-inf,left", "column 'y' is infinite in data row 9"),
         ("1,two,left", "line 10 has 'two' in the numeric column 'y'"),
     ],
@@ -175,8 +177,8 @@ def test_a_bad_cell_is_named_and_its_remedy_works(row, message):
     write("bad.csv", SQUARES + row)
     line = error("kmeans bad.csv --k 2")
     assert message in line
-    assert "--ignore" in line
-    assert fields("kmeans bad.csv --k 2 --ignore y")["inertia"] == pytest.approx(8)
+    assert "ignore" in line
+    assert fields("kmeans bad.csv --k 2 --ignore y --label side")["inertia"] == pytest.approx(8)
 
 
 @pytest.mark.parametrize(
@@ -185,12 +187,11 @@ def test_a_bad_cell_is_named_and_its_remedy_works(row, message):
         ("kmeans absent.csv", "absent.csv: No such file"),
         ("kmeans absent.csv --backend nmupy", "nmupy"),
         ("kmeans squares.csv --k 9", "n_clusters=9"),
-        ("kmeans squares.csv --ignore x --ignore 1", "no numeric column is left"),
+        ("kmeans squares.csv --ignore x --ignore 1 --label 2", "no column to learn from"),
         ("knn squares.csv --label sdie", "the nearest name is 'side'"),
         ("knn squares.csv --label side --k 7", "n_neighbors=7"),
         ("knn squares.csv --label side --metric cosine --p 3", "--p has no effect"),
         ("knn squares.csv --label side --test other.csv", "other.csv: there is no column 'y'"),
-        ("knn other.csv --label side", "the label 'side' is missing in data row 2"),
         ("knn other.csv --label x", "no two rows share a label"),
     ],
 )
@@ -203,7 +204,7 @@ def test_running_out_of_memory_gets_one_line(monkeypatch):
     def exhaust(*args, **kwargs):
         raise MemoryError
 
-    monkeypatch.setattr(dataset, "read_table", exhaust)
+    monkeypatch.setattr(table, "read_table", exhaust)
     assert "out of memory" in error("kmeans squares.csv")
 
 
@@ -422,7 +423,7 @@ def test_svm_regression():
     assert (fields(command)["test_rows"], fields(command)["r2"]) == (1, None)
     assert "'side' holds text" in error("svm squares.csv --label side --task regress")
     write("gap.csv", "x,y\n0,0\n1,\n2,4\n")
-    assert "missing or infinite in data row 2" in error("svm gap.csv --label y --task regress")
+    assert fields("svm gap.csv --label y --task regress")["dropped"] == 1
 
 
 @pytest.mark.parametrize(
@@ -453,5 +454,5 @@ def test_other_commands_take_svmlight_files(command):
 
 
 def test_a_bad_sparse_cell_is_named():
-    write("train", SIDES + "1 1:1 3:nan\n")
-    assert "column '3' is missing in data row 9" in error("svm train")
+    write("train", SIDES + "1 1:1 3:inf\n")
+    assert "column '3' is infinite in data row 9" in error("svm train")

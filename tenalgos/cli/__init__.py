@@ -10,7 +10,20 @@ import sys
 
 import typer
 
-from tenalgos.cli import apriori, backends, check, gmm, kmeans, knn, nb, pagerank, svm, trees
+from tenalgos.cli import (
+    apriori,
+    backends,
+    check,
+    compare,
+    gmm,
+    kmeans,
+    knn,
+    nb,
+    pagerank,
+    predict,
+    svm,
+    trees,
+)
 from tenalgos.cli.pipeline import command
 
 app = typer.Typer(
@@ -31,6 +44,8 @@ for _function in (
     svm.svm,
     apriori.apriori,
     pagerank.pagerank,
+    compare.compare,
+    predict.predict,
     backends.backends,
     check.check,
 ):

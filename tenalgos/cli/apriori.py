@@ -6,10 +6,14 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Argument, Option
 
 import tenalgos as ta
-from tenalgos.cli.id_file import IdFile, aligned
-from tenalgos.cli.output import Report
+from tenalgos.cli.destinations import Destinations
+from tenalgos.cli.id_file import IdFile
+from tenalgos.cli.output import Report, aligned
+from tenalgos.core.text import braced
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from tenalgos.algorithms.apriori.itemsets import Itemsets
 
 _FEW_ITEMS = 100_000  # in all baskets together
@@ -18,6 +22,7 @@ _FEW_ITEMS = 100_000  # in all baskets together
 def apriori(
     file: Annotated[str, Argument(help="Baskets, as FIMI text or CSV (gzip too).")],
     job: IdFile,
+    to: Destinations,
     min_support: Annotated[
         float | None, Option(help="The least share of the baskets that hold an itemset.")
     ] = None,
@@ -73,13 +78,26 @@ def apriori(
         itemsets=len(found),
         kind=kind,
     )
-    tables = [_show_itemsets(report, found, top)]
+    report.blocks.append(_show_itemsets(report, found, top))
     if rules is not None:
         summary = f"{len(rules):,} with a confidence of {min_confidence:g} or more"
         report.add("Rules", summary, rules=len(rules))
-        tables.append(_show_rules(report, rules.top(top, by)))
-    report.append("\n\n".join(filter(None, tables)))
+        report.blocks.append(_show_rules(report, rules.top(top, by)))
+        to.write(report, lambda: _ranked(rules.to_pandas(), by), lambda: ta.plot.rules(rules))
+    else:
+        to.write(
+            report, lambda: _ranked(found.to_pandas(), "support"), lambda: ta.plot.itemsets(found)
+        )
     return report
+
+
+def _ranked(table: "pd.DataFrame", by: str) -> dict[str, Any]:
+    """The columns, best row first, with each set as a sorted list."""
+    table = table.sort_values(list({by: 0, "support": 0}), ascending=False, kind="stable")
+    return {
+        name: list(map(sorted, cells)) if cells.dtype == object else cells
+        for name, cells in table.items()
+    }
 
 
 def _check_thresholds(support: float | None, count: int | None, confidence: float | None) -> None:
@@ -101,7 +119,7 @@ def _show_itemsets(report: Report, found: "Itemsets", top: int) -> str:
     report.fields["top_itemsets"] = [
         {"items": sorted(items), "count": count, "support": share} for share, count, items in shown
     ]
-    rows = [(f"{share:.4g}", f"{count:,}", _braced(items)) for share, count, items in shown]
+    rows = [(f"{share:.4g}", f"{count:,}", braced(items)) for share, count, items in shown]
     return aligned(("Support", "Count", "Itemset"), rows)
 
 
@@ -113,12 +131,7 @@ def _show_rules(report: Report, rules: list[Any]) -> str:
         for rule in rules
     ]
     rows = [
-        (*(f"{measure:.4g}" for measure in measures), f"{_braced(left)} -> {_braced(right)}")
+        (*(f"{measure:.4g}" for measure in measures), f"{braced(left)} -> {braced(right)}")
         for left, right, *measures in rules
     ]
     return aligned(("Support", "Confidence", "Lift", "Leverage", "Conviction", "Rule"), rows)
-
-
-def _braced(items: frozenset[Any]) -> str:
-    names = (repr(item) if "," in str(item) else str(item) for item in sorted(items))
-    return "{" + ", ".join(names) + "}"

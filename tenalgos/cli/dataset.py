@@ -1,245 +1,179 @@
-"""From a command's files to the arrays that an estimator takes."""
+"""A command's table: which rows and columns it uses, and how they are split."""
 
 import math
-import warnings
-from collections.abc import Hashable, Iterator
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import replace
-from typing import Any, Literal, NamedTuple
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
-from scipy import sparse
-from sklearn.metrics import adjusted_rand_score, r2_score, root_mean_squared_error
-from sklearn.model_selection import train_test_split
+from sklearn.model_selection import StratifiedKFold, train_test_split
 
+from tenalgos.cli import doubts
 from tenalgos.cli.options import Job
 from tenalgos.cli.output import Report
-from tenalgos.core.matrix import Matrix, dense
-from tenalgos.core.memory import check_result_fits
-from tenalgos.core.schema import MISSING, UNSEEN, Column, Kind, Schema, find_columns, fold
+from tenalgos.core.backend import HostArray
+from tenalgos.core.schema import Kind, Schema, find_columns
 from tenalgos.core.text import listing
-from tenalgos.io.table import read_table
 
 _TEST_SHARE = 0.25
-_FEWEST_ROWS_TO_NUMBER = 20  # fewer count up by chance
 
 
-class Examples(NamedTuple):
-    X: Any  # (n, d): an array, a CSR matrix or, where text is taken, a DataFrame
-    y: NDArray[Any]  # (n,) codes of the label, or its numbers in regression; empty without one
+class Split(NamedTuple):
+    train: pd.DataFrame
+    test: pd.DataFrame
+    test_file: str
 
 
 class Dataset:
-    """A job's table as features and a coded label. `report` says what was done.
+    """A job's table, less the rows and columns that cannot be used. `report` says what was done.
 
     Args:
-        takes_text, takes_missing, takes_negative: What the estimator can use. Text columns are
-            otherwise left out, and such cells refused.
-        takes_sparse: Whether it can use sparse rows, which are otherwise made dense.
-        regresses: Whether the label is a number, and not a class.
-        categorical: Columns to take as text even if they have numbers, or True for all.
+        task: What the label is for. With "ask" it is a class, unless it may be a quantity.
+
+    Attributes:
+        label, ignored, categorical, text: Positions of columns.
+        used: Those of the features.
+        n_missing: The missing cells among them.
     """
 
     def __init__(
         self,
         job: Job,
         label: str | None,
-        *,
-        takes_text: bool = False,
-        takes_missing: bool = False,
-        takes_negative: bool = True,
-        takes_sparse: bool = False,
-        regresses: bool = False,
-        categorical: list[str] | Literal[True] | None = None,
+        task: Literal["classify", "regress", "ask", "cluster"],
+        all_categorical: bool = False,
     ) -> None:
-        self.report = Report()
-        self._job, self._takes_text, self._categorical = job, takes_text, categorical or []
-        self._takes_missing, self._takes_negative = takes_missing, takes_negative
-        self._takes_sparse, self._regresses = takes_sparse, regresses
-        self._set_aside = [*([] if label is None else [label]), *(job.ignore or [])]
-        self._may_be_text = self._set_aside[regresses:]
-        self._columns: pd.Index | None = None
-        frame = self._read(job.file)
-        self._columns = frame.columns
-        with _naming(job.file):
-            aside = find_columns(frame.columns, self._set_aside)
-            declared = (
-                range(frame.shape[1])
-                if categorical is True
-                else find_columns(frame.columns, categorical or [])
+        self.job, self.report, self.regresses = job, Report(), task == "regress"
+        named = [[] if label is None else [label], job.ignore, job.categorical, job.text]
+        may_be_text = [key for keys in named[self.regresses :] for key in keys or []]
+        table = job.read(job.file, allow_text=all_categorical or may_be_text)
+        report_table(self.report, job.file, table)
+        with naming(job.file):
+            labels, ignored, categorical, text = (
+                set(find_columns(table.columns, keys or [])) for keys in named
             )
-            for at in declared:
-                frame.isetitem(at, frame.iloc[:, at].astype("category"))
-            kinds = {at: Kind.of(dtype) for at, dtype in enumerate(frame.dtypes) if at not in aside}
-            used = [at for at, kind in kinds.items() if takes_text or kind is Kind.NUMERIC]
-            if not used:
-                wanted = "column" if takes_text else "numeric column"
-                raise ValueError(
-                    f"no {wanted} is left among {listing(map(repr, frame.columns))}; "
-                    "check --sep, --decimal and --ignore"
-                )
-            self._features = Schema.infer(frame, used)
-            kind = Kind.NUMERIC if regresses else Kind.CATEGORICAL
-            self._label = Schema.infer(frame, [] if label is None else aside[:1], kind)
-            self.examples = self._encode(frame)
+            self.label, self.ignored, self.text = min(labels, default=None), ignored, text
+            self.categorical = set(range(table.shape[1])) if all_categorical else categorical
+            self.used = [at for at in range(table.shape[1]) if at not in labels | ignored]
+            gaps = len(table) - table.count().to_numpy()
+            self._leave_out_useless(table, gaps)
+            self._needed = sorted(labels) * (task != "cluster") + self.used * job.drop_missing
+            self.table = self._complete(table, [at for at in self._needed if gaps[at]], job.file)
+            self.report.fields["dropped"] = len(table) - len(self.table)
+            self.n_missing = 0 if job.drop_missing else int(gaps[self.used].sum())
+            if self.label is not None:
+                self._settle_label(self.label, task)
+        doubts.warn_of_row_numbers(table.iloc[:, self.used[0]])
 
-        rows, names = len(frame), frame.columns[used].tolist()
-        shape = f"{rows:,} rows, {frame.shape[1]:,} columns"
-        self.report.add("Data", f"{job.file}: {shape}", file=job.file, rows=rows)
-        self.report.add("Features", f"{len(names):,} ({listing(names)})", features=names)
-        text = frame.columns[sorted(kinds.keys() - used)]
-        self.report.fields["left_out"] = text.tolist()
-        if len(text):
-            self.report.add("Left out", f"{listing(text)} (not numeric)")
-        if takes_text:
-            named = [column.name for column in self._features.of_kind(Kind.CATEGORICAL)]
-            self.report.add("Categorical", listing(named) or "none", categorical=named)
-        for column in self._label.of_kind(Kind.NUMERIC):
-            self.report.add("Label", f"{column.name} (a number)", label=column.name)
-        for column in self._label.of_kind(Kind.CATEGORICAL):
-            self.classes = column.categories  # by their codes
-            classes = len(column.categories)
-            summary = f"{column.name} ({classes:,} classes)"
-            self.report.add("Label", summary, label=column.name, classes=classes)
-            _warn_of_doubtful_classes(column)
-        _warn_of_row_numbers(names[0], frame.iloc[:, used[0]].to_numpy())
+    def labels_in(self, rows: pd.DataFrame) -> pd.Series:
+        """Of some of the table's rows."""
+        return rows.iloc[:, self.label]
 
-    def evaluate(self, model: Any, test_file: str | None, seed: int, **settings: Any) -> None:
-        """Train the model, and report how well it tests, with the settings worth naming."""
-        train, test = self._split(test_file, seed)
-        with self.timed():
-            predicted = model.fit(train.X, train.y).predict(test.X)
-        if self._regresses:
-            error = root_mean_squared_error(test.y, predicted)
-            r2 = r2_score(test.y, predicted) if len(predicted) > 1 else None
-            summary = f"{error:.6g} (root mean square)" + ("" if r2 is None else f", R² {r2:.4f}")
-            self.report.add("Error", summary, **settings, rmse=error, r2=r2)
-            return
-        right, rows = int((predicted == test.y).sum()), len(predicted)
-        details = ", ".join([f"{right:,} of {rows:,}", *(f"{n}={v}" for n, v in settings.items())])
-        self.report.add(
-            "Accuracy", f"{right / rows:.4f} ({details})", **settings, accuracy=right / rows
-        )
+    def leave_out(self, positions: list[int], reason: str, names: pd.Index) -> None:
+        left_out = self.report.fields.setdefault("left_out", [])
+        if positions:
+            left_out += (listed := names[positions].tolist())
+            self.report.add("Left out", f"{listing(listed)} ({reason})")
+            self.ignored |= set(positions)
+            self.used = [at for at in self.used if at not in self.ignored]
 
-    def compare_with_label(self, groups: NDArray[Any]) -> None:
-        """Report how well groups that were found agree with the label, if there is one."""
-        if self._label.columns:
-            score = adjusted_rand_score(self.examples.y, groups)
-            summary = f"{score:.4f} (adjusted Rand index)"
-            self.report.add("Agreement", summary, adjusted_rand_index=score)
-
-    def _split(self, test_file: str | None, seed: int) -> tuple[Examples, Examples]:
-        """Return examples to train and to test on: `test_file`'s, or a share of every class."""
-        unseen: list[Hashable] = []
+    def split(self, test_file: str | None, seed: int) -> Split:
+        """Rows to train and to test on: `test_file`'s, or a share of every class."""
         if test_file is None:
-            X, y = self.examples
-            held = _hold_out(np.zeros(len(y), np.intp) if self._regresses else y, seed)
-            train, test = Examples(X[~held], y[~held]), Examples(X[held], y[held])
+            held = _hold_out(self._strata(), seed)
+            split = Split(self.table[~held], self.table[held], self.job.file)
         else:
-            frame = self._read(test_file)
-            with _naming(test_file):
-                train, test = self.examples, self._encode(frame)
-            if not self._regresses:
-                unseen = self._labels_in(frame)[test.y == UNSEEN].unique().tolist()
-        if unseen:
-            warnings.warn(
-                f"test labels never seen in training count as wrong ({np.sum(test.y == UNSEEN):,} "
-                f"of {len(test.y):,} rows): {listing(map(repr, unseen))}",
-                stacklevel=2,
-            )
-        manner = "random" if self._regresses else "stratified"
+            test = self.job.read(test_file, allow_text=True, svmlight_columns=self.table.columns)
+            with naming(test_file):
+                needed = Schema.infer(self.table, self._needed, Kind.NUMERIC).match(test)
+                split = Split(self.table, self._complete(test, needed, test_file), test_file)
+            self.report.fields["dropped_from_test"] = len(test) - len(split.test)
+        manner = "random" if self.regresses else "stratified"
         origin = test_file or f"a {manner} split with seed {seed}"
-        self.report.add(
-            "Split",
-            f"{len(train.y):,} rows to train, {len(test.y):,} to test, from {origin}",
-            train_rows=len(train.y),
-            test_rows=len(test.y),
-            unseen_labels=unseen,
-        )
-        return train, test
+        n_train, n_test = len(split.train), len(split.test)
+        summary = f"{n_train:,} rows to train, {n_test:,} to test, from {origin}"
+        self.report.add("Split", summary, train_rows=n_train, test_rows=n_test)
+        return split
 
-    def timed(self) -> AbstractContextManager[None]:
-        return self.report.timed(self._job.backend)
+    def folds(self, count: int, seed: int) -> Iterator[Split]:
+        """Splits in which every row is tested once."""
+        strata = self._strata()
+        if count > (largest := np.bincount(strata).max()):
+            raise ValueError(f"--cv {count} exceeds the {largest:,} rows of the largest class")
+        self.report.add("Split", f"{count} stratified folds with seed {seed}", folds=count)
+        folds = StratifiedKFold(count, shuffle=True, random_state=seed).split(strata, strata)
+        rows = self.table.iloc
+        return (Split(rows[train], rows[test], self.job.file) for train, test in folds)
 
-    def _read(self, file: str) -> pd.DataFrame:
-        job = self._job
-        return read_table(
-            file,
-            sep=job.sep,
-            header=job.header,
-            decimal=job.decimal,
-            encoding=job.encoding,
-            allow_text=self._categorical is True or [*self._may_be_text, *self._categorical],
-            svmlight_columns=self._columns,
-        )
+    def _strata(self) -> HostArray:
+        if self.regresses:
+            return np.zeros(len(self.table), np.intp)
+        return pd.factorize(self.labels_in(self.table), sort=True)[0]  # type: ignore[no-any-return]
 
-    def _labels_in(self, frame: pd.DataFrame) -> pd.Series:
-        return frame.iloc[:, self._label.match(frame)[0]]
-
-    def _features_in(self, frame: pd.DataFrame) -> Any:
-        numeric = replace(self._features, columns=tuple(self._features.of_kind(Kind.NUMERIC)))
-        X: Matrix = numeric.numbers(frame) if numeric.columns else np.empty(0)
-        self._check_cells(X, numeric)
-        if sparse.issparse(X) and not self._takes_sparse:
-            what = f"{X.shape[0]:,} x {X.shape[1]:,} cells, which this model needs dense,"
-            check_result_fits(
-                8 * math.prod(X.shape), what, "use svm, knn or nb --model multinomial"
+    def _leave_out_useless(self, table: pd.DataFrame, gaps: HostArray) -> None:
+        self.leave_out([at for at in self.used if gaps[at] == len(table)], "empty", table.columns)
+        dtypes, declared = table.dtypes.tolist(), self.categorical | self.text
+        text = [at for at in self.used if dtypes[at].kind not in "biuf" and at not in declared]
+        names = [at for at in text if doubts.names_its_rows(table.iloc[:, at])]
+        self.leave_out(names, "nearly every row differs; --text counts words", table.columns)
+        if not self.used:
+            remedy = (
+                f"try --text {table.columns[names[0]]}" if names else "check --sep and --ignore"
             )
-            X = X if self._takes_text else X.toarray()
-        if not self._takes_text:
-            return X
-        names = [column.name for column in self._features.columns]
-        return frame.iloc[:, self._features.match(frame)].set_axis(names, axis=1)
+            found = listing(map(repr, table.columns))
+            raise ValueError(f"no column to learn from is left among {found}; {remedy}")
 
-    def _check_cells(self, X: Any, numeric: Schema) -> None:
-        cells, lowest = X.data if sparse.issparse(X) else X, -np.inf if self._takes_negative else 0
-        ends = cells.min(initial=0), cells.max(initial=0)
-        if np.isfinite(ends).all() and ends[0] >= lowest:
+    def _complete(self, table: pd.DataFrame, needed: list[int], file: str) -> pd.DataFrame:
+        """The rows that have a value in each of the needed columns."""
+        missing = table.iloc[:, needed].isna()
+        lacking = missing.any(axis=1).to_numpy(bool)
+        if lacking.all():
+            raise ValueError(
+                f"every row has a missing cell, most often in column {missing.sum().idxmax()!r}; "
+                "check --label, --ignore and --drop-missing"
+            )
+        if count := int(lacking.sum()):
+            cause = "a missing cell" if self.job.drop_missing else "no label"
+            self.report.add("Dropped", f"{count:,} of {len(table):,} rows of {file}, with {cause}")
+        return table[~lacking] if count else table
+
+    def _settle_label(self, at: int, task: str) -> None:
+        values, name = self.labels_in(self.table), self.table.columns.tolist()[at]
+        if self.regresses:
+            if values.dtype.kind not in "biuf":
+                raise ValueError(f"the label {name!r} holds text, and --task regress needs numbers")
+            self.categorical -= {at}
+            self.report.add("Label", f"{name} (a number)", label=name)
             return
-        refused = np.isinf(cells) if self._takes_missing else ~np.isfinite(cells)
-        refused |= lowest > cells
-        if refused.any():
-            first, value = refused.argmax(), cells.flat[refused.argmax()]
-            if sparse.issparse(X):
-                row, at = np.searchsorted(X.indptr, first, "right") - 1, X.indices[first]
-            else:
-                row, at = divmod(first, X.shape[1])
-            fault = "missing" if np.isnan(value) else "infinite" if np.isinf(value) else "negative"
-            raise ValueError(
-                f"column {numeric.columns[at].name!r} is {fault} in data row {row + 1}; "
-                "correct or delete such rows, or leave the column out with --ignore"
-            )
+        if at not in self.categorical and task != "cluster":
+            doubts.check_classes(values, may_regress=task == "ask")
+        if values.dtype.kind == "f":  # classes are whole numbers or text
+            is_whole = (values.abs() < 2**53).all() and (values % 1 == 0).all()
+            is_whole &= values.notna().all()
+            self.table.isetitem(at, values := values.astype(np.int64 if is_whole else "string"))
+        self.categorical |= {at}
+        classes = sorted(values.dropna().unique().tolist())
+        self.report.add("Label", f"{name} ({len(classes):,} classes)", label=name)
+        doubts.warn_of_spellings(classes)
 
-    def _encode(self, frame: pd.DataFrame) -> Examples:
-        X = self._features_in(frame)
-        if not self._label.columns:
-            return Examples(X, np.empty(0, np.intp))
-        (label,) = self._label.columns
-        if self._regresses:
-            y = dense(self._label.numbers(frame), np.dtype(float))[:, 0]
-            faulty, fault = ~np.isfinite(y), "missing or infinite"
-        else:
-            y = label.codes(self._labels_in(frame))
-            faulty, fault = y == MISSING, "missing"
-        if faulty.any():
-            raise ValueError(
-                f"the label {label.name!r} is {fault} in data row {faulty.argmax() + 1}; "
-                "fill in or delete such rows"
-            )
-        return Examples(X, y)
+
+def report_table(report: Report, file: str, table: pd.DataFrame) -> None:
+    n_rows, n_columns = table.shape
+    summary = f"{file}: {n_rows:,} rows, {n_columns:,} columns"
+    report.add("Data", summary, file=file, rows=n_rows, columns=n_columns)
 
 
 @contextmanager
-def _naming(file: str) -> Iterator[None]:
+def naming(file: str) -> Iterator[None]:
+    """Say in which file a fault lies."""
     try:
         yield
     except ValueError as error:
         raise ValueError(f"{file}: {error}") from error
 
 
-def _hold_out(y: NDArray[np.intp], seed: int) -> NDArray[np.bool_]:
+def _hold_out(y: HostArray, seed: int) -> HostArray:
     """Mark a stratified share of the rows. A class of one row is kept for training."""
     sizes = np.bincount(y)
     rows = np.flatnonzero(sizes[y] > 1)
@@ -249,31 +183,3 @@ def _hold_out(y: NDArray[np.intp], seed: int) -> NDArray[np.bool_]:
     held = np.zeros(len(y), bool)
     held[train_test_split(rows, test_size=count, stratify=y[rows], random_state=seed)[1]] = True
     return held
-
-
-def _warn_of_doubtful_classes(label: Column) -> None:
-    spellings: dict[float | str, list[Hashable]] = {}
-    for category in label.categories:
-        spellings.setdefault(fold(category), []).append(category)
-    if alike := [" and ".join(map(repr, group)) for group in spellings.values() if len(group) > 1]:
-        warnings.warn(
-            f"labels spelt alike count as separate classes: {listing(alike)}", stacklevel=2
-        )
-    words = [
-        repr(first)
-        for key, (first, *_) in spellings.items()
-        if isinstance(first, str) and isinstance(key, str)
-    ]
-    if 0 < 2 * len(words) <= len(spellings):
-        warnings.warn(
-            f"text among numeric labels counts as a class: {listing(words)}", stacklevel=2
-        )
-
-
-def _warn_of_row_numbers(name: Hashable, values: NDArray[Any]) -> None:
-    is_long = len(values) >= _FEWEST_ROWS_TO_NUMBER
-    numbered = is_long and values.dtype.kind in "iuf" and values[0] in (0, 1)
-    if numbered and np.array_equal(values, np.arange(len(values)) + values[0]):
-        warnings.warn(
-            f"column {name!r} only numbers the rows; leave it out with --ignore", stacklevel=2
-        )

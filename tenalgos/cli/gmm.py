@@ -7,13 +7,15 @@ from typing import Annotated, Literal
 from typer import Option
 
 import tenalgos as ta
-from tenalgos.cli.options import Job, KnownGroups, Seed
+from tenalgos.cli.destinations import ModelDestinations
+from tenalgos.cli.options import Job, KnownGroups, Scale, Seed
 from tenalgos.cli.output import Report
 from tenalgos.core.text import listing
 
 
 def gmm(
     job: Job,
+    to: ModelDestinations,
     k: Annotated[
         str,
         Option(
@@ -27,14 +29,15 @@ def gmm(
     ] = "full",
     n_init: Annotated[int, Option(min=1, help="Keep the best of this many starts.")] = 1,
     max_iter: Annotated[int, Option(min=1, help="The most iterations of one start.")] = 100,
+    scale: Scale = "none",
     label: KnownGroups = None,
 ) -> Report:
     """Fit a mixture of Gaussians to the rows of a table by EM."""
-    from tenalgos.cli.dataset import Dataset
+    from tenalgos.cli.clustering import Clustering
 
     ranges = _ranges(k)
-    data = Dataset(job, label)
-    X, report = data.examples.X, data.report
+    clustering = Clustering(job, label, ta.GaussianMixture(), scale)
+    X, report = clustering.X, clustering.report
     counts = sorted(
         {count for first, last in ranges for count in range(first, min(last, len(X)) + 1)}
     )
@@ -54,7 +57,7 @@ def gmm(
             warnings.filterwarnings("ignore", "The best start did not converge")  # it is reported
             return model.fit(X)
 
-    with data.timed():
+    with report.timed(job.backend):
         models = [fitted(count) for count in counts]
         scores = [model.bic(X) for model in models]
         best = models[scores.index(min(scores))]
@@ -84,11 +87,11 @@ def gmm(
         f"{len(weights):,} of weights {listing(f'{weight:.3f}' for weight in weights)}",
         k=len(weights),
         weights=weights,
-        means=best.means_.tolist(),
+        means=clustering.in_own_units(best.means_),
         covariances=best.covariances_.tolist(),
     )
     report.add("Likelihood", f"{likelihood:.6g} (mean log)", log_likelihood=likelihood)
-    data.compare_with_label(groups)
+    clustering.finish(best, groups, to)
     return report
 
 

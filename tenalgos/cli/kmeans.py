@@ -5,13 +5,15 @@ from typing import Annotated, Literal
 from typer import Option
 
 import tenalgos as ta
-from tenalgos.cli.options import Job, KnownGroups, Seed
+from tenalgos.cli.destinations import ModelDestinations
+from tenalgos.cli.options import Job, KnownGroups, Scale, Seed
 from tenalgos.cli.output import Report
 from tenalgos.core.text import listing
 
 
 def kmeans(
     job: Job,
+    to: ModelDestinations,
     k: Annotated[int, Option(min=1, help="The number of clusters.")] = 8,
     seed: Seed = 0,
     metric: Annotated[
@@ -24,14 +26,14 @@ def kmeans(
         int | None, Option(min=1, help="Keep the best of this many starts. Default: 1, random 10.")
     ] = None,
     max_iter: Annotated[int, Option(min=1, help="The most iterations of one start.")] = 300,
+    scale: Scale = "auto",
     label: KnownGroups = None,
 ) -> Report:
     """Cluster the rows of a table with k-means."""
     import numpy as np
 
-    from tenalgos.cli.dataset import Dataset
+    from tenalgos.cli.clustering import Clustering
 
-    data = Dataset(job, label, takes_sparse=True)
     model = ta.KMeans(
         k,
         init=init,
@@ -41,13 +43,15 @@ def kmeans(
         metric=metric,
         backend=job.backend,
     )
-    with data.timed():
-        model.fit(data.examples.X)
+    clustering = Clustering(job, label, model, scale)
+    report = clustering.report
+    with report.timed(job.backend):
+        model.fit(clustering.X)
 
-    report, sizes = data.report, np.bincount(model.labels_, minlength=k).tolist()
+    sizes = np.bincount(model.labels_, minlength=k).tolist()
     report.add_iterations(int(model.n_iter_), bool(model.converged_))
-    centers = model.cluster_centers_.tolist()
+    centers = clustering.in_own_units(model.cluster_centers_)
     report.add("Clusters", f"{k:,} of sizes {listing(sizes)}", k=k, sizes=sizes, centers=centers)
     report.add("Inertia", f"{model.inertia_:.6g}", inertia=float(model.inertia_))
-    data.compare_with_label(model.labels_)
+    clustering.finish(model, model.labels_, to)
     return report

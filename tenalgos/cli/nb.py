@@ -5,46 +5,41 @@ from typing import Annotated, Literal
 from typer import Option
 
 import tenalgos as ta
-from tenalgos.cli.options import Categorical, Job, Label, Seed, TestFile
+from tenalgos.cli.destinations import ModelDestinations
+from tenalgos.cli.options import Job, Label, Seed, TestFile
 from tenalgos.cli.output import Report
 
 
 def nb(
     job: Job,
+    to: ModelDestinations,
     label: Label,
     test: TestFile = None,
     model: Annotated[
-        Literal["mixed", "gaussian", "multinomial", "bernoulli", "categorical"],
+        Literal["mixed", "gaussian", "multinomial", "bernoulli", "categorical"] | None,
         Option(
             help="mixed takes numbers as Gaussian and text as categories, and categorical takes "
-            "all as categories. The others use only the numeric columns."
+            "all as categories. Default: mixed, or multinomial with --text."
         ),
-    ] = "mixed",
+    ] = None,
     bins: Annotated[
         int | None, Option(min=2, help="Cut each numeric column into at most this many categories.")
     ] = None,
     alpha: Annotated[float, Option(min=0, help="What to add to every count.")] = 1,
-    categorical: Categorical = None,
     seed: Seed = 0,
 ) -> Report:
     """Measure how well naive Bayes predicts a label. Missing cells are allowed."""
     from tenalgos.cli.dataset import Dataset
+    from tenalgos.cli.evaluation import evaluate
 
+    model = model or ("multinomial" if job.text else "mixed")
     if bins is not None and model != "mixed":
         raise ValueError(f"--bins has no effect with --model {model}; drop one of them")
     if alpha != 1 and model == "gaussian":
         raise ValueError("--alpha has no effect with --model gaussian; drop one of them")
-    if categorical and model != "mixed":
-        raise ValueError(f"--categorical has no effect with --model {model}; drop one of them")
-    data = Dataset(
-        job,
-        label,
-        takes_text=model in ("mixed", "categorical"),
-        takes_missing=True,
-        takes_negative=model != "multinomial",
-        takes_sparse=model in ("multinomial", "bernoulli"),
-        categorical=True if model == "categorical" else categorical,
-    )
+    if job.text and model in ("mixed", "categorical"):
+        raise ValueError(f"--model {model} takes no --text; use multinomial or bernoulli")
+    data = Dataset(job, label, "classify", all_categorical=model == "categorical")
     estimator = {
         "mixed": ta.MixedNB(bins, alpha=alpha),
         "gaussian": ta.GaussianNB(),
@@ -55,5 +50,4 @@ def nb(
     data.report.add(
         "Model", model + (f", at most {bins} bins" if bins else ""), model=model, bins=bins
     )
-    data.evaluate(estimator.set_params(backend=job.backend), test, seed)
-    return data.report
+    return evaluate(data, estimator, data.split(test, seed)).deliver(data.report, to)

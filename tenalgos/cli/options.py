@@ -1,9 +1,12 @@
 """The options that commands share."""
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="Seed of the random choices.")]
 Label = Annotated[str, Option(metavar="COLUMN", help="The column to predict, by name or position.")]
@@ -11,11 +14,13 @@ KnownGroups = Annotated[
     str | None,
     Option(metavar="COLUMN", help="Leave this column out, and compare the clusters with it."),
 ]
-Categorical = Annotated[
-    list[str] | None,
-    Option(
-        metavar="COLUMN", help="Take a column as categories even if it has numbers. Repeatable."
-    ),
+Task = Annotated[
+    Literal["classify", "regress"] | None,
+    Option(help="Whether the label is a class or a number. Default: classify, if that is plain."),
+]
+Scale = Annotated[
+    Literal["auto", "standard", "minmax", "none"],
+    Option(help="How to scale numbers. auto is standard if some columns would drown out others."),
 ]
 TestFile = Annotated[
     str | None,
@@ -40,25 +45,58 @@ Decimal = Annotated[
 Encoding = Annotated[str, Option(help="The file's text encoding.")]
 
 
-@dataclass
-class Job:
-    """The table that a command works on, how to read it, and where to compute."""
-
-    file: Annotated[
-        str,
-        Argument(help="CSV, TSV, ARFF or SVMlight (gzip too), .npy, or sample:iris|digits|wine."),
-    ]
+@dataclass(kw_only=True)
+class Computing:
     backend: BackendName = None
-    ignore: Annotated[
-        list[str] | None,
-        Option(metavar="COLUMN", help="Leave out a column, by name or position. Repeatable."),
-    ] = None
-    sep: Separator = None
-    header: Header = None
-    decimal: Decimal = None
-    encoding: Encoding = "utf-8"
 
     def __post_init__(self) -> None:
         from tenalgos.core.selection import get_backend
 
         get_backend(self.backend)  # refuse an unusable one before a long read
+
+
+@dataclass(kw_only=True)
+class TableFile(Computing):
+    """The table that a command works on, and how to read it."""
+
+    file: Annotated[
+        str,
+        Argument(
+            help="CSV, TSV, ARFF or SVMlight (gzip too), Parquet, xlsx, .npy, "
+            "or sample:iris|digits|wine."
+        ),
+    ]
+    sep: Separator = None
+    header: Header = None
+    decimal: Decimal = None
+    encoding: Encoding = "utf-8"
+
+    def read(self, file: str, **options: Any) -> "pd.DataFrame":
+        """A table read in this way, whose index numbers its rows from 1."""
+        from tenalgos.io.table import read_table
+
+        layout = {name: getattr(self, name) for name in ("sep", "header", "decimal", "encoding")}
+        table = read_table(file, **layout, **options)
+        table.index = range(1, len(table) + 1)
+        return table
+
+
+@dataclass(kw_only=True)
+class Job(TableFile):
+    """A table to learn from, and what to make of its columns."""
+
+    ignore: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN", help="Leave out a column, by name or position. Repeatable."),
+    ] = None
+    categorical: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN", help="Take a column of numbers as categories. Repeatable."),
+    ] = None
+    text: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN", help="Turn a column into counts of its words. Repeatable."),
+    ] = None
+    drop_missing: Annotated[
+        bool, Option("--drop-missing", help="Drop the rows that have a missing cell.")
+    ] = False

@@ -2,14 +2,15 @@
 
 import re
 import unicodedata
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 import tenalgos as ta
-from tenalgos.cli.id_file import IdFile, aligned
+from tenalgos.cli.destinations import Destinations
+from tenalgos.cli.id_file import IdFile
 from tenalgos.cli.options import Decimal
-from tenalgos.cli.output import Report
+from tenalgos.cli.output import Report, aligned
 from tenalgos.core.text import listing
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ _FEW_EDGES = 1_500_000
 def pagerank(
     file: Annotated[str, Argument(help="An edge on each line, as SNAP text or CSV (gzip too).")],
     job: IdFile,
+    to: Destinations,
     top: Annotated[int, Option(min=1, help="How many nodes to show.")] = 10,
     damping: Annotated[float, Option(help="The chance of following an edge.")] = 0.85,
     tol: Annotated[float, Option(help="The most that all scores together may be off by.")] = 1e-8,
@@ -91,7 +93,13 @@ def pagerank(
     best = ranking.top(top)
     report.fields["top"] = [{"node": node, "score": score} for node, score in best]
     rows = [(str(rank), f"{score:#.6g}", str(node)) for rank, (node, score) in enumerate(best, 1)]
-    report.append(aligned(("Rank", "Score", "Node"), rows))
+    report.blocks.append(aligned(("Rank", "Score", "Node"), rows))
+
+    def all_ranks() -> dict[str, Any]:
+        order = (-ranking.scores).argsort(kind="stable")
+        return {"node": ranking.nodes[order], "score": ranking.scores[order]}
+
+    to.write(report, all_ranks, lambda: ta.plot.ranks(ranking, top))
     return report
 
 

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
+from tenalgos.cli.destinations import check_destinations
 from tenalgos.cli.output import Report, print_message
 
 _JSON = inspect.Parameter(
@@ -33,6 +34,7 @@ def command(function: Callable[..., Report]) -> Callable[..., None]:
     def run(**options: Any) -> None:
         as_json = options.pop(_JSON.name)
         with _plain_messages():
+            check_destinations(options)
             for name, group in groups.items():
                 options[name] = group(**{p.name: options.pop(p.name) for p in _parameters(group)})
             report = function(**options)

@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal
 from typer import Option
 
 import tenalgos as ta
-from tenalgos.cli.options import Job, Label, Seed, TestFile
+from tenalgos.cli.destinations import ModelDestinations
+from tenalgos.cli.options import Job, Label, Scale, Seed, Task, TestFile
 from tenalgos.cli.output import Report
 
 _OF_KERNEL = {
@@ -18,11 +19,11 @@ _OF_KERNEL = {
 
 def svm(
     job: Job,
+    to: ModelDestinations,
     label: Label = "label",
     test: TestFile = None,
-    task: Annotated[
-        Literal["classify", "regress"], Option(help="Whether the label is a class or a number.")
-    ] = "classify",
+    task: Task = None,
+    scale: Scale = "auto",
     solver: Annotated[
         Literal["kernel", "primal"],
         Option(help="kernel is SVC or SVR. primal is LinearSVC, for many rows and for text."),
@@ -30,7 +31,10 @@ def svm(
     kernel: Annotated[
         Literal["rbf", "linear", "poly", "sigmoid"] | None, Option(help="Default: rbf.")
     ] = None,
-    cost: Annotated[float, Option("--C", "--c", help="The cost of errors in training.")] = 1,
+    cost: Annotated[
+        float | None,
+        Option("--C", "--c", help="The cost of errors. Default: 1, or the label's deviation."),
+    ] = None,
     gamma: Annotated[
         str | None, Option(help="A number, scale, or auto for 1 / features. Default: scale.")
     ] = None,
@@ -39,7 +43,8 @@ def svm(
         float | None, Option(help="The constant in the poly and sigmoid kernels. Default: 0.")
     ] = None,
     epsilon: Annotated[
-        float | None, Option(min=0, help="In regression, the error that is free. Default: 0.1.")
+        float | None,
+        Option(min=0, help="In regression, the error that is free. Default: a tenth of that."),
     ] = None,
     loss: Annotated[
         Literal["squared_hinge", "hinge"] | None,
@@ -54,26 +59,37 @@ def svm(
 ) -> Report:
     """Measure how well a support vector machine predicts a label."""
     from tenalgos.cli.dataset import Dataset
+    from tenalgos.cli.evaluation import evaluate
 
     options = {"gamma": _number_or_name(gamma), "degree": degree, "coef0": coef0, "loss": loss}
     options |= {"epsilon": epsilon, "balanced": balanced or None}
     given = {name: value for name, value in options.items() if value is not None}
-    model = _model(task, solver, kernel, given)
+    model = _model(task or "classify", solver, kernel, given)
     limits = {n: v for n, v in {"tol": tol, "max_iter": max_iter}.items() if v is not None}
-    model.set_params(C=cost, backend=job.backend, **limits)
 
-    data = Dataset(job, label, takes_sparse=True, regresses=task == "regress")
+    data = Dataset(job, label, task or "ask")
+    split = data.split(test, seed)
+    # In the label's own unit, C=1 would fit nothing of a price and all the noise of a share.
+    unit = (float(data.labels_in(split.train).std(ddof=0)) or 1.0) if data.regresses else 1.0
+    model.set_params(C=unit if cost is None else cost, **limits)
+    if data.regresses and epsilon is None:
+        model.set_params(epsilon=unit / 10)
     shown = ["loss"] if solver == "primal" else ["kernel", *_OF_KERNEL[model.kernel]]
-    settings = {name: getattr(model, name) for name in [*shown, "C"]}
-    summary = ", ".join([type(model).__name__, *(f"{n}={v}" for n, v in settings.items())])
+    settings = {name: getattr(model, name) for name in [*shown, "C"] + ["epsilon"] * data.regresses}
+    summary = ", ".join(
+        [
+            type(model).__name__,
+            *(f"{n}={v:g}" if isinstance(v, float) else f"{n}={v}" for n, v in settings.items()),
+        ]
+    )
     data.report.add("Model", summary, model=type(model).__name__, **settings)
-    data.evaluate(model, test, seed)
+    trial = evaluate(data, model, split, scale)
     if solver == "primal":
         data.report.add("Iterations", str(model.n_iter_), iterations=model.n_iter_)
     else:
         count = len(model.support_)
         data.report.add("Support", f"{count:,} vectors", support_vectors=count)
-    return data.report
+    return trial.deliver(data.report, to)
 
 
 def _number_or_name(gamma: str | None) -> Any:

@@ -157,6 +157,11 @@ def find_columns(names: Sequence[Hashable], keys: Iterable[str | int]) -> list[i
     return positions
 
 
+def is_mostly_distinct(n_categories: int, n_values: int) -> bool:
+    """Whether a column has so many categories for its values that it only names the rows."""
+    return n_categories >= 20 and n_categories > 0.9 * n_values
+
+
 def fold(value: Hashable) -> float | str:
     """Return what the spellings of a name share: all but case, spacing and a final period."""
     text = unicodedata.normalize("NFKC", str(value)).casefold()

@@ -1,6 +1,7 @@
 """Users' text in what is printed."""
 
 from collections.abc import Iterable
+from typing import Any
 
 _LISTED = 10
 
@@ -15,3 +16,9 @@ def listing(values: Iterable[object]) -> str:
     texts = [str(value) for value in values]
     more = f" and {len(texts) - _LISTED:,} more" if len(texts) > _LISTED else ""
     return ", ".join(texts[:_LISTED]) + more
+
+
+def braced(items: Iterable[Any]) -> str:
+    """A set of items, in order. One with a comma is quoted."""
+    names = (repr(item) if "," in str(item) else str(item) for item in sorted(items))
+    return "{" + ", ".join(names) + "}"

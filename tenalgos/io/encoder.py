@@ -192,7 +192,10 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             c.position: c for c in schema_of(table, self.categorical_features, plain).columns
         }
         for at in [at for at, column in columns.items() if column.kind is Kind.CATEGORICAL]:
-            (columns[at],) = Schema.infer(table, [at], Kind.CATEGORICAL).columns
+            if at in label:  # a class that is only declared cannot be predicted
+                columns[at] = columns[at].extended(table.iloc[:, at])
+            else:
+                (columns[at],) = Schema.infer(table, [at], Kind.CATEGORICAL).columns
         columns |= {at: words.column_of(table, at) for at in text - ignored - label}
         used = tuple(columns[at] for at in sorted(columns.keys() - label))
         if not any(column.kind is Kind.NUMERIC or column.categories for column in used):
@@ -209,7 +212,10 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
 
 def cell_error(table: pd.DataFrame, row: int, name: Hashable, fault: str) -> ValueError:
-    return ValueError(f"column {name!r} {fault} in data row {table.index[row]}")
+    return ValueError(
+        f"column {name!r} {fault} in data row {table.index[row]}; "
+        "correct or empty such cells, or ignore the column"
+    )
 
 
 def first_cell(matrix: Matrix, marked: HostArray) -> tuple[int, int]:

@@ -1,7 +1,7 @@
 """Writing a table of results as CSV or Parquet."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv, parquet
 
+from tenalgos.core.text import braced
 from tenalgos.io.writing import replacing
-
-SUFFIXES = ".csv", ".csv.gz", ".parquet"
 
 _FORMULA = r"^[\t\r]|^[\s\p{Z}]*[=+\-@＝＋－＠]"  # noqa: RUF001  (Excel takes the wide signs too)
 _NUMBER = r"^[+-]?\d+(\.\d+)?$"
@@ -27,11 +26,6 @@ def write_table(columns: Mapping[str, Any], path: str | os.PathLike[str]) -> Non
         names = _as_cells(pa.array(table.column_names)).to_pylist()
         with pa.output_stream(draft, "gzip" if suffix == ".gz" else None) as file:
             csv.write_csv(pa.table([_as_cells(column) for column in table.columns], names), file)
-
-
-def braced(items: Iterable[object]) -> str:
-    """A set of items as text."""
-    return "{" + ", ".join(repr(item) if "," in str(item) else str(item) for item in items) + "}"
 
 
 def _as_cells(column: Any) -> Any:

@@ -19,12 +19,11 @@ from tenalgos.algorithms.trees.training import Training
 from tenalgos.core import checks
 from tenalgos.core.backend import Array, HostArray
 from tenalgos.core.estimator import Call
+from tenalgos.core.schema import is_mostly_distinct
 from tenalgos.core.selection import BackendLike
 from tenalgos.core.targets import Regressor, as_regression_targets, as_targets, listed_weights
 from tenalgos.kernels.cases import Sums
 from tenalgos.kernels.criteria import Criterion
-
-_ID_SHARE, _FEWEST_IDS = 0.9, 20  # a column with so many categories for its rows only names them
 
 
 class _Cart(TreeEstimator):
@@ -154,7 +153,7 @@ def _rows(value: Any, name: str, n_rows: int, least: int) -> int:
 
 def _id_columns(data: Training) -> list[int]:
     seen, n_known = data.columns.seen, data.columns.n_known
-    return [at for at in seen if len(seen[at]) > max(_ID_SHARE * n_known[at], _FEWEST_IDS - 1)]
+    return [at for at in seen if is_mostly_distinct(len(seen[at]), n_known[at])]
 
 
 class DecisionTreeClassifier(TreeClassifier, _Cart):

@@ -1,0 +1,46 @@
+"""What the commands that cluster share."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.metrics import adjusted_rand_score
+from sklearn.pipeline import make_pipeline
+
+import tenalgos as ta
+from tenalgos.cli.dataset import Dataset
+from tenalgos.cli.destinations import ModelDestinations
+from tenalgos.cli.features import encoded, encoder_for, report_features
+from tenalgos.cli.options import Job
+from tenalgos.core.backend import HostArray
+
+
+class Clustering:
+    """A job's table as the features `X` of a model. A sample's own label is never among them."""
+
+    def __init__(self, job: Job, label: str | None, model: Any, scale: str) -> None:
+        label = "-1" if label is None and job.file.startswith("sample:") else label
+        self._data = data = Dataset(job, label, "cluster")
+        self._encoder = encoder_for(data, model, scale, data.table)
+        self.X, self.report = encoded(self._encoder, model, data.table, job.file), data.report
+        report_features(data, self._encoder)
+
+    def in_own_units(self, points: HostArray) -> Any:
+        """The points as lists, with the scaling undone."""
+        points, n = points.astype(np.float64), len(self._encoder.scales_)
+        points[:, :n] = points[:, :n] * self._encoder.scales_ + self._encoder.offsets_
+        return points.tolist()
+
+    def finish(self, model: Any, groups: HostArray, to: ModelDestinations) -> None:
+        """Compare the groups with the label, if there is one, and write the files."""
+        data, names = self._data, self._encoder.get_feature_names_out()
+        if data.label is not None:
+            known = data.labels_in(data.table).factorize()[0]
+            score = adjusted_rand_score(known[known >= 0], groups[known >= 0])
+            summary = f"{score:.4f} (adjusted Rand index)"
+            self.report.add("Agreement", summary, adjusted_rand_index=score)
+        to.write(
+            self.report,
+            lambda: {"row": data.table.index, "cluster": groups},
+            lambda: ta.plot.clustering(model, self.X, feature_names=names),
+            make_pipeline(self._encoder, model),
+        )

@@ -1,0 +1,88 @@
+"""The files that a command writes: checked before the work, and replaced only when all are done."""
+
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+import tenalgos as ta
+from tenalgos.cli.output import Report
+from tenalgos.core.text import listing
+from tenalgos.io.writing import check_writable, replacing
+
+_INPUTS = "file", "test", "model_file"
+_SUFFIXES = {
+    "out": (".csv", ".csv.gz", ".parquet"),
+    "plot": (".png", ".svg", ".pdf"),
+    "save": ("",),
+}
+
+Out = Annotated[
+    str | None, Option(metavar="FILE", help="Write the full results, as .csv or .parquet.")
+]
+
+
+@dataclass(kw_only=True)
+class Destinations:
+    out: Out = None
+    plot: Annotated[
+        str | None, Option(metavar="FILE", help="Draw the result, as .png, .svg or .pdf.")
+    ] = None
+
+    def write(
+        self,
+        report: Report,
+        table: Callable[[], Mapping[str, Any]],
+        picture: Callable[[], Any],
+        model: Any = None,
+    ) -> None:
+        """Write those of the results that were asked for."""
+        paths = {option: path for option, path in vars(self).items() if path is not None}
+        with ExitStack() as stack:
+            drafts = {option: stack.enter_context(replacing(paths[option])) for option in paths}
+            if "out" in drafts:
+                from tenalgos.io.results import write_table
+
+                write_table(table(), drafts["out"])
+            if "plot" in drafts:
+                ta.plot.save(picture(), drafts["plot"])
+            if "save" in drafts:
+                ta.save(model, drafts["save"])
+        if paths:
+            report.add("Wrote", listing(paths.values()), wrote=paths)
+
+
+@dataclass(kw_only=True)
+class ModelDestinations(Destinations):
+    save: Annotated[
+        str | None, Option(metavar="FILE", help="Save the model, for tenalgos predict.")
+    ] = None
+
+
+def check_destinations(options: Mapping[str, Any]) -> None:
+    """Refuse a file that cannot be written, or whose writing would destroy another of the job's."""
+    taken = {Path(options[name]): "read" for name in _INPUTS if options.get(name)}
+    for option, suffixes in _SUFFIXES.items():
+        if (path := options.get(option)) is None:
+            continue
+        if not path.lower().endswith(suffixes):
+            raise ValueError(f"--{option} {path} must end in one of {listing(suffixes)}")
+        check_writable(path)
+        for other, use in taken.items():
+            if _are_one_file(Path(path), other):
+                raise ValueError(f"--{option} {path} is also {use} by this command; rename it")
+        taken[Path(path)] = "written"
+    if options.get("plot"):
+        try:
+            import_module("tenalgos.plot")
+        except ImportError as error:
+            raise ValueError(str(error)) from error
+
+
+def _are_one_file(first: Path, second: Path) -> bool:
+    both_exist = first.exists() and second.exists()
+    return first.samefile(second) if both_exist else first.resolve() == second.resolve()

@@ -1,0 +1,92 @@
+"""The encoding that each model needs, and what the report says of it."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.utils import get_tags
+
+import tenalgos as ta
+from tenalgos.cli.dataset import Dataset, naming
+from tenalgos.cli.output import Report
+from tenalgos.core.matrix import Matrix
+from tenalgos.core.schema import UNSEEN, Kind
+from tenalgos.core.text import listing
+from tenalgos.io.encoder import TableEncoder, cell_error, first_cell
+
+_HEADINGS = {Kind.NUMERIC: "Numeric", Kind.CATEGORICAL: "Categorical", Kind.TEXT: "Text"}
+_TAKE_TABLES = (
+    "AdaBoostClassifier",
+    "C45Classifier",
+    "DecisionTreeClassifier",
+    "DecisionTreeRegressor",
+    "MixedNB",
+)
+
+
+def encoder_for(data: Dataset, model: Any, scale: Any, rows: pd.DataFrame) -> TableEncoder:
+    """An encoder that suits the model, fitted on some of the data's rows."""
+    name, takes = type(model).__name__, get_tags(model).input_tags
+    if name.startswith("Gaussian"):  # a column of 0 and 1 has no Gaussian shape
+        dtypes, declared = rows.dtypes.tolist(), data.categorical | data.text
+        text = [at for at in data.used if dtypes[at].kind not in "iuf" and at not in declared]
+        data.leave_out(text if len(text) < len(data.used) else [], "not numeric", rows.columns)
+    if takes.allow_nan or (scale == "auto" and getattr(model, "metric", None) == "cosine"):
+        scale = "none"  # trees and naive Bayes need none, and a shift would change the angles
+    encoder = ta.TableEncoder(
+        "keep" if name in _TAKE_TABLES and not data.text else "onehot",
+        scale=scale,
+        impute=not takes.allow_nan,
+        sparse="auto" if takes.sparse else False,
+        label=data.label,
+        ignore=sorted(data.ignored) or None,
+        categorical_features=sorted(data.categorical) or None,
+        text=sorted(data.text) or None,
+    )
+    with naming(data.job.file):
+        return encoder.fit(rows)
+
+
+def encoded(encoder: TableEncoder, model: Any, rows: pd.DataFrame, file: str) -> Matrix:
+    """The rows' features. A cell that the model would refuse is named as the file has it."""
+    with naming(file):
+        X = encoder.transform(rows)
+        cells = X.data if sparse.issparse(X) else X
+        if isinstance(model, ta.MultinomialNB) and (negative := cells < 0).any():
+            row, at = first_cell(X, negative)
+            raise cell_error(rows, row, encoder.get_feature_names_out()[at], "is negative")
+    return X
+
+
+def report_features(data: Dataset, encoder: TableEncoder) -> None:
+    report = data.report
+    report.fields["features"] = encoder.get_feature_names_out().tolist()
+    for kind, heading in _HEADINGS.items():
+        columns = encoder.schema_.of_kind(kind)
+        names = report.fields[kind.value] = [column.name for column in columns]
+        width = sum(len(column.categories) for column in columns)
+        note = {
+            Kind.NUMERIC: f", scaled: {encoder.scale_}" * (encoder.scale_ != "none"),
+            Kind.CATEGORICAL: f", as {width:,} one-hot features" * (encoder.categories != "keep"),
+            Kind.TEXT: f", as counts of {width:,} words",
+        }[kind]
+        if names:
+            report.add(heading, f"{len(names):,} ({listing(names)}){note}")
+    report.fields |= {"scale": encoder.scale_, "missing": data.n_missing}
+    if data.n_missing:
+        filled = "filled with the training rows' means and most frequent categories"
+        fate = filled if encoder.impute else "left to the model"
+        report.add("Missing", f"{data.n_missing:,} cells, {fate}")
+
+
+def report_unseen(report: Report, encoder: TableEncoder, rows: pd.DataFrame) -> None:
+    """Count the cells whose category the training rows lacked."""
+    counts = {
+        str(column.name): int(np.sum(column.codes(rows.iloc[:, column.position]) == UNSEEN))
+        for column in encoder.schema_in(rows).of_kind(Kind.CATEGORICAL)
+    }
+    report.fields["unseen_categories"] = unseen = {name: n for name, n in counts.items() if n}
+    if unseen:
+        where = listing(f"{count:,} in {name}" for name, count in unseen.items())
+        report.add("Unseen", f"cells with a category that training lacked: {where}")

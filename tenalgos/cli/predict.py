@@ -1,0 +1,72 @@
+"""`tenalgos predict`."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument
+
+import tenalgos as ta
+from tenalgos.cli.destinations import Destinations, Out
+from tenalgos.cli.options import TableFile
+from tenalgos.cli.output import Report, aligned
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_SHOWN = 20
+
+
+def predict(
+    model_file: Annotated[str, Argument(metavar="MODEL", help="A file that --save wrote.")],
+    job: TableFile,
+    out: Out = None,
+) -> Report:
+    """Apply a saved model to a table. If the table has the label, score the predictions too."""
+    from sklearn.base import is_classifier, is_regressor
+    from sklearn.pipeline import Pipeline
+
+    from tenalgos.cli.dataset import naming, report_table
+    from tenalgos.cli.features import encoded, report_unseen
+    from tenalgos.cli.scores import scores_of
+
+    saved, report = ta.load(model_file, backend=job.backend), Report()
+    encoder, model = (saved[0], saved[-1]) if isinstance(saved, Pipeline) else (None, saved)
+    name = type(model).__name__
+    if not hasattr(model, "predict"):
+        raise ValueError(f"{model_file} holds a {name}, which makes no predictions")
+    report.add("Model", f"{model_file}: {name}", model=name)
+    table = job.read(job.file, allow_text=True, svmlight_columns=encoder and encoder.columns_)
+    report_table(report, job.file, table)
+    if encoder is None:
+        with naming(job.file):
+            X = _own_columns(model, table)
+    else:
+        X = encoded(encoder, model, table, job.file)
+        report_unseen(report, encoder, table)
+    with report.timed(job.backend):
+        predicted = model.predict(X)
+    if predicted.ndim > 1:
+        raise ValueError(f"{model_file} predicts several columns at once; use tenalgos.load")
+
+    has_labels = is_classifier(model) or is_regressor(model)
+    if has_labels and encoder and encoder.label_in(table):
+        with naming(job.file):
+            actual = encoder.labels(table)
+        if (known := actual.notna().to_numpy()).any():
+            scores_of(model, actual[known], predicted[known]).add_to(report)
+    heading = "predicted" if has_labels else "cluster"
+    if out is None:
+        report.fields["predictions"] = predicted.tolist()
+        rows = [(str(row), str(value)) for row, value in enumerate(predicted[:_SHOWN], 1)]
+        rest = f"\nand {len(table) - _SHOWN:,} more, which --out writes" * (len(table) > _SHOWN)
+        report.blocks.append(aligned(("Row", heading.title()), rows) + rest)
+    Destinations(out=out).write(report, lambda: {"row": table.index, heading: predicted}, list)
+    return report
+
+
+def _own_columns(model: Any, table: "pd.DataFrame") -> "pd.DataFrame":
+    """For a model that was saved without an encoder: those that it names, or else all."""
+    from tenalgos.core.schema import find_columns
+
+    if (names := getattr(model, "feature_names_in_", None)) is None:
+        return table.set_axis(range(table.shape[1]), axis=1)
+    return table.iloc[:, find_columns(table.columns, names)].set_axis(names, axis=1)
