@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
+from scipy.spatial.distance import cdist
 from sklearn import cluster
 from sklearn.datasets import load_digits, load_iris, make_blobs
 
@@ -46,6 +47,17 @@ def test_the_known_optimum_of_iris():
 def test_one_seed_gives_scikit_learns_result(options, numpy_ops):
     ours = ta.KMeans(9, random_state=3, backend=numpy_ops, **options).fit(X)
     assert_same_fit(ours, cluster.KMeans(9, random_state=3, **options).fit(X))
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_inertias_are_those_of_shorter_runs(metric, numpy_ops):
+    weights = np.random.default_rng(0).uniform(0.1, 50, len(X))
+    model = ta.KMeans(9, init=X[:9], metric=metric, backend=numpy_ops)
+    inertias = model.fit(X, sample_weight=weights).inertias_
+    assert (len(inertias), inertias[-1]) == (model.n_iter_ + 1, model.inertia_)
+    to_start = cdist(X, X[:9], metric.replace("euclid", "sqeuclid")).min(axis=1)
+    shorter = [model.set_params(max_iter=n).fit(X, None, weights).inertia_ for n in (1, 2, 3)]
+    np.testing.assert_allclose(inertias[:4], [weights @ to_start, *shorter], rtol=1e-10)
 
 
 def test_weights_and_relocation_follow_scikit_learn(numpy_ops):

@@ -49,6 +49,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         cluster_centers_: (k, d).
         labels_: (n,) the exact nearest centre of each row; of equals, the lowest.
         inertia_: The weighted sum of squared distances to those centres, or of cosine distances.
+        inertias_: (n_iter_ + 1,) in NumPy: the inertia of the best start, and after each iteration.
         n_iter_: Iterations run from the best start.
         converged_: False if `max_iter` ended that run.
 
@@ -96,7 +97,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
             best = self._best_of_starts(call, rows, weights.by_block)
             self.cluster_centers_ = call.home.receive(best.centers)
             self.labels_ = rows.collect(call.home, _label_undirected, best.labels)
-            self.inertia_ = weights.inertia(self._metric, best.inertia)
+            self.inertias_ = np.array([weights.inertia(self._metric, s) for s in best.inertias])
+            self.inertia_ = float(self.inertias_[-1])
             self.n_iter_, self.converged_, self._n_features_out = best.n_iter, best.converged, k
         if best.n_filled < k:
             warnings.warn(
@@ -153,7 +155,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         for _ in range(self._n_starts()):
             start = call.ops.cast(self._start(call, rows, weights, random), dtype)
             found = lloyd(rows, weights, start, max_iter, tol, bool(self.verbose))
-            if best is None or found.inertia < _EQUAL_INERTIA * best.inertia:
+            if best is None or found.inertias[-1] < _EQUAL_INERTIA * best.inertias[-1]:
                 best = found
         assert best is not None
         return best

@@ -32,7 +32,7 @@ class Assignment(NamedTuple):
 class Clustering(NamedTuple):
     centers: Array  # (k, d) in the type of the rows
     labels: PerBlock  # the nearest of those centres
-    inertia: float
+    inertias: list[float]  # of the start, and after each iteration
     n_filled: int  # clusters that have weight
     n_iter: int
     converged: bool
@@ -48,19 +48,18 @@ def lloyd(
     """
     ops = rows.ops
     move_to_means = partial(_move_to_means, ops, spherical=rows.unit_length)
-    current = assign(rows, weights, centers)
+    current, inertias = assign(rows, weights, centers), []
     n_iter, settled, converged, inertia_at_refill = 0, False, False, math.inf
     with Progress("k-means iterations", max_iter, verbose) as progress:
         while n_iter < max_iter and not converged:
             n_iter += 1
-            moved, *report = move_to_means(centers, current.centers, current.totals)
-            shift, variance, n_filled = map(float, report)
+            moved, report = move_to_means(centers, current.centers, current.totals)
+            shift, variance, inertia, n_filled = ops.to_host(report).tolist()
+            inertias.append(inertia)
             refill = None
-            if n_filled < centers.shape[0]:
-                inertia, _ = map(float, _summary(ops, current.totals))
-                # Where rounding alone parts rows from centres, refills would go on without gain.
-                if inertia < inertia_at_refill:
-                    refill, inertia_at_refill = _refill_empty(rows, weights, current), inertia
+            # Where rounding alone parts rows from centres, refills would go on without gain.
+            if n_filled < centers.shape[0] and inertia < inertia_at_refill:
+                refill, inertia_at_refill = _refill_empty(rows, weights, current), inertia
             if refill:
                 moved = move_to_means(centers, *refill)[0]
             else:
@@ -71,7 +70,10 @@ def lloyd(
                 settled = not rows.reduce(_n_changed, previous, current.labels) and not refill
             progress.advance()
     inertia, n_filled = map(float, _summary(ops, current.totals))
-    return Clustering(centers, current.labels, inertia, int(n_filled), n_iter, converged or settled)
+    inertias.append(inertia)
+    return Clustering(
+        centers, current.labels, inertias, int(n_filled), n_iter, converged or settled
+    )
 
 
 def assign(rows: Rows, weights: PerBlock | None, centers: Array) -> Assignment:
@@ -95,8 +97,12 @@ def unit_vectors(ops: Backend, vectors: Array) -> Array:
 @step
 def _move_to_means(
     ops: Backend, stored: Array, centers: Array, totals: Totals, *, spherical: bool
-) -> tuple[Array, Array, Array, Array]:
-    """New centres, their squared move, the rows' mean variance, and how many clusters have rows."""
+) -> tuple[Array, Array]:
+    """New centres, and a report in one array, so that it takes one read.
+
+    It holds their squared move, the rows' mean variance, the inertia before the move, and how many
+    clusters have rows.
+    """
     xp, (weight, residual, inertia) = ops.xp, totals
     filled = weight > 0
     offsets = residual / xp.where(filled, weight, xp.inf)[:, None]
@@ -108,13 +114,13 @@ def _move_to_means(
     squares = xp.sum(inertia) + xp.sum(weight[:, None] * apart * apart - residual * offsets)
     variance = xp.abs(squares) / (total_weight * centers.shape[1])
 
-    n_filled = xp.count_nonzero(filled)
+    n_filled = ops.cast(xp.count_nonzero(filled), ops.wide)
     if spherical:
         means = unit_vectors(ops, means)
         filled = filled & has_direction(ops, means)  # opposite rows leave no mean direction
     moved = xp.where(filled[:, None], ops.cast(means, stored.dtype), stored)
     moves = ops.cast(moved, ops.wide) - stored
-    return moved, xp.sum(moves * moves), variance, n_filled
+    return moved, xp.stack([xp.sum(moves * moves), variance, xp.sum(inertia), n_filled])
 
 
 @step
