@@ -25,6 +25,16 @@ def assert_within(scores, expected, tol=1e-8):
     assert np.abs(np.asarray(scores) - expected).sum(axis=-1).max() <= tol
 
 
+@pytest.mark.parametrize("options", [{}, {"n_iter": 9}])
+def test_errors_bound_the_scores_after_each_pass(options):
+    found, truth = ta.pagerank(PAIRS, **options), solved(PAIRS, np.ones(6), EVEN, 0.85)
+    assert (len(found.errors), found.errors[-1]) == (found.n_iter, found.error)
+    for n_iter, error in enumerate(found.errors[:6], 1):
+        shorter = ta.pagerank(PAIRS, n_iter=n_iter)
+        assert error == pytest.approx(shorter.error)
+        assert_within(shorter.scores, truth, error)
+
+
 @settings(max_examples=150)
 @given(
     EDGES,

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tenalgos.algorithms.pagerank.links import Links
-from tenalgos.core.backend import Array, Backend, step
+from tenalgos.core.backend import Array, Backend, HostArray, step
 from tenalgos.core.progress import Progress
 from tenalgos.core.transfer import move
 from tenalgos.kernels.edges import restart_step
@@ -51,8 +51,7 @@ class Walk(NamedTuple):
 
 class Outcome(NamedTuple):
     scores: Array  # (b, n)
-    n_iter: int
-    error: float  # a bound, in L1
+    errors: HostArray  # a bound in L1, after each step
 
 
 def automatic_cap(damping: float, tol: float) -> int:
@@ -63,12 +62,14 @@ def automatic_cap(damping: float, tol: float) -> int:
 
 
 def iterate(walk: Walk, scores: Array, n_iter: int) -> Outcome:
+    moves = []
     with Progress("PageRank iterations", n_iter) as progress:
         for _ in range(n_iter):
             scores, _, moved = walk.advance(scores)
+            moves.append(moved)
             progress.advance()
-    error = walk.error_after(moved)
-    return Outcome(scores, n_iter, error + walk.rounding(scores, error / 100))
+    errors = np.array([walk.error_after(moved) for moved in moves])  # so that no step waits
+    return Outcome(scores, errors + walk.rounding(scores, errors[-1] / 100))
 
 
 def converge(walk: Walk, scores: Array, tol: float, max_iter: int) -> Outcome:
@@ -83,7 +84,7 @@ def converge(walk: Walk, scores: Array, tol: float, max_iter: int) -> Outcome:
             if is_last or error <= max(tol, float(ops.xp.finfo(ops.wide).eps)):
                 rounding = walk.rounding(scores, tol / 100)
                 if is_last or error + rounding <= tol or error <= rounding / 10:
-                    return Outcome(_non_negative(ops, scores), len(errors), error + rounding)
+                    return Outcome(_non_negative(ops, scores), np.add(errors, rounding))
             changes.append(change)
             if len(changes) == _CYCLE:
                 is_near = errors[-1] * (errors[-1] / errors[-2]) ** _COST <= tol

@@ -31,6 +31,7 @@ class Ranking:
         error: A bound on how far any row of scores is from the true one, in L1, before
             any rounding to the float32 of a caller who has no float64.
         converged: Whether that is within `tol`.
+        errors: (n_iter,) that bound after each pass, as a NumPy array.
     """
 
     nodes: HostArray
@@ -38,6 +39,7 @@ class Ranking:
     n_iter: int
     error: float
     converged: bool
+    errors: HostArray
 
     def top(self, k: int = 10) -> list[Any]:
         """The k highest (node, score) pairs, or a list for each row; of equals, the first."""
@@ -126,10 +128,17 @@ def pagerank(
             )
             outcomes.append(found)
         scores = _received(ops, home, [found.scores for found in outcomes], shape)
-    passes, error = max(found.n_iter for found in outcomes), max(found.error for found in outcomes)
+    errors = _highest([found.errors for found in outcomes])
+    passes, error = len(errors), float(errors[-1])
     if error > tol and n_iter is None:
         _warn_of(error, tol, "raise max_iter" if passes == cap else "rounding allows no less")
-    return Ranking(ids, scores, passes, error, error <= tol)
+    return Ranking(ids, scores, passes, error, error <= tol, errors)
+
+
+def _highest(runs: list[HostArray]) -> HostArray:
+    """After each pass. A run that has ended stays at its last error."""
+    longest = max(map(len, runs))
+    return np.max([np.pad(run, (0, longest - len(run)), "edge") for run in runs], axis=0)  # type: ignore[no-any-return]
 
 
 def _vectors(given: Any, name: str, nodes: HostArray) -> HostArray:
