@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from tenalgos import plot as plot
     from tenalgos.algorithms.adaboost import AdaBoostClassifier as AdaBoostClassifier
     from tenalgos.algorithms.apriori import apriori as apriori
     from tenalgos.algorithms.kmeans import KMeans as KMeans
@@ -70,6 +71,8 @@ __all__ = list(_MODULES)
 
 
 def __getattr__(name: str) -> Any:
+    if name == "plot":  # not in __all__, so that `import *` works without Matplotlib
+        return import_module("tenalgos.plot")
     if name not in _MODULES:
         raise AttributeError(f"module 'tenalgos' has no attribute {name!r}")
     value = globals()[name] = getattr(import_module(f"tenalgos.{_MODULES[name]}"), name)

@@ -65,7 +65,7 @@ class Printer:
         for node, depth, is_end in self._walk(max_depth):
             outcome = f": {self._outcome(node)}" if is_end else ""
             if depth:
-                lines.append("|   " * (depth - 1) + self._branch(node) + outcome)
+                lines.append("|   " * (depth - 1) + self.branch(node) + outcome)
         return "\n".join(lines) or self._outcome(0)
 
     def rules(self) -> str:
@@ -89,9 +89,31 @@ class Printer:
             label = self._outcome(node) if is_end else self._names[self._tree.feature[node]]
             lines.append(f"{node} [label={_quoted(label)}{', style=rounded' * is_end}];")
             if depth:
-                parent, label = self._tree.parents[node - 1], self._branch(node)
+                parent, label = self._tree.parents[node - 1], self.branch(node)
                 lines.append(f"{parent} -> {node} [label={_quoted(label)}];")
         return "\n".join([*lines, "}"])
+
+    def branch(self, node: int) -> str:
+        """The test that leads to a node. It starts with the name that is `tested`."""
+        return self._phrase(*self._condition(node), nested=False)
+
+    def tested(self, node: int) -> str:
+        return self._names[int(self._tree.feature[self._tree.parents[node - 1]])]
+
+    def prediction(self, node: int) -> str:
+        values = [part[node] for part in self._values]
+        if not self._classes:
+            return ", ".join(f"{mean:.{self._mean_digits}g}" for mean in values[0])
+        return ", ".join(
+            printable(names[shares.argmax()])
+            for names, shares in zip(self._classes, values, strict=True)
+        )
+
+    def weights(self, node: int) -> str:
+        weight = float(self._tree.sums.weight[node])
+        error = 1 - min(part[node].max() for part in self._values) if self._classes else 0
+        wrong = f"/{round(float(weight * error), 2)}" if weight and error > 1e-9 else ""
+        return _weight(weight) + wrong
 
     def _walk(self, max_depth: int | None) -> Iterator[tuple[int, int, bool]]:
         """Depth first: each node, its depth, and whether the walk ends there."""
@@ -124,9 +146,6 @@ class Printer:
         links = slice(*self._link_bounds[parent : parent + 2])
         codes = tree.splits.links.code[links][tree.splits.links.branch[links] == branch]
         return feature, _Condition(codes=frozenset(codes.tolist()), takes_missing=takes_missing)
-
-    def _branch(self, node: int) -> str:
-        return self._phrase(*self._condition(node), nested=False)
 
     def _phrase(self, feature: int, condition: _Condition, nested: bool) -> str:
         name, (above, up_to, codes, takes_missing) = self._names[feature], condition
@@ -162,18 +181,8 @@ class Printer:
         return float(str(held if float(held) <= threshold else np.nextafter(held, -np.inf)))
 
     def _outcome(self, node: int) -> str:
-        weight, values = float(self._tree.sums.weight[node]), [part[node] for part in self._values]
         more = " ..." * bool(self._tree.splits.n_children[node])
-        if not self._classes:
-            means = ", ".join(f"{mean:.{self._mean_digits}g}" for mean in values[0])
-            return f"{means} ({_weight(weight)}){more}"
-        names = ", ".join(
-            printable(names[shares.argmax()])
-            for names, shares in zip(self._classes, values, strict=True)
-        )
-        error = 1 - min(shares.max() for shares in values)
-        wrong = f"/{round(float(weight * error), 2)}" if weight and error > 1e-9 else ""
-        return f"{names} ({_weight(weight)}{wrong}){more}"
+        return f"{self.prediction(node)} ({self.weights(node)}){more}"
 
 
 def _number(value: float) -> str:
