@@ -33,7 +33,8 @@ def two_axes(ax: Pair, width: float, height: float) -> Sequence[Axes]:
     if (place := ax.get_subplotspec()) is None:
         raise ValueError("This picture has two parts; pass two axes as ax, or a subplot to divide.")
     ax.set_visible(False)
-    return list(place.subgridspec(1, 2).subplots())
+    halves = place.subgridspec(1, 2)
+    return [ax.figure.add_subplot(halves[at]) for at in (0, 1)]
 
 
 def figure_of(ax: Axes) -> Figure:

@@ -44,9 +44,9 @@ class Pen:
 
     def width(self, text: str) -> float:
         """Of the longest line of a text from `fit`."""
-        font, measure = FontProperties(self._families, size=SIZE), text_to_path
-        lines = text.split("\n")
-        return max(measure.get_text_width_height_descent(line, font, False)[0] for line in lines)
+        font = FontProperties(family=self._families, size=SIZE)
+        measure = text_to_path.get_text_width_height_descent
+        return max(measure(line, font, ismath=False)[0] for line in text.split("\n"))
 
     def fit(self, value: object, width: float, n_lines: int = 1) -> str:
         """Wrapped, and if need be without its middle, since names often differ only at an end."""

@@ -114,7 +114,7 @@ def _move_to_means(
     squares = xp.sum(inertia) + xp.sum(weight[:, None] * apart * apart - residual * offsets)
     variance = xp.abs(squares) / (total_weight * centers.shape[1])
 
-    n_filled = ops.cast(xp.count_nonzero(filled), ops.wide)
+    n_filled = xp.sum(ops.cast(filled, ops.wide))
     if spherical:
         means = unit_vectors(ops, means)
         filled = filled & has_direction(ops, means)  # opposite rows leave no mean direction
