@@ -23,8 +23,8 @@ _MARGINS = 80  # above and below the bars
 _FILLED = 0.75  # of each name's height
 _RULE_MEASURES = "confidence", "lift", "support"
 _PANELS = {
-    "Score (higher is better)": {"accuracy": "Accuracy", "f1": "F1"},
-    "Seconds (lower is better)": {"fit_seconds": "Fit", "predict_seconds": "Predict"},
+    "Score": {"accuracy": "Accuracy", "f1": "F1"},
+    "Seconds": {"fit_seconds": "Fit", "predict_seconds": "Predict"},
 }
 
 
@@ -148,7 +148,7 @@ def _bars(ax: Axes, series: Sequence[_Series], label: str) -> None:
             columnspacing=1,
         )
     ax.set(xlabel=label, xlim=(0, None), ylim=(count - 0.5, -0.5), axisbelow=True)
-    ax.locator_params("x", nbins=4)
+    canvas.space_ticks(ax)
     ax.tick_params("y", length=0)
     ax.grid(axis="x", alpha=0.3)
     ax.spines[["top", "right"]].set_visible(False)

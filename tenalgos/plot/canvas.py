@@ -70,7 +70,12 @@ def scatter(ax: Axes, points: HostArray, colors: HostArray | str) -> None:
     area = float(np.clip(20_000 / len(points), 5, 24))
     x, y = points.T
     ax.scatter(x, y, s=area, c=colors, alpha=0.8 if area > 10 else 0.55, linewidths=0)
-    ax.locator_params(nbins=5)  # so that long numbers stay apart
+    space_ticks(ax)
+
+
+def space_ticks(ax: Axes) -> None:
+    """Matplotlib leaves room for short numbers only."""
+    ax.locator_params("x", nbins=min(max(int(room(ax)[0] / 65), 1), 6))
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:

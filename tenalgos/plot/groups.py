@@ -120,7 +120,7 @@ def _histogram(ax: Axes, values: HostArray, labels: HostArray, colors: HostArray
     ax.hist(parts, _edges(values), density=True, stacked=True, color=used, alpha=0.6)
     ax.set_ylabel("Density")
     ax.use_sticky_edges = False  # the centres lie at height 0
-    ax.locator_params(nbins=5)
+    canvas.space_ticks(ax)
 
 
 def _edges(values: HostArray) -> list[float]:

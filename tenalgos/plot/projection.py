@@ -48,7 +48,7 @@ class Projection(NamedTuple):
         if self.shares is None:
             return [[name] for name in names]
         return [
-            [f"Principal component {number} ({share:.1%} of the variance)"]
+            [f"Principal component {number} ({100 * share:.3g}% of the variance)"]
             + [f"mostly {names[at]}" for at in np.flatnonzero(direction**2 > 0.6).tolist()]
             for number, share, direction in zip((1, 2), self.shares, self.directions.T, strict=True)
         ]
