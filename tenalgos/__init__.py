@@ -32,6 +32,8 @@ if TYPE_CHECKING:
     from tenalgos.core.selection import use_backend as use_backend
     from tenalgos.io.baskets import read_baskets as read_baskets
     from tenalgos.io.edges import read_edges as read_edges
+    from tenalgos.io.models import load as load
+    from tenalgos.io.models import save as save
     from tenalgos.io.table import read_table as read_table
 
 # Names load on first use, because importing scikit-learn costs ten times what NumPy does.
@@ -57,11 +59,13 @@ _MODULES = {
     "available_backends": "core.selection",
     "gaussian_log_likelihood": "algorithms.likelihood",
     "get_backend": "core.selection",
+    "load": "io.models",
     "pagerank": "algorithms.pagerank",
     "pairwise_distances": "algorithms.pairwise",
     "read_baskets": "io.baskets",
     "read_edges": "io.edges",
     "read_table": "io.table",
+    "save": "io.models",
     "set_backend": "core.selection",
     "set_memory_limit": "core.memory",
     "use_backend": "core.selection",

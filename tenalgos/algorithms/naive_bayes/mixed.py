@@ -116,6 +116,9 @@ class MixedNB(NaiveBayes):
                 values = numbers_in(frame, column).astype(np.float64)[counted]
                 self._edges[column.position] = entropy_cuts(values, codes, weights, n_bins)
         self._schema = self._schema.extended(frame.iloc[counted])
+        self._show_columns()
+
+    def _show_columns(self) -> None:
         self.categories_ = {
             c.name: list(c.categories) for c in self._schema.of_kind(Kind.CATEGORICAL)
         }

@@ -211,13 +211,16 @@ class TreeClassifier(Classifier, TreeEstimator):
 
     def _encoded(self, call: Call, labels: HostArray) -> Targets:
         """Set the classes from (n,) or (n, outputs) labels."""
-        self._classes, codes = zip(
-            *map(encode_labels, labels.reshape(len(labels), -1).T), strict=True
-        )
-        widths = [len(each) for each in self._classes]
-        classes = [labels_for(call.home, each) for each in self._classes]
-        self.classes_ = classes[0] if len(widths) == 1 else classes
-        self.n_classes_ = widths[0] if len(widths) == 1 else np.array(widths)
+        classes, codes = zip(*map(encode_labels, labels.reshape(len(labels), -1).T), strict=True)
+        widths = self._set_classes(call.home, classes)
         return Targets(
             np.stack(codes) + starts_of(np.array(widths)).astype(np.int32)[:, None], widths
         )
+
+    def _set_classes(self, home: Home, by_output: Sequence[HostArray]) -> list[int]:
+        """Returns how many each output has."""
+        self._classes, widths = by_output, [len(each) for each in by_output]
+        classes = [labels_for(home, each) for each in by_output]
+        self.classes_ = classes[0] if len(widths) == 1 else classes
+        self.n_classes_ = widths[0] if len(widths) == 1 else np.array(widths)
+        return widths

@@ -1,0 +1,21 @@
+"""The columns of a table, as every layout holds them."""
+
+from tenalgos.core.schema import Column, Kind
+from tenalgos.io.models import fields as f
+from tenalgos.io.models.fields import Values
+
+COLUMN = {
+    "name": f.hashable,
+    "position": f.whole(below="features"),
+    "categories": f.optional(f.distinct),  # none for a column of numbers
+}
+
+
+def describe_column(column: Column) -> Values:
+    categories = list(column.categories) if column.kind is Kind.CATEGORICAL else None
+    return {"name": column.name, "position": column.position, "categories": categories}
+
+
+def restore_column(values: Values) -> Column:
+    kind = Kind.NUMERIC if values["categories"] is None else Kind.CATEGORICAL
+    return Column(values["name"], values["position"], kind, tuple(values["categories"] or ()))
