@@ -53,9 +53,7 @@ def describe(model: Any) -> Values:
     if kind not in _NAMES:
         parent = next((name for ours, name in _NAMES.items() if issubclass(kind, ours)), None)
         cause = f"is a subclass of {parent}" if parent else "is not a model of tenalgos"
-        raise ValueError(
-            f"{kind.__module__}.{kind.__qualname__} {cause}, and a model file holds no code"
-        )
+        raise ValueError(f"{f.class_name(model)} {cause}, and a model file holds no code")
     layout, fitted = LAYOUTS[_NAMES[kind]][1], None
     if model.__sklearn_is_fitted__():
         values = {name: getattr(model, name, None) for name in layout.fields if name.endswith("_")}

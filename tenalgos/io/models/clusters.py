@@ -14,6 +14,7 @@ from tenalgos.kernels.metric import metric_named
 def _restore_kmeans(model: KMeans, values: Values) -> None:
     model._metric = metric_named(values["metric"])
     model._n_features_out = len(model.cluster_centers_)
+    model.inertia_ = float(model.inertias_[-1])
 
 
 KMEANS = Layout(
@@ -21,8 +22,7 @@ KMEANS = Layout(
         "metric": f.one_of(["euclidean", "cosine"]),
         "cluster_centers_": f.floats("clusters features"),
         "labels_": f.integers("rows", below="clusters"),
-        "inertia_": f.real(finite=False),
-        "inertias_": f.floats("inertias?", finite=False),
+        "inertias_": f.floats("inertias", finite=False),
         "n_iter_": f.whole(),
         "converged_": f.flag,
     },

@@ -39,6 +39,11 @@ def require(condition: Any, fault: str) -> None:
         raise ValueError(fault)
 
 
+def class_name(value: Any) -> str:
+    """With its module, since scikit-learn's classes have the names of ours."""
+    return f"{type(value).__module__}.{type(value).__qualname__}".removeprefix("builtins.")
+
+
 def record(fields: Mapping[str, Field]) -> Field:
     def check(value: Any, known: Known) -> Values:
         _require_type(value, dict, "a record")
@@ -132,7 +137,9 @@ def array(axes: str, kinds: str, may_be_sparse: bool = False) -> Field:
 
     def check(value: Any, known: Known) -> Any:
         if not (may_be_sparse and sparse.issparse(value)):
-            value = _require_type(to_host(value) if is_array(value) else value, np.ndarray, "an array")
+            value = _require_type(
+                to_host(value) if is_array(value) else value, np.ndarray, "an array"
+            )
         require(value.dtype.kind in kinds, f"it cannot be of type {value.dtype}")
         require(value.ndim == len(axes.split()), f"its shape is {value.shape}, not ({axes})")
         for name, length in zip(axes.split(), value.shape, strict=True):
@@ -216,7 +223,8 @@ def _agree(name: str, length: int, known: Known) -> int:
 
 
 def _require_type(value: Any, kind: Any, wanted: str) -> Any:
-    require(isinstance(value, kind), f"it must be {wanted}, not {type(value).__name__}")
+    if not isinstance(value, kind):
+        raise ValueError(f"it must be {wanted}, not {class_name(value)}")
     return value
 
 

@@ -72,7 +72,9 @@ def _describe_regressor(model: KNeighborsRegressor) -> Values:
 
 def _restore_regressor(model: KNeighborsRegressor, values: Values) -> None:
     _restore(model, values)
-    model._targets = values["targets"][:, 0] if values["flat"] else values["targets"]
+    targets, is_flat = values["targets"], values["flat"]
+    f.require(not is_flat or targets.shape[1] == 1, "flat targets must have one output")
+    model._targets = targets[:, 0] if is_flat else targets
 
 
 SEARCH = Layout(_FIELDS, _describe, _restore)

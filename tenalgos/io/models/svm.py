@@ -139,7 +139,9 @@ REGRESSOR = Layout(_FIELDS | {"n_iter_": f.whole()}, _describe, _restore_regress
 
 def _restore_linear(model: LinearSVC, values: Values) -> None:
     k = len(model.classes_)
-    f.require(k > 1 and model.coef_.shape[0] == (k if k > 2 else 1), "coef_ does not suit the classes")
+    f.require(
+        k > 1 and model.coef_.shape[0] == (k if k > 2 else 1), "coef_ does not suit the classes"
+    )
 
 
 def _intercept(value: object, known: f.Known) -> object:

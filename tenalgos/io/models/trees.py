@@ -62,11 +62,20 @@ def describe_nodes(model: TreeEstimator) -> Values:
     }
 
 
-def restore_nodes(model: TreeEstimator, values: Values, criterion: Criterion, widths: Sequence[int]) -> None:
+def restore_nodes(
+    model: TreeEstimator, values: Values, criterion: Criterion, widths: Sequence[int]
+) -> None:
     """Give its tree to a model that has its columns."""
     feature, n_children, missing_branch, *links = (
         values[name].astype(np.int64)
-        for name in ("feature", "n_children", "missing_branch", "link_node", "link_code", "link_branch")
+        for name in (
+            "feature",
+            "n_children",
+            "missing_branch",
+            "link_node",
+            "link_code",
+            "link_branch",
+        )
     )
     splits = Splits(
         feature,

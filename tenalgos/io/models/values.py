@@ -74,7 +74,8 @@ class Writer:
         try:
             tag, content = self._simplified(value)
         except ValueError as error:
-            raise ValueError(f"{place}: {error}") from error
+            within = place.partition(".")[2]
+            raise ValueError(f"{within}: {error}" if within else str(error)) from error
         return {tag: self.write(content, place)}
 
     def _simplified(self, value: Any) -> tuple[str, Any]:
