@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from tenalgos.core.selection import use_backend as use_backend
     from tenalgos.io.baskets import read_baskets as read_baskets
     from tenalgos.io.edges import read_edges as read_edges
+    from tenalgos.io.encoder import TableEncoder as TableEncoder
     from tenalgos.io.models import load as load
     from tenalgos.io.models import save as save
     from tenalgos.io.table import read_table as read_table
@@ -55,6 +56,7 @@ _MODULES = {
     "NearestNeighbors": "algorithms.knn",
     "SVC": "algorithms.svm",
     "SVR": "algorithms.svm",
+    "TableEncoder": "io.encoder",
     "apriori": "algorithms.apriori",
     "available_backends": "core.selection",
     "gaussian_log_likelihood": "algorithms.likelihood",

@@ -15,10 +15,11 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 from sklearn.base import BaseEstimator, clone
-from sklearn.pipeline import Pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 
 import tenalgos as ta
 from tenalgos.algorithms.trees.tree import Tree
+from tenalgos.core.schema import Column, Schema
 from tenalgos.core.selection import is_array
 from tenalgos.core.transfer import to_host
 from tenalgos.io.models.container import VERSION
@@ -43,6 +44,7 @@ TABLE = pd.DataFrame(
     }
 )
 DECLARED = pd.Series(pd.Categorical(NAMES, ["mid", "none", "low", "høy"]))
+MAIL = TABLE.assign(note=[f"{name} och {name[::-1]}" for name in NAMES], kind=NAMES, id=range(24))
 
 SAMPLES = {
     "kmeans": (ta.KMeans(3, init=X[:3]), FRAME, None),
@@ -78,6 +80,14 @@ SAMPLES = {
     "svr_sparse": (ta.SVR(kernel="linear"), WIDE, TARGET),
     "linear_svc": (ta.LinearSVC(), FRAME, NAMES),
     "linear_svc_sparse": (ta.LinearSVC(fit_intercept=False), WIDE, y > 0),
+    "encoder": (
+        ta.TableEncoder(scale="minmax", label="kind", ignore=["id"], text="note"),
+        MAIL,
+        None,
+    ),
+    "encoder_keep": (ta.TableEncoder("keep", label=0), pd.DataFrame(GAPS), None),
+    "pipeline": (make_pipeline(ta.TableEncoder(scale="standard"), ta.LinearSVC()), TABLE, NAMES),
+    "pipeline_keep": (make_pipeline(ta.TableEncoder("keep"), ta.C45Classifier()), TABLE, NAMES),
 }
 
 _OF_ROWS = """
@@ -125,6 +135,8 @@ def plain(value):
         return {name: plain(getattr(value, name)) for name in names}
     if isinstance(value, pd.DataFrame):
         return {"DataFrame": plain(value.to_dict("list"))}
+    if isinstance(value, Schema | Column):
+        return plain(vars(value))
     if sparse.issparse(value):
         cells = value.tocoo()
         return {type(value).__name__: plain([cells.shape, *cells.coords, cells.data])}

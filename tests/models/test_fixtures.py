@@ -6,6 +6,7 @@ import pytest
 from sklearn.base import BaseEstimator
 
 import tenalgos as ta
+from tenalgos.io.models.catalog import LAYOUTS
 from tenalgos.io.models.container import VERSION
 from tests.models.samples import FIXTURES, SAMPLES, attributes, fitted, seen_of
 
@@ -33,6 +34,12 @@ def test_a_saved_file_gives_what_its_model_gave(path):
     model, expected = ta.load(path), json.loads(path.with_suffix(".json").read_text())
     assert_has(seen_of(model, SAMPLES[path.stem][1]), expected, path.stem)
     assert attributes(model).keys() == attributes(fitted(path.stem)).keys()
+
+
+def test_the_docs_name_every_field():
+    page = (FIXTURES.parents[1] / "docs" / "model_files.md").read_text("utf-8")
+    names = {name for title, (_, layout) in LAYOUTS.items() for name in (title, *layout.fields)}
+    assert {name for name in names if f"`{name}`" not in page} == set()
 
 
 def test_every_public_estimator_has_a_fixture():

@@ -15,6 +15,8 @@ import pandas as pd
 import pytest
 from safetensors.numpy import save_file
 from sklearn import tree
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import tenalgos as ta
 from tenalgos.io.models import container
@@ -42,6 +44,8 @@ def refused(path, cause=""):
     [
         (tree.DecisionTreeClassifier(), r"sklearn.*DecisionTreeClassifier is not a model of"),
         (ta.AdaBoostClassifier(tree.ExtraTreeClassifier()), r"estimator_.*sklearn.*ExtraTree"),
+        (make_pipeline(StandardScaler(), ta.SVC()), "StandardScaler is not a model of tenalgos"),
+        (make_pipeline(ta.KMeans(2), ta.SVC()), "must be a TableEncoder and then one estimator"),
         (Subclass(), "Subclass is a subclass of GaussianNB"),
         (ta.AdaBoostClassifier(Subclass()), "Subclass is a subclass of GaussianNB"),
         (ta.KNeighborsClassifier(weights=np.ones_like), "parameters.weights: .* cannot hold"),
@@ -64,6 +68,8 @@ def test_other_refusals_at_saving(path):
         (ta.KMeans(), "KMeans cannot be saved: it is not fitted"),
         (ta.GaussianNB().fit(X, months[y]), "classes_.* cannot hold this Period"),
         (cut, "cluster_centers_: it has 2 features, and the model 3"),
+        (make_pipeline(fitted("encoder"), ta.SVC()), "its model is not fitted"),
+        (make_pipeline(fitted("encoder"), fitted("svc")), "its model takes 3"),
         ({"a": 1}, "dict cannot be saved: it is not a model"),
         (str(path), "str cannot be saved: it is not a model"),
     ]:

@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 from scipy import sparse
 from sklearn.base import clone
+from sklearn.pipeline import make_pipeline
 
 import tenalgos as ta
 from tenalgos.core.backend import BackendError
@@ -19,6 +20,7 @@ from tenalgos.core.transfer import to_host
 from tests.models.samples import (
     COUNTS,
     FRAME,
+    MAIL,
     SAMPLES,
     TABLE,
     TARGET,
@@ -178,7 +180,7 @@ def test_rounds_share_their_categories(path):
     assert sizes[1] < 1.5 * sizes[0]
 
 
-@pytest.mark.parametrize("name", SAMPLES)
+@pytest.mark.parametrize("name", [name for name in SAMPLES if hasattr(SAMPLES[name][0], "backend")])
 def test_fit_on_one_backend_and_load_on_another(name, reloaded, path):
     (model, rows, labels), other = SAMPLES[name], backend_holding(array_api_strict.asarray(0))
     there = reloaded(fitted(name), other)
@@ -187,6 +189,14 @@ def test_fit_on_one_backend_and_load_on_another(name, reloaded, path):
     assert b"backend" not in path.read_bytes()
     for loaded, saved in (there, fitted(name)), (back, model):
         np.testing.assert_allclose(scores(loaded, rows), scores(saved, rows), 1e-5, 1e-5)
+
+
+def test_a_pipeline_gives_the_backend_to_its_estimator(reloaded):
+    model = make_pipeline(ta.TableEncoder(label="kind", ignore=["id"]), ta.KMeans(2))
+    model.set_output(transform="pandas").fit(MAIL)
+    assert_same(loaded := reloaded(model, "numpy"), model, MAIL)
+    assert loaded[-1].backend == "numpy"
+    pd.testing.assert_series_equal(loaded[0].labels(MAIL), model[0].labels(MAIL))
 
 
 def scores(model, rows):

@@ -12,7 +12,7 @@ COLUMN = {
 
 
 def describe_column(column: Column) -> Values:
-    categories = list(column.categories) if column.kind is Kind.CATEGORICAL else None
+    categories = None if column.kind is Kind.NUMERIC else list(column.categories)
     return {"name": column.name, "position": column.position, "categories": categories}
 
 
