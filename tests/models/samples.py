@@ -114,9 +114,9 @@ def attributes(model):
 
 
 def answers(model, rows):
-    found = {}
+    found, of_nothing = {}, "" if isinstance(model, Pipeline) else _OF_NOTHING
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # of log 0
-        for names, given in (_OF_ROWS, [rows]), (_OF_NOTHING, []):
+        for names, given in (_OF_ROWS, [rows]), (of_nothing, []):
             for name in filter(lambda name: hasattr(model, name), names.split()):
                 result = getattr(model, name)(*given)
                 found[f"{name}({'X' * len(given)})"] = plain(result)
