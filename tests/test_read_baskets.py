@@ -34,6 +34,7 @@ def read(tmp_path_factory):
         "1 2 3 \n2 \n30 2 \n",
         "1\t2  3\r\n\r\n 2\r\n2\t30",
         "# made by hand\n1 2 3\n#2 7\n2\n% the last\n2 30\n",
+        "1,2.0,3.0\n2,,\n2,30.0,\n",
         "1,2,3\n2,,\n2,30,\n",
         "Item 1,Item 2,Item 3\n1,2,3\n2,,\n2,30,\n",
     ],
@@ -63,6 +64,18 @@ def test_numbered_items(read, text, name):
         "order_id,product\n" + ORDERS,
         "Sales;\nInvoice No;ITEM;\n" + ORDERS.replace(",", ";").replace("\n", ";\n"),
         "Item,qty,Order\njam,1,3\nmilk,2,1\nmilk,1,2\nmilk,1,3\nrye bread,1,1\ntea,9,3\n,1,3\n",
+        LISTS.replace(" ", "\u00a0"),
+        "Sales in May\n\n" + LISTS,
+        "milk,rye bread,None\nmilk,None,None\njam,milk,tea\n",
+        '"milk,rye bread"\n"milk"\n"jam, milk, tea"\n',
+        'Products\n"milk,rye bread"\nmilk\n"jam,milk,tea"\n',
+        'TID,Items\n1,"milk,rye bread"\n2,milk\n3,"jam,milk,tea"\n',
+        "Order\tDay\tItem\n1\tMon\tmilk, rye bread\n2\tMon\tmilk\n3\tTue\tjam, milk, tea\n",
+        "TID,Items\n1,milk,rye bread\n2,milk\n3,jam,milk,tea\n",
+        "{milk,rye bread}\n{milk}\n{jam,milk,tea}\n",
+        "".join(f"{basket}\n" for basket in SHOP),
+        pd.DataFrame({"items": SHOP}).to_csv(),
+        "Keys,,Values\norder,item,n\n" + ORDERS.replace("\n", ",1\n"),
         FLAGS,
         FLAGS.replace("0", "False").replace("1", "True"),
         FLAGS.replace("0", "").replace("1", "x"),
@@ -89,6 +102,15 @@ def test_doubt_names_the_option_that_settles_it(read, text, doubt, options):
     with pytest.raises(ValueError, match=doubt):
         read(text)
     assert read(text, **options) == SHOP
+
+
+def test_a_comma_within_an_item_stays_if_orders_span_lines(read):
+    assert read('order,item\n1,"a,b"\n1,c\n') == [["a,b", "c"]]
+
+
+def test_a_word_that_only_ends_the_rows_of_a_table_is_padding(read):
+    assert read("a,b,c\na,b,NA\n") == [["a", "b", "c"], ["a", "b"]]
+    assert read("a,NA,c\na,b,NA\n") == [["NA", "a", "c"], ["NA", "a", "b"]]
 
 
 def test_baskets_of_two(read):
@@ -137,10 +159,10 @@ def test_ids_stay_as_written(read):
 
 def test_orders_of_one_line_each_are_warned_of(read):
     with pytest.warns(UserWarning, match="no two lines"):
-        assert read('order,item\n1,"a,b"\n2,a\n') == [["a,b"], ["a"]]
+        assert read("order,item\n1,b\n2,a\n") == [["b"], ["a"]]
 
 
-@pytest.mark.parametrize("other", ["Rye Bread", "rye bread.", "rye\u00a0bread"])
+@pytest.mark.parametrize("other", ["Rye Bread", "rye bread."])
 def test_items_spelt_alike_stay_apart_with_a_warning(read, other):
     with pytest.warns(UserWarning, match="spelt alike.*'rye bread' and"):
         assert read(f"{LISTS}{other}\n") == [*SHOP, [other]]
@@ -167,7 +189,12 @@ def test_an_order_without_items_is_an_empty_basket(read):
         ("order,item\n1,a\n", {"order": "order", "item": "iten"}, "no column 'iten'.*item"),
         ("a,b,c\n1,x,z\n", {"form": "orders"}, "order and item"),
         (LISTS, {"form": "long"}, "choose from 'lists'"),
-        (LISTS, {"form": "lists", "item": 1}, "item names"),
+        (LISTS, {"form": "flags", "item": 1}, "item names"),
+        ("1 2 3\n2 3\n" * 200 + "4,5x\n", {}, "line 401 has '4,5x' among ids.*allow_text"),
+        ("order,item\n" + "1,a\n1,NA\n2,b\n" * 9 + "NA,a\n", {}, "line 29 has 'NA' among"),
+        ("items\n" + '"[1, 2]"\n' * 20 + '"[2, ?x]"\n', {}, "line 22 has '.x' among"),
+        ("T1: a b\nT2: a\nT3: b\nT4: a c\n", {}, "order=0"),
+        (b"PK", {"name": "b.xlsx"}, "xlsx file is not read here; save it as CSV"),
         (LISTS, {"sep": ", "}, "one character"),
         ("milk\nmilk tea\n", {"name": "b.csv"}, "',' or ' '.*sep"),
         ("a;b,c\na,b\na;b;c\nb\n", {}, "';' or ','.*sep"),
@@ -198,5 +225,5 @@ def test_blocks_join_up(read, baskets):
         patch.setattr(blocks, "_BLOCK_BYTES", 64)
         patch.setattr(id_column, "_FEWEST_TO_ENCODE", 8)
         expected = [sorted(basket) for basket in baskets]
-        assert read(lists.getvalue()) == expected
-        assert read(rows.rename_axis("order").rename("item").to_csv()) == expected
+        assert read(lists.getvalue(), allow_text=True) == expected
+        assert read(rows.rename_axis("order").rename("item").to_csv(), allow_text=True) == expected

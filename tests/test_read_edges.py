@@ -38,6 +38,11 @@ def read(tmp_path_factory):
         "Links in May\n1,2\n2,30\n30,1\n",
         "Links,\n1,2\n2,30\n30,1\n",
         ",source,target\n0,1,2\n1,2,30\n2,30,1\n",
+        '"from" "to"\n"1" 1 2\n"2" 2 30\n"3" 30 1\n',
+        "1.0,2\n2.0,30\n30.0,1\n",
+        "1.000e+00 2.000e+00\n2.000e+00 3.000e+01\n3.000e+01 1.000e+00\n",
+        "1 -> 2\n2 -> 30\n30 -> 1\n",
+        "1 2 {}\n2 30 {}\n30 1 {}\n",
         ",0,1\n0,1,2\n1,2,30\n2,30,1\n",
         "time,Target,Source\n9,2,1\n9,30,2\n,1,30\n",
     ],
@@ -61,16 +66,27 @@ def test_named_nodes(read, text):
 
 @pytest.mark.parametrize(
     "odd",
-    ["007", "+7", "-0", "00", "0x7", "0xFFFFFFFFFF", "8.0", "1e3", "NA", "\u0667", str(2**63)],
+    ["007", "+7", "-0", "00", "0x7", "0xFFFFFFFFFF", "8.5", "1e3", "NA", "\u0667", str(2**63)],
 )
 def test_one_odd_id_makes_all_text(read, odd):
     assert read(f"7 0\n{odd} 7\n") == [("7", "0"), (odd, "7")]
     assert read(f"0 7\n7 {odd}\n") == [("0", "7"), ("7", odd)]
 
 
-def test_a_word_among_many_numbers_is_warned_of(read):
-    with pytest.warns(UserWarning, match="1 of 31 .* 'Total'"):
-        read("".join(f"{node} 0\n" for node in range(30)) + "Total 0\n")
+@pytest.mark.parametrize("word", ["Total", "NA", "#REF!", "4x"])
+def test_a_word_among_many_numbers_is_named_by_its_line(read, word):
+    with pytest.raises(ValueError, match=f"line 402 has '{word}' among ids.*allow_text"):
+        read(f"{MANY}\n2 {word}\n")
+    assert read(f"{MANY}2 {word}\n", allow_text=True)[-1] == ("2", word)
+
+
+def test_ids_that_other_libraries_merge_stay_apart(read):
+    edges = [("NA", "5"), ("5", str(2**32 + 5)), ("007", "7")]
+    assert read("".join(f"{a} {b}\n" for a, b in edges)) == edges
+
+
+def test_between_tabs_a_bare_quote_is_text(read):
+    assert read('from\tto\n"Al" Y\t"b\n"c"\td\n') == [('"Al" Y', '"b'), ("c", "d")]
 
 
 def test_a_spreadsheet_error_is_no_comment(read):
@@ -88,6 +104,8 @@ def test_integers_keep_64_bits(read):
         ("source,target,Weight\n1,2,0.5\n2,1,1e3\n", {}),
         ("weight;u;v\n0,5;1;2\n1.000,0;2;1\n", {}),
         ("1 2 0.5\n2 1 1000\n", {"weights": True}),
+        ("1 2 {'weight': 0.5}\n2 1 {'weight': 1000}\n", {}),
+        ("Nodes,,Values\nsource,target,weight\n1,2,0.5\n2,1,1000\n", {}),
         ("1 2 9 .5\n2 1 9 1000\n", {"weights": -1}),
         ("from,to,n\n1,2,0.5\n2,1,1000\n", {"weights": "n"}),
         ("n,b,a\n0.5,2,1\n1000,1,2\n", {"source": "a", "target": "b", "weights": 0}),
@@ -105,6 +123,7 @@ def test_weights(read, text, options):
         ("user,friend\nann,bo\nbo,ann\n", {}, "line 1.*header or data"),
         ("Report 2024\n1 2\n", {}, "line 1.*header or data"),
         ("1 2 0,5\n2 1 1,5\n", {}, "',' or ' '.*sep"),
+        ("from to\n1 2 0.5\n2 3 0.5\n3 1 1\n", {}, "line 2 has 3 cells"),
         ("id,a,b\n0,1,2\n", {}, "source and target"),
         ("#a #b\nc #a\n", {}, "line 1.*comment or data"),
         ("%%MatrixMarket matrix\n2 2 1\n1 2 5\n", {"weights": True}, "mmread"),
@@ -159,7 +178,6 @@ def test_a_gzip_file_that_is_cut_short(tmp_path):
 NODES = st.integers(-3, 2**40) | st.sampled_from(["007", "NA", "x"])
 
 
-@pytest.mark.filterwarnings("ignore:the ids are read as text")
 @given(st.lists(st.tuples(NODES, NODES) | st.none(), max_size=60), st.sampled_from(" \t,"))
 def test_blocks_join_up_and_lines_keep_their_numbers(read, more, sep):
     lines = [*[(1, 2)] * 40, *[None] * 40, *more]
@@ -170,6 +188,6 @@ def test_blocks_join_up_and_lines_keep_their_numbers(read, more, sep):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(blocks, "_BLOCK_BYTES", 64)
         patch.setattr(id_column, "_FEWEST_TO_ENCODE", 8)
-        assert read(text) == edges
+        assert read(text, allow_text=True) == edges
         with pytest.raises(ValueError, match=f"line {len(lines) + 301} has 1 cell"):
             read(text + f"1{sep}2\n" * 300 + "5\n")

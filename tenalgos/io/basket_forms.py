@@ -5,10 +5,10 @@ from itertools import pairwise
 from typing import Literal, NamedTuple
 
 from tenalgos.io import head as heads
-from tenalgos.io.cells import MISSING
+from tenalgos.io.cells import MISSING, is_number
 from tenalgos.io.head import ColumnName, Head
-from tenalgos.io.records import SPACES
-from tenalgos.io.text import Row
+from tenalgos.io.rows import Row, column
+from tenalgos.io.text import SPACES
 
 Form = Literal["lists", "orders", "flags"]
 
@@ -17,31 +17,41 @@ ABSENT = ["0", "0.0", "0,0", "false", "f", "no", "n", *sorted({cell.lower() for 
 
 _ORDER = "(order|transaction|trans|basket|invoice|receipt|bill|cart)(id|no|nr|number)?|tid"
 _ITEM = "(item|product|article|sku)(id|no|name|description)?"
+_ITEMS = "(item|product|article|sku)(s|s?list)"
 _NUMBERED = r"(item|product|article|col|column|v|x)\d+"
 _FEWEST_NUMBERS = 4  # fewer count up by chance
 _MOST_ORDER_COLUMNS = 6
+_PADDING = [*filter(None, MISSING), "None"]
 _FLAGS = {*PRESENT, *ABSENT}
 
 
 class Plan(NamedTuple):
     form: Form
     order: int | None  # the column of the baskets' ids
-    item: int | None = None  # and for "orders", of the items
+    item: int | None = None  # of the item or, for "lists", of a cell that lists them
 
 
 def is_header(row: Row, below: list[Row], wanted: list[object]) -> bool:
-    names = heads.filled_part(row)
+    names = row.filled_part
     if heads.has_names(row, wanted) or _numbers_its_columns(names, below):
         return True
     if _are_flags(below) and not _are_flags([row]) and len(names) == len(below[0].cells):
         return True
-    return heads.names_each(row, _ORDER, _ITEM) or heads.stands_above_numbers(row, below)
+    return (
+        heads.names_each(row, _ORDER, f"{_ITEM}|{_ITEMS}")
+        or (len(names) == 1 and heads.names_each(row, _ITEMS))
+        or heads.stands_above_numbers(row, below)
+    )
 
 
 def find_plan(
     head: Head, form: Form | None, order: ColumnName | None, item: ColumnName | None
 ) -> Plan:
     order_at, item_at = (None if name is None else head.position(name) for name in (order, item))
+    if form == "lists" and item_at is not None:
+        return Plan(form, order_at, item_at)
+    if form in (None, "lists") and (at := _column_of_lists(head, order_at, item_at)) is not None:
+        return Plan("lists", order_at, at)
     if order is None and item is None and form is None:
         _refuse_numbered_lists(head)
     form = form or ("orders" if item is not None else _find_form(head, order_at))
@@ -59,10 +69,36 @@ def find_plan(
     return Plan(form, *found)
 
 
-def find_padding(rows: list[Row]) -> str | None:
-    """A word that fills up short rows. `NA` is an item, unless a row ends in several."""
-    ends = (row.cells[-2:] for row in rows if len(row.cells) > 2)
-    return next((last for before, last in ends if last and before == last in MISSING), None)
+def find_padding(rows: list[Row]) -> list[str]:
+    """The words that fill up short rows. `NA` is an item, unless it only stands at rows' ends."""
+    padding, is_table = [], len({len(row.cells) for row in rows}) == 1
+    for word in _PADDING:
+        tails = [row.cells[row.cells.index(word) :] for row in rows if word in row.cells[1:]]
+        are_ends = all({*tail} <= {*_PADDING, ""} for tail in tails)
+        if tails and are_ends and (is_table or any(tail.count(word) > 1 for tail in tails)):
+            padding.append(word)
+    return padding
+
+
+def are_bracketed(lists: list[str]) -> bool:
+    """As Python writes `['a', 'b']`, and R's arules `{a,b}`."""
+    return bool(lists) and all(text[:1] + text[-1:] in ("[]", "{}") for text in lists)
+
+
+def _column_of_lists(head: Head, order: int | None, item: int | None) -> int | None:
+    """One whose cells each hold a whole basket, with commas between the items."""
+    orders = head.named(_ORDER) if order is None else [order]
+    if any(len({*column(head.rows, at)}) < len(head.rows) for at in orders):
+        return None
+    if any(len(row.filled_part) > head.width for row in head.rows):
+        return None
+    if item is None and head.width == 2 and len(orders) == 1:
+        item = 1 - orders[0]
+    named = [0] if head.width == 1 else head.named(f"{_ITEM}|{_ITEMS}" if orders else _ITEMS)
+    places = named if item is None else [item]
+    if len(places) != 1 or not (orders or head.width == 1 or places[0] in named):
+        return None
+    return places[0] if any("," in cell for cell in column(head.rows, places[0])) else None
 
 
 def _find_form(head: Head, order: int | None) -> Form:
@@ -75,9 +111,11 @@ def _find_form(head: Head, order: int | None) -> Form:
         return "lists"
     if head.named(_ITEM) and _order_and_item(head, order, None):
         return "orders"
+    if head.named(_ITEMS) and any(len(row.filled_part) > width for row in rows):
+        return "lists"
     if head.header and width > 1 and all(len(row.cells) >= width for row in rows):
         raise _unclear(f"the columns {head.names[:10]} may each hold items, or not", "orders")
-    is_table = len(rows) > 1 and {len(heads.filled_part(row)) for row in rows} == {width}
+    is_table = len(rows) > 1 and {len(row.filled_part) for row in rows} == {width}
     if is_table and width > 1 and order is None and (width == 2 or _may_be_orders(head)):
         raise _unclear(f"each line may be a basket of {width} or an order and an item", "orders")
     return "lists"
@@ -93,20 +131,20 @@ def _unclear(doubt: str, other: Form) -> ValueError:
 def _order_and_item(head: Head, order: int | None, item: int | None) -> tuple[int, int] | None:
     orders = head.named(_ORDER) if order is None else [order]
     items = head.named(_ITEM) if item is None else [item]
-    if len(both := sorted({*range(head.width)} - {*head.named(heads.INDEX)})) == 2:
+    if len(both := sorted({*range(head.width)} - {*head.indexes})) == 2:
         orders = orders or [at for at in both if at not in items][:1]
         items = items or [at for at in both if at not in orders]
     return (orders[0], items[0]) if len(orders) == len(items) == 1 and orders != items else None
 
 
 def _names_ids_first(head: Head) -> bool:
-    return head.width > 1 and 0 in head.named(f"{heads.INDEX}|id|items|{_ORDER}")
+    return head.width > 1 and 0 in [*head.indexes, *head.named(f"id|items|{_ORDER}")]
 
 
 def _refuse_numbered_lists(head: Head) -> None:
     """First cells that count the baskets, or each one's items, would pass for items."""
     first = [row.cells[0] for row in head.rows]
-    numbers = [int(match[1]) for cell in first if (match := re.fullmatch(r"\D*(\d{1,18})", cell))]
+    numbers = [int(match[1]) for cell in first if (match := re.fullmatch(r"\D*(\d{1,18}):?", cell))]
     if len(set(numbers)) < _FEWEST_NUMBERS or _names_ids_first(head):
         return
     counts_up = len(numbers) == len(first) and len({b - a for a, b in pairwise(numbers)}) == 1
@@ -136,8 +174,8 @@ def _numbers_its_columns(names: list[str], below: list[Row]) -> bool:
         return False
     if len(heads.places_named(numbered, _NUMBERED)) == len(numbered):
         are_items = any(heads.places_named(row.cells[1:], _NUMBERED) for row in below)
-        return not are_items and all(len(heads.filled_part(row)) <= len(names) for row in below)
-    has_numbers = any(heads.is_number(cell) for row in below for cell in row.cells)
+        return not are_items and all(len(row.filled_part) <= len(names) for row in below)
+    has_numbers = any(is_number(cell) for row in below for cell in row.cells)
     return _is_from_pandas(names, below) and not (names[0] and has_numbers)
 
 
@@ -149,7 +187,7 @@ def _is_from_pandas(names: list[str], below: list[Row]) -> bool:
 
 def _may_be_orders(head: Head) -> bool:
     """Whether rows of one length seem to have ids, times or amounts beside their items."""
-    table = [heads.filled_part(row) for row in head.rows[1:]]
+    table = [row.filled_part for row in head.rows[1:]]
     if not all(cell.isdecimal() for cells in table for cell in cells):
         columns = zip(*table, strict=True)
         return any(all(re.search(r"\d", cell) for cell in cells) for cells in columns)

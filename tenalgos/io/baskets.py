@@ -15,10 +15,22 @@ from tenalgos.core.backend import HostArray
 from tenalgos.core.baskets import Baskets
 from tenalgos.core.checks import check_choice
 from tenalgos.io import head as heads
-from tenalgos.io.basket_forms import ABSENT, PRESENT, Form, find_padding, find_plan, is_header
+from tenalgos.io.basket_forms import (
+    ABSENT,
+    PRESENT,
+    Form,
+    Plan,
+    are_bracketed,
+    find_padding,
+    find_plan,
+    is_header,
+)
+from tenalgos.io.cells import is_word, tidy
 from tenalgos.io.head import ColumnName, Head
 from tenalgos.io.id_column import IdColumn, parse_ids
-from tenalgos.io.records import Records, as_text, is_empty, text_file
+from tenalgos.io.records import Records, as_text, is_empty
+from tenalgos.io.rows import column
+from tenalgos.io.text import TextFile, reading
 
 
 def read_baskets(
@@ -31,6 +43,7 @@ def read_baskets(
     header: bool | None = None,
     comments: bool | None = None,
     encoding: str = "utf-8",
+    allow_text: bool = False,
 ) -> Baskets:
     """Read baskets for `apriori` from FIMI text or CSV, gzip too.
 
@@ -38,11 +51,12 @@ def read_baskets(
         form: "lists", with a basket's items on each line; "orders", with a line for each order
             and item; or "flags", with a column of 0 and 1 for each item.
         order: The column that says which basket a line belongs to, by name or position.
-        item: For "orders", the column of the items.
+        item: The column of the items. For "lists", each of its cells has commas between them.
         sep: The character between cells; " " is any run of spaces and tabs.
         header: Whether the first row names the columns.
         comments: Whether a line that starts with `#` or `%` is a comment. All these are found
             from the file by default.
+        allow_text: Whether a few words among numbered ids are ids too, and not faulty lines.
 
     Returns:
         Baskets, which have a length and iterate as lists. Items are integers if all are plainly
@@ -51,26 +65,39 @@ def read_baskets(
     Raises:
         ValueError: The file is malformed or can be read in two ways. It names line and remedy.
     """
-    if check_choice(form or "orders", "form", get_args(Form)) != "orders" and item is not None:
-        raise ValueError(f"item names a column of the form 'orders', not of {form!r}")
-    with text_file(path, encoding) as file:
-        head = heads.find_head(
-            file, sep, header, comments, partial(is_header, wanted=[order, item])
-        )
+    if check_choice(form or "orders", "form", get_args(Form)) == "flags" and item is not None:
+        raise ValueError("item names a column of the form 'orders' or 'lists', not of 'flags'")
+    with reading(path) as file:
+        judge = partial(is_header, wanted=[order, item])
+        head = heads.find_head(TextFile(file, encoding), sep, header, comments, judge)
         plan = find_plan(head, form, order, item)
-        if plan.order is not None and plan.item is not None:
-            return _read_orders(head, plan.order, plan.item)
-        return (_read_flags if plan.form == "flags" else _read_lists)(head, plan.order)
+        if plan.form == "flags":
+            return _read_flags(head, plan.order)
+        if plan.form == "orders" and plan.order is not None and plan.item is not None:
+            return _read_orders(head, plan.order, plan.item, allow_text)
+        return _read_lists(head, plan, allow_text)
 
 
-def _read_lists(head: Head, order: int | None) -> Baskets:
-    padding = find_padding(head.rows)
+def _read_lists(head: Head, plan: Plan, allow_text: bool) -> Baskets:
+    order = plan.order if plan.item is None else None
+    padding = pa.array(find_padding(head.rows), pa.string())
+    has_brackets = are_bracketed(
+        [",".join(row.filled_part[order == 0 :]) for row in head.rows]
+        if plan.item is None
+        else column(head.rows, plan.item)
+    )
 
     def convert(records: Records) -> tuple[pa.Array, HostArray]:
+        if plan.item is not None:
+            records.check_width(head.width)
+            lists = pc.split_pattern(as_text(records.columns([plan.item])), ",")
+            records = Records(tidy(lists.values), lists.offsets.to_numpy(), records.lines)
         cells, lengths = records.cells, np.diff(records.bounds)
+        if has_brackets:
+            cells = pc.utf8_trim(as_text(cells), "[]{}'\" ")
         is_item = ~is_empty(cells)
-        if padding:
-            is_item &= np.asarray(pc.not_equal(as_text(cells), padding))
+        if len(padding):
+            is_item &= ~np.asarray(pc.is_in(as_text(cells), padding))
         if order is not None:
             is_item[records.bounds[:-1][lengths > order] + order] = False
         if not is_item.all():
@@ -82,21 +109,23 @@ def _read_lists(head: Head, order: int | None) -> Baskets:
     for some_items, some_lengths in head.source.map(convert, head.first_line):
         items.add(some_items)
         lengths.append(some_lengths)
-    baskets = Baskets.of(items.coded(), _bounds(lengths))
+    baskets = Baskets.of(items.finish().coded(), _bounds(lengths))
     if items.is_text and not head.is_sure:
         _check_first_basket(head, baskets)
+    if not allow_text:
+        items.refuse_strays(baskets.codes, head, None if plan.item is None else [plan.item])
     return baskets
 
 
 def _check_first_basket(head: Head, baskets: Baskets) -> None:
     """It may be a header or a title, unless its words are in other baskets too."""
     first, rest = np.split(baskets.codes, [baskets.bounds[1]])
-    words = [code for code in first if heads.is_word(str(baskets.items[code]))]
+    words = [code for code in first if is_word(str(baskets.items[code]))]
     if words and not any(code in rest for code in words):
         raise head.doubt()
 
 
-def _read_orders(head: Head, order: int, item: int) -> Baskets:
+def _read_orders(head: Head, order: int, item: int, allow_text: bool) -> Baskets:
     width = head.width
 
     def convert(records: Records) -> tuple[pa.Array, pa.Array, HostArray]:
@@ -112,10 +141,13 @@ def _read_orders(head: Head, order: int, item: int) -> Baskets:
         orders.add(some_orders)
         items.add(some_items)
         filled.append(is_filled)
-    (rows, order_ids), (codes, item_ids) = orders.coded(), items.coded()
+    (rows, order_ids), (codes, item_ids) = orders.finish().coded(), items.finish().coded()
     is_alone = rows[0] not in rows[1:] and not (codes.size and codes[0] in codes[1:])
-    if is_alone and not head.is_sure and heads.is_word(head.rows[0].cells[order]):
+    if is_alone and not head.is_sure and is_word(head.rows[0].cells[order]):
         raise head.doubt()
+    if not allow_text:
+        orders.refuse_strays(rows, head, [order])
+        items.refuse_strays(codes, head, [item])
     if len(order_ids) == len(rows) > 1:
         warnings.warn("no two lines are of one order; check form and order", stacklevel=3)
     if len(codes) < len(rows):  # an order whose items are all blank is an empty basket

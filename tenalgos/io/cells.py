@@ -1,5 +1,6 @@
 """What the text of a cell means: nothing, a number, or itself."""
 
+import re
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -9,7 +10,7 @@ import pyarrow.compute as pc
 MISSING = ["", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"]
 
 # What may stand between thousands, by decimal mark. While the mark is unknown, nothing may.
-_THOUSANDS = {".": "[, '\u00a0\u202f]", ",": "[. '\u00a0\u202f]"}
+_THOUSANDS = {".": "[, '\u2019]", ",": "[. '\u2019]"}
 _MINUS = "\u2212"
 _ORNAMENTS = "()%$€£¥- "  # (12), 12-, $12 and 12% are meant as numbers, but which?
 
@@ -29,12 +30,31 @@ def number_pattern(decimal: str | None) -> str:
     return f"^[-+{_MINUS}]?({finite}|(?i:inf|infinity))$"
 
 
+NUMBER = {mark: re.compile(number_pattern(mark)) for mark in ".,"}
+ANY_NUMBER = "|".join(map(number_pattern, NUMBER))
+
+
+def is_number(cell: str) -> bool:
+    return any(pattern.match(cell) for pattern in NUMBER.values())
+
+
+def is_word(cell: str) -> bool:
+    return cell not in MISSING and not is_number(cell)
+
+
+def check_decimal(decimal: str | None) -> None:
+    if decimal not in (None, *NUMBER):
+        raise ValueError(f"decimal must be '.' or ',', not {decimal!r}")
+
+
 def tidy(text: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Strip the spaces round cells, and give each accented letter one spelling."""
+    """Strip the spaces round cells, and give accented letters and spaces one spelling."""
     if pc.any(pc.starts_with(text, ' "')).as_py():  # after a space, parsers leave quotes alone
         text = pc.replace_substring_regex(text, r'^ "(.*)"\s*$', r"\1")
     text = pc.utf8_trim_whitespace(text)
-    return text if pc.all(pc.string_is_ascii(text)).as_py() else pc.utf8_normalize(text, "NFC")
+    if pc.all(pc.string_is_ascii(text), min_count=0).as_py():
+        return text
+    return pc.utf8_normalize(pc.replace_substring_regex(text, "[\u00a0\u202f]", " "), "NFC")
 
 
 def convert(column: pa.ChunkedArray, decimal: str | None) -> Converted:

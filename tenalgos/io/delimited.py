@@ -14,7 +14,8 @@ from pyarrow import csv
 
 from tenalgos.core.schema import find_columns
 from tenalgos.io.cells import MISSING, Converted, convert
-from tenalgos.io.layout import Layout, ragged
+from tenalgos.io.layout import Layout
+from tenalgos.io.rows import ragged
 
 _INDEX_NAMES = ("", "Unnamed: 0")  # what pandas and R call the row labels that they export
 _FEWEST_ROWS_TO_TOTAL = 5  # fewer add up to the next row by chance

@@ -12,16 +12,18 @@ import pyarrow.compute as pc
 
 from tenalgos.core.backend import HostArray
 from tenalgos.io import head as heads
-from tenalgos.io.cells import number_pattern, parse_numbers
+from tenalgos.io.cells import check_decimal, is_word, number_pattern, parse_numbers
 from tenalgos.io.head import ColumnName, Head
 from tenalgos.io.id_column import IdColumn, parse_ids
-from tenalgos.io.layout import find_decimal
-from tenalgos.io.records import Records, is_empty, is_text, text_file
-from tenalgos.io.text import Row
+from tenalgos.io.records import Records, is_empty, is_text
+from tenalgos.io.rows import Row, column, find_decimal, holds_numbers
+from tenalgos.io.text import TextFile, reading
 
 _SOURCE = "(source|src|from|origin|sender|follower|citing)(node)?(id)?"
 _TARGET = "(target|dst|dest|destination|to|receiver|recipient|followee|cited)(node)?(id)?"
 _WEIGHT = "weights?"
+_NETWORKX_WEIGHT = "{'weight':"
+_MARKS = [{mark} for mark in ("->", "-->", "=>", "\u2192", "{}", _NETWORKX_WEIGHT)]
 
 
 class _Columns(NamedTuple):
@@ -42,6 +44,7 @@ def read_edges(
     comments: bool | None = None,
     decimal: str | None = None,
     encoding: str = "utf-8",
+    allow_text: bool = False,
 ) -> pd.DataFrame:
     """Read a file with an edge on each line: SNAP text or CSV, gzip too.
 
@@ -54,6 +57,7 @@ def read_edges(
         header: Whether the first row names the columns.
         comments: Whether a line that starts with `#` or `%` is a comment.
         decimal: The weights' decimal mark. These four are found from the file by default.
+        allow_text: Whether a few words among numbered ids are ids too, and not faulty lines.
 
     Returns:
         The columns "source", "target" and perhaps "weight", as `pagerank` takes them. Ids are
@@ -64,9 +68,9 @@ def read_edges(
     """
     if (source is None) != (target is None):
         raise ValueError("give both source and target (--source and --target), or neither")
-    if decimal not in (None, ".", ","):
-        raise ValueError(f"decimal must be '.' or ',', not {decimal!r}")
-    with text_file(path, encoding) as file:
+    check_decimal(decimal)
+    with reading(path) as found:
+        file = TextFile(found, encoding)
         if next(file.lines(), "").startswith("%%MatrixMarket"):  # its sizes look like an edge
             raise ValueError("this is a Matrix Market file; read it with scipy.io.mmread")
         is_header = partial(_is_header, wanted=[source, target, weights])
@@ -77,7 +81,7 @@ def read_edges(
         if weight is not None and decimal is None:
             cells = [Row(row.line, [row.cells[weight]]) for row in head.rows]
             decimal = find_decimal(cells, head.source.sep)
-        return _read(head, _Columns(head.width, ends, weight, decimal))
+        return _read(head, _Columns(head.width, ends, weight, decimal), allow_text)
 
 
 def _is_header(row: Row, below: list[Row], wanted: list[object]) -> bool:
@@ -93,12 +97,12 @@ def _without_titles(head: Head) -> Head:
     """Above numbered nodes, leading lines of words that are no edges."""
     rows, width = head.rows, head.width
     start = next(at for at, row in enumerate([*rows, None]) if not _is_title(row, width))
-    is_numbered = all(heads.holds_numbers(rows[start:], side) for side in (0, 1))
+    is_numbered = all(holds_numbers(rows[start:], side) for side in (0, 1))
     return head._replace(rows=rows[start:]) if is_numbered and not head.header else head
 
 
 def _is_title(row: Row | None, width: int) -> bool:
-    return row is not None and heads.is_word(row.cells[0]) and row.filled != width
+    return row is not None and is_word(row.cells[0]) and row.filled != width
 
 
 def _find_ends(head: Head, source: ColumnName | None, target: ColumnName | None) -> list[int]:
@@ -109,7 +113,7 @@ def _find_ends(head: Head, source: ColumnName | None, target: ColumnName | None)
     sources, targets = head.named(_SOURCE), head.named(_TARGET)
     if len(sources) == len(targets) == 1:
         return sources + targets
-    ends = sorted({*range(head.width)} - {*head.named(f"{heads.INDEX}|{_WEIGHT}")})
+    ends = sorted({*range(head.width)} - {*head.indexes, *head.named(_WEIGHT), *_marks(head)})
     if len(ends) < 2:
         raise ValueError(
             f"line {head.first_line} has no source and target; "
@@ -123,12 +127,20 @@ def _find_ends(head: Head, source: ColumnName | None, target: ColumnName | None)
     return ends[:2]
 
 
+def _marks(head: Head) -> list[int]:
+    """The columns that hold no data, but an arrow or NetworkX's braces on every line."""
+    return [at for at in range(head.width) if {*column(head.rows, at)} in _MARKS]
+
+
 def _find_weight(head: Head, weights: ColumnName | bool | None, ends: list[int]) -> int | None:
     named, following = head.named(_WEIGHT), max(ends) + 1
-    if weights is False or (weights is None and not named and (head.header or head.width == 2)):
+    others = {*range(head.width)} - {*ends, *_marks(head)}
+    if head.rows[0].cells[2:-1] == [_NETWORKX_WEIGHT]:
+        named = [head.width - 1]
+    if weights is False or (weights is None and not named and (head.header or not others)):
         return None
     if weights is None and not named:
-        other = min({*range(head.width)} - {*ends})
+        other = min(others)
         raise ValueError(
             f"line {head.first_line} also has {head.rows[0].cells[other]!r:.40}, which may be a "
             f"weight or something else, such as a time; choose with weights={other} or False "
@@ -143,14 +155,16 @@ def _find_weight(head: Head, weights: ColumnName | bool | None, ends: list[int])
     return position
 
 
-def _read(head: Head, columns: _Columns) -> pd.DataFrame:
+def _read(head: Head, columns: _Columns, allow_text: bool) -> pd.DataFrame:
     ids, weights = IdColumn(), []
     for some_ids, some_weights in head.source.map(partial(_edges, head, columns), head.first_line):
         ids.add(some_ids)
         weights.append(some_weights)
-    if ids.is_text:
+    if ids.finish().is_text:
         codes, names = ids.coded()
         _check_first_row(head, columns.ends, codes)
+        if not allow_text:
+            ids.refuse_strays(codes, head, columns.ends)
         kind = pd.CategoricalDtype(names)
         ends = [pd.Categorical.from_codes(codes[side::2].copy(), dtype=kind) for side in (0, 1)]
     else:
@@ -175,6 +189,8 @@ def _edges(head: Head, columns: _Columns, records: Records) -> tuple[pa.Array, H
 
 def _weights(records: Records, cells: pa.Array, decimal: str | None) -> HostArray:
     numbers, fault = None, "has the weight {!r:.40}; write a finite number, 0 or more"
+    if is_text(cells) and pc.ends_with(cells[:1], "}").true_count:  # from NetworkX
+        cells = pc.ascii_rtrim(cells, "}")
     if decimal != "," or not is_text(cells):
         with suppress(pa.ArrowInvalid):
             numbers = cells.cast(pa.float64(), safe=False)
@@ -190,9 +206,7 @@ def _weights(records: Records, cells: pa.Array, decimal: str | None) -> HostArra
 def _check_first_row(head: Head, ends: list[int], codes: HostArray) -> None:
     """Words there may be a header, unless they are the nodes of other edges too."""
     first, *below = head.rows
-    words = [side for side, at in enumerate(ends) if heads.is_word(first.cells[at])]
-    suspects = (
-        words if len(words) == 2 else [s for s in words if heads.holds_numbers(below, ends[s])]
-    )
+    words = [side for side, at in enumerate(ends) if is_word(first.cells[at])]
+    suspects = words if len(words) == 2 else [s for s in words if holds_numbers(below, ends[s])]
     if not head.is_sure and suspects and not any(codes[side] in codes[2:] for side in suspects):
         raise head.doubt()

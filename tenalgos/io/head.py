@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
-from itertools import islice
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -11,17 +11,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tenalgos.core.schema import find_columns
-from tenalgos.io.cells import MISSING, number_pattern
-from tenalgos.io.layout import SEPARATORS, check_separator, ragged
-from tenalgos.io.records import COMMENT_MARKS, PLAIN_COMMENT, SPACES, RecordFile, Records, is_text
-from tenalgos.io.text import Row, TextFile
+from tenalgos.io.cells import is_number, is_word
+from tenalgos.io.records import COMMENT_MARKS, PLAIN_COMMENT, RecordFile, Records, is_text
+from tenalgos.io.rows import (
+    INDEX,
+    MOST_TITLES,
+    Row,
+    header_or_data,
+    holds_numbers,
+    ragged,
+    with_index_name,
+)
+from tenalgos.io.text import SEPARATORS, SPACES, TextFile, check_separator
 
 _HEAD_LINES = 300
-_MOST_TITLES = 5
-_NUMBER = re.compile("|".join(map(number_pattern, ".,")))
 _ONLY_NUMBERS = re.compile(r'[-+.\d\s,;|"]+')
-
-INDEX = "|unnamed0"  # what pandas and R call the row labels that they export
 
 ColumnName = str | int
 
@@ -36,16 +40,20 @@ class Head(NamedTuple):
     def width(self) -> int:
         """Without the empty cells of trailing separators."""
         if self.header:
-            return len(filled_part(self.header))
-        return Counter(len(filled_part(row)) for row in self.rows).most_common(1)[0][0]
+            return len(self.header.filled_part)
+        return Counter(len(row.filled_part) for row in self.rows).most_common(1)[0][0]
 
     @property
     def names(self) -> list[str]:
-        return filled_part(self.header) if self.header else []
+        return self.header.filled_part if self.header else []
 
     @property
     def first_line(self) -> int:
         return self.rows[0].line
+
+    @property
+    def indexes(self) -> list[int]:
+        return [at for at, name in enumerate(self.names) if re.fullmatch(INDEX, name)]
 
     def check_width(self) -> None:
         width = self.width
@@ -67,11 +75,7 @@ class Head(NamedTuple):
             records.refuse(pc.and_(one, other), one, "repeats the header; delete it")
 
     def doubt(self) -> ValueError:
-        line, cells = self.rows[0]
-        return ValueError(
-            f"line {line}, which starts with {cells[0]!r:.40}, may be a header or data; "
-            "choose with header=True or False (--header or --no-header), or put '# ' before titles"
-        )
+        return header_or_data(self.rows[0], f"{self.rows[0].cells[0]!r:.40}")
 
 
 def find_head(
@@ -98,45 +102,26 @@ def find_head(
     source = RecordFile(file, check_separator(sep), comments)
     rows = source.split(pa.array(lines.values(), pa.string()), np.array(list(lines))).rows()
     if header is not False:
-        for at, row in enumerate(rows[: _MOST_TITLES + 1]):
-            if is_header(row, rows[at + 1 :]):
-                return _with_data(Head(source, row, rows[at + 1 :], True))
-            if not _is_title(row, rows[-1], source.sep):
+        for at, row in enumerate(rows[: MOST_TITLES + 1]):
+            below = rows[at + 1 :]
+            if is_header(row := with_index_name(row, below, lines[row.line]), below):
+                return _with_data(Head(source, row, below, True))
+            if not _may_be_title(row, rows[-1], source.sep):
                 break
+    if header is not False and _stands_apart(rows):
+        rows = rows[1:]
     if header and rows:
         return _with_data(Head(source, rows[0], rows[1:], True))
     return _with_data(Head(source, None, rows, header is not None or len(rows) == 1))
 
 
-def is_number(cell: str) -> bool:
-    return _NUMBER.match(cell) is not None
-
-
-def is_word(cell: str) -> bool:
-    return cell not in MISSING and not is_number(cell)
-
-
-def filled_part(row: Row) -> list[str]:
-    return row.cells[: max((at + 1 for at, cell in enumerate(row.cells) if cell), default=0)]
-
-
-def column(rows: list[Row], position: int) -> list[str]:
-    """Its cells that are not empty."""
-    return [cell for row in rows for cell in row.cells[position : position + 1] if cell]
-
-
-def holds_numbers(rows: list[Row], position: int) -> bool:
-    cells = column(rows, position)
-    return bool(cells) and all(map(is_number, cells))
-
-
 def stands_above_numbers(row: Row, below: list[Row]) -> bool:
     """Whether it has a word for each column, and some column is otherwise numbers."""
-    names = filled_part(row)
+    names = row.filled_part
     return (
         len(names) > 1
         and all(not name or (is_word(name) and not _ONLY_NUMBERS.fullmatch(name)) for name in names)
-        and 2 * sum(len(filled_part(r)) <= len(names) <= len(r.cells) for r in below) >= len(below)
+        and 2 * sum(len(r.filled_part) <= len(names) <= len(r.cells) for r in below) >= len(below)
         and {*filter(None, names)}.isdisjoint(cell for r in below for cell in r.cells)
         and any(holds_numbers(below, at) for at in range(len(names)))
     )
@@ -158,10 +143,20 @@ def has_names(row: Row, wanted: Sequence[object]) -> bool:
     return any(cell.casefold() in names for cell in row.cells)
 
 
-def _is_title(row: Row, last: Row, sep: str) -> bool:
-    """One cell of text or, above numbers, a phrase that was split at its spaces."""
+def _may_be_title(row: Row, last: Row, sep: str) -> bool:
+    """Text that leaves cells empty or, above numbers, a phrase that was split at its spaces."""
     is_phrase = sep == SPACES and is_number(last.cells[0])
-    return is_word(row.cells[0]) and (row.filled == 1 or is_phrase)
+    is_short = row.filled == 1 or row.filled < last.filled
+    return is_word(next(filter(None, row.cells), "")) and (is_short or is_phrase)
+
+
+def _stands_apart(rows: list[Row]) -> bool:
+    """Whether the first is a title: a phrase of its own, above the only blank line."""
+    gaps = [below.line > above.line + 1 for above, below in pairwise(rows)]
+    if len(gaps) < 2 or not gaps[0] or any(gaps[1:]) or rows[0].filled > 1:
+        return False
+    title = rows[0].cells[0]
+    return " " in title and is_word(title) and not any(title in row.cells for row in rows[1:])
 
 
 def _with_data(head: Head) -> Head:
@@ -172,7 +167,7 @@ def _with_data(head: Head) -> Head:
 
 def _are_numbers(lines: list[str]) -> bool:
     """Apart from a title or header."""
-    return all(map(_ONLY_NUMBERS.fullmatch, lines[min(len(lines) // 2, _MOST_TITLES) :]))
+    return all(map(_ONLY_NUMBERS.fullmatch, lines[min(len(lines) // 2, MOST_TITLES) :]))
 
 
 def _find_separator(lines: list[str], file: TextFile) -> str:

@@ -1,6 +1,9 @@
-"""Ids from a file: integers if every one is written as Python would write it, and else text."""
+"""Ids from a file: integers if every one is a plainly written whole number, and else text."""
 
 import warnings
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -8,11 +11,15 @@ import pyarrow.compute as pc
 
 from tenalgos.core.backend import HostArray
 from tenalgos.core.ids import Coded, encode_ids
+from tenalgos.io.cells import ANY_NUMBER
+from tenalgos.io.head import Head
 from tenalgos.io.records import as_text, is_text
 
 _FEWEST_TO_ENCODE = 1 << 23
-_NUMBERS_PER_STRAY = 20
+_MOST_STRAYS, _NUMBERS_PER_STRAY = 5, 20
 _MOST_TO_COMPARE = 100_000  # among more, some are alike by chance
+# Also as pandas writes a column with gaps, and as numpy.savetxt writes any.
+_WHOLE = r"^(0|-?[1-9]\d{0,14})(\.0+)?$|^-?\d(\.\d+)?[eE]\+(0\d|1[0-4])$"
 
 
 def parse_ids(cells: pa.Array) -> pa.Array:
@@ -56,33 +63,46 @@ class IdColumn:
         if self.is_text and self._n_waiting > max(_FEWEST_TO_ENCODE, 2 * len(self._names)):
             self._encode()
 
+    def finish(self) -> Self:
+        """Text ids that are all whole numbers, such as `7` and `7.0`, become integers."""
+        if self.is_text:
+            self._encode()
+            if pc.all(pc.match_substring_regex(self._names, _WHOLE)).as_py():
+                with suppress(pa.ArrowInvalid):  # 1.25e+01
+                    numbers = parse_ids(self._names.cast(pa.float64()).cast(pa.int64()))
+                    self._waiting = [numbers.take(codes) for codes in self._codes]
+                    self.is_text, self._codes = False, []
+        return self
+
     def integers(self) -> HostArray:
         return _drained(self._waiting)
 
     def coded(self) -> Coded:
         if not self.is_text:
             return encode_ids(self.integers())
-        self._encode()
-        _warn_of_strays(self._names)
         _warn_of_spellings(self._names)
         return Coded(_drained(self._codes), self._names.to_numpy(zero_copy_only=False))
+
+    def refuse_strays(self, codes: HostArray, head: Head, positions: Sequence[int] | None) -> None:
+        """A few words among numbers may be ids, but are more often a footer or a slip."""
+        if not self.is_text:
+            return
+        words = np.flatnonzero(pc.invert(pc.match_substring_regex(self._names, ANY_NUMBER)))
+        if 0 < len(words) <= _MOST_STRAYS:
+            share = sum(np.count_nonzero(codes == word) for word in words) / len(codes)
+            if _NUMBERS_PER_STRAY * min(share, len(words) / len(self._names)) <= 1:
+                word = self._names[words[0]].as_py()
+                raise ValueError(
+                    f"line {head.source.line_with(word, head.first_line, positions)} has "
+                    f"{word!r:.40} among ids that are numbers; correct or delete it, or keep it "
+                    "as an id with allow_text=True (--allow-text)"
+                )
 
     def _encode(self) -> None:
         text = [self._names, *(ids.cast(self._names.type) for ids in self._waiting)]
         chunks = pa.chunked_array(text).dictionary_encode().chunks
         self._codes += pa.chunked_array([c.indices for c in chunks])[len(self._names) :].chunks
         self._names, self._waiting, self._n_waiting = chunks[-1].dictionary, [], 0
-
-
-def _warn_of_strays(names: pa.Array) -> None:
-    """A few words among numbers are valid ids, but more often a footer or a slip."""
-    words = names.filter(pc.invert(pc.ascii_is_decimal(pc.ascii_ltrim(names, "-"))))
-    if 0 < _NUMBERS_PER_STRAY * len(words) <= len(names):
-        warnings.warn(
-            f"the ids are read as text, because {len(words):,} of {len(names):,} are not whole "
-            f"numbers, such as {words[0].as_py()!r:.40}",
-            stacklevel=2,
-        )
 
 
 def _warn_of_spellings(names: pa.Array) -> None:

@@ -13,13 +13,12 @@ from itertools import islice
 
 import pyarrow as pa
 
-from tenalgos.io.cells import MISSING, number_pattern, tidy
-from tenalgos.io.text import Row, TextFile
+from tenalgos.io.cells import MISSING, NUMBER, check_decimal, is_number, tidy
+from tenalgos.io.rows import Row, find_decimal, ragged
+from tenalgos.io.text import SEPARATORS, TextFile, check_separator
 
 _HEAD_ROWS = 100
 _SNIFFED_LINES = 30
-SEPARATORS = "\t;|,"  # by preference: where two fit, the commas are decimal marks
-_NUMBER = {mark: re.compile(number_pattern(mark)) for mark in ".,"}
 
 
 @dataclass(frozen=True)
@@ -43,8 +42,7 @@ def find_layout(
 ) -> Layout:
     """Work out whatever is given as None."""
     sep = _find_separator(file) if sep is None else check_separator(sep)
-    if decimal not in (None, *_NUMBER):
-        raise ValueError(f"decimal must be '.' or ',', not {decimal!r}")
+    check_decimal(decimal)
 
     head = islice((row for row in file.rows(sep) if row.filled), _HEAD_ROWS)
     rows = [Row(row.line, tidy(pa.chunked_array([row.cells])).to_pylist()) for row in head]
@@ -59,31 +57,12 @@ def find_layout(
     return Layout(file, sep, decimal or find_decimal(data, sep), names, width, data[0].line)
 
 
-def check_separator(sep: str) -> str:
-    sep = sep.replace(r"\t", "\t")
-    if len(sep) != 1 or not sep.isascii() or sep in '"\r\n':
-        raise ValueError(f"sep must be one character such as ',' or '\\t', not {sep!r}")
-    return sep
-
-
-def ragged(row: Row, width: int) -> ValueError:
-    cells = "1 cell" if len(row.cells) == 1 else f"{len(row.cells)} cells"
-    return ValueError(
-        f"line {row.line} has {cells} where the table has {width}; correct or "
-        "delete it, and put quotes round any cell that holds the separator"
-    )
-
-
-def _is_number(cell: str) -> bool:
-    return any(pattern.match(cell) for pattern in _NUMBER.values())
-
-
 def _find_separator(file: TextFile) -> str:
     text = "".join(islice((line for line in file.lines() if line.strip()), _SNIFFED_LINES))
     # The sniffer is misled by quoted text and by apostrophes, so it sees neither.
     lines = re.sub('"[^"]*"|\'', "x", text).splitlines()
     separated = [line for line in lines if any(sep in line for sep in SEPARATORS)]
-    if separated and lines[0] not in separated and all(map(_NUMBER[","].match, lines[1:])):
+    if separated and lines[0] not in separated and all(map(NUMBER[","].match, lines[1:])):
         raise ValueError(
             f"{separated[0]!r} may be two cells or one number; set sep to ',' or else to ';'"
         )
@@ -94,7 +73,7 @@ def _find_separator(file: TextFile) -> str:
             return sniffer.sniff("\n".join(separated[start:]), SEPARATORS).delimiter
     # Spaces separate only numbers, as numpy.savetxt writes them.
     words = lines[-1].split() if lines else []
-    if len(words) < 2 or not all(map(_is_number, words)):
+    if len(words) < 2 or not all(map(is_number, words)):
         return ","
     if any("  " in line for line in lines):
         raise ValueError("the columns are aligned with spaces; put one comma or tab between cells")
@@ -107,7 +86,7 @@ def _skip_titles(rows: list[Row]) -> list[Row]:
     for start, row in enumerate(rows):
         is_comment = row.cells[0].startswith("#") and len(row.cells) != len(rows[-1].cells)
         is_short = 2 * row.filled < fullest or (row.filled == 1 < fullest and row.cells[0] != "")
-        if not is_comment and (not is_short or any(map(_is_number, row.cells))):
+        if not is_comment and (not is_short or any(map(is_number, row.cells))):
             return rows[start:]
     return []
 
@@ -115,17 +94,17 @@ def _skip_titles(rows: list[Row]) -> list[Row]:
 def _has_header(first: Row, rest: list[Row]) -> bool:
     """Tell whether the first row names the columns, by the cells that stand above numbers."""
     if not rest:
-        return not any(map(_is_number, first.cells))
+        return not any(map(is_number, first.cells))
     words, numbers, repeats, fractions = [], [], False, False
     for position, cell in enumerate(first.cells):
         below = [row.cells[position] for row in rest if position < len(row.cells)]
         below = [value for value in below if value not in MISSING]
         if not below or cell in MISSING:
             continue
-        if _is_number(cell):
+        if is_number(cell):
             numbers.append(cell)
             fractions = fractions or not all(value.lstrip("-").isdigit() for value in below)
-        elif 2 * sum(map(_is_number, below)) >= len(below):
+        elif 2 * sum(map(is_number, below)) >= len(below):
             words.append(cell)
         else:
             repeats = repeats or cell in below
@@ -160,24 +139,3 @@ def _column_names(header: Row, data: list[Row], width: int) -> list[str]:
         if count > 1:
             raise ValueError(f"line {header.line} names {count} columns {name!r}; rename them")
     return (names + [""] * width)[:width]
-
-
-def find_decimal(data: list[Row], sep: str) -> str | None:
-    """Return the mark that the numbers show. 1,234 shows none: it fits both."""
-    shown: dict[tuple[str, ...], str] = {}  # an example for each set of marks that fit
-    for row in data:
-        for cell in row.cells:
-            if "." in cell or "," in cell:
-                marks = tuple(mark for mark, pattern in _NUMBER.items() if pattern.match(cell))
-                if marks == (".", ",") and "." in cell and sep != ";":
-                    marks = (".",)  # points between thousands come with semicolons
-                shown.setdefault(marks, f"{cell!r} on line {row.line}")
-    certain = [mark for mark in _NUMBER if (mark,) in shown]
-    if len(certain) == 1:
-        return certain[0]
-    doubts = [shown[mark,] for mark in certain] or [shown.get((".", ","), "")]
-    if any(doubts):
-        raise ValueError(
-            f"the decimal mark is unclear from {' and '.join(doubts)}; set decimal to '.' or ','"
-        )
-    return None

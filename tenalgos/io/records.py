@@ -5,14 +5,12 @@ spaces, and their cells lose nothing of how they are written.
 """
 
 import csv
-import os
+import re
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import pairwise
-from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -22,10 +20,9 @@ import pyarrow.compute as pc
 from tenalgos.core.backend import HostArray
 from tenalgos.io.blocks import blocks, count_lines, integers_of, lines_of
 from tenalgos.io.cells import tidy
-from tenalgos.io.layout import ragged
-from tenalgos.io.text import Row, TextFile
+from tenalgos.io.rows import Row, ragged
+from tenalgos.io.text import SPACES, WELL_QUOTED, TextFile
 
-SPACES = " "  # as a separator: any run of spaces and tabs
 COMMENT_MARKS = "#", "%"
 PLAIN_COMMENT = r"^\s*[#%]([\s#%]|$)"  # unlike `#tag`, this is hardly an id
 
@@ -98,6 +95,19 @@ class RecordFile:
             deque(self.file.lines(), maxlen=0)  # names the cause
             raise
 
+    def line_with(self, cell: str, first_line: int, positions: Sequence[int] | None) -> int:
+        """The first that has this cell, at these positions or at any, alone or in a list."""
+        pattern = rf"(^|,)[\s\[{{'\"]*{re.escape(cell)}[\s\]}}'\"]*(,|$)"
+
+        def find(records: Records) -> HostArray:
+            at = np.flatnonzero(pc.match_substring_regex(as_text(records.cells), pattern))
+            rows = records.bounds.searchsorted(at, "right") - 1
+            if positions is not None:
+                rows = rows[np.isin(at - records.bounds[rows], positions)]
+            return records.lines[rows]
+
+        return next(int(lines[0]) for lines in self.map(find, first_line) if lines.size)
+
     def split(self, text: pa.Array, lines: HostArray) -> Records:
         """The cells of these lines, without comments and blank rows."""
         # A search of the block's bytes is nearly free, and spares most files most of the steps.
@@ -144,6 +154,8 @@ class RecordFile:
         if self.sep == SPACES:
             text = pc.replace_substring(text, "\t", " ")
         is_quoted = pc.match_substring(text, '"')
+        if self.sep == "\t":  # many such files know no quoting, and their quotes are text
+            is_quoted = pc.and_(is_quoted, pc.match_substring_regex(text, WELL_QUOTED))
         quoted = pc.ascii_rtrim(text.filter(is_quoted), " ").to_pylist()
         reader = csv.reader(quoted, delimiter=self.sep, skipinitialspace=True, strict=True)
         joined: list[str] = []
@@ -184,16 +196,3 @@ def is_empty(cells: pa.Array) -> HostArray:
     return (
         np.asarray(pc.binary_length(cells)) == 0 if is_text(cells) else np.zeros(len(cells), bool)
     )
-
-
-@contextmanager
-def text_file(path: str | os.PathLike[str], encoding: str) -> Iterator[TextFile]:
-    """Errors about the contents get the file's name."""
-    file = Path(path)
-    file.stat()  # raises the usual error for a missing file
-    try:
-        if not file.is_file():
-            raise ValueError("this is a folder or a pipe; give a file")
-        yield TextFile(file, encoding)
-    except ValueError as error:
-        raise ValueError(f"{file}: {error}") from error

@@ -3,26 +3,49 @@
 import codecs
 import csv
 import io
+import os
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
 
 import pyarrow as pa
 
+from tenalgos.io.rows import Row
 
-class Row(NamedTuple):
-    line: int  # where the row starts, counted from 1
-    cells: list[str]
+SPACES = " "  # as a separator: any run of spaces and tabs
+SEPARATORS = "\t;|,"  # by preference: where two fit, the commas are decimal marks
 
-    @property
-    def filled(self) -> int:
-        return sum(1 for cell in self.cells if cell.strip())
+_NOT_TEXT = {".xlsx", ".xls", ".xlsb", ".ods", ".numbers", ".parquet", ".zip", ".bz2", ".xz"}
+_CELL = r'("([^"]|"")*"|[^"\t][^\t]*)?'
+WELL_QUOTED = rf"^{_CELL}(\t{_CELL})*$"  # a line of cells between tabs
+
+
+@contextmanager
+def reading(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """Errors about the contents get the file's name."""
+    file = Path(path)
+    file.stat()  # raises the usual error for a missing file
+    try:
+        if not file.is_file():
+            raise ValueError("this is a folder or a pipe; give a file")
+        yield file
+    except ValueError as error:
+        raise ValueError(f"{file}: {error}") from error
+
+
+def check_separator(sep: str) -> str:
+    sep = sep.replace(r"\t", "\t")
+    if len(sep) != 1 or not sep.isascii() or sep in '"\r\n':
+        raise ValueError(f"sep must be one character such as ',' or '\\t', not {sep!r}")
+    return sep
 
 
 class TextFile:
     """Python's parser is slow but knows line numbers: it serves to look ahead and to explain."""
 
     def __init__(self, path: Path, encoding: str) -> None:
+        if path.suffix.lower() in _NOT_TEXT:
+            raise ValueError(f"a {path.suffix} file is not read here; save it as CSV")
         self.path = path
         try:
             self.encoding = codecs.lookup(encoding).name
