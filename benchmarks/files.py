@@ -1,10 +1,11 @@
-"""From a basket or edge file to the answer, each contender as a whole process.
+"""Loading tables, and going from a basket or edge file to the answer as a whole process.
 
 `python -m benchmarks files` races them; the real files need TENALGOS_DATA.
 `python -m benchmarks.files` measures the commands' peak memory on very large files.
 """
 
 import json
+import math
 import os
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from functools import cache, partial
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +22,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
+import tenalgos as ta
 from benchmarks import file_peers
 from benchmarks.workload import Peer, Workload
 
@@ -84,6 +87,23 @@ def snap_file(n: int, named: bool = False) -> str:
     return _written("edges.txt", "# FromNodeId ToNodeId\n", "\t", parts)
 
 
+def table_file(n_bytes: float, mixed: bool) -> str:
+    """Twelve columns of floats, with gaps, and four of integers; if `mixed`, four more of text."""
+    random, n = np.random.default_rng(0), _ROWS_AT_ONCE // 5
+    columns = [
+        *(pa.array(x, mask=x > 1.2e3) for x in random.normal(1e3, 1e2, (12, n)).round(3)),
+        *random.integers(0, 10_000, (4, n)),
+    ]
+    if mixed:
+        kinds = pa.array(["Private", "Self-employed", "State", "Federal", "?"])
+        users = pa.array([f"user{number}" for number in random.integers(0, 10**8, n)])
+        days = random.integers(15_000, 20_000, n).astype("datetime64[D]")
+        columns += [*map(kinds.take, random.integers(0, 5, (2, n))), users, days]
+    header = ",".join(f"c{at}" for at in range(len(columns))) + "\n"
+    size = Path(_written("table.csv", header, ",", iter([columns]))).stat().st_size
+    return _written("table.csv", header, ",", repeat(columns, math.ceil(n_bytes / size)))
+
+
 def _output(*arguments: Any) -> Any:
     command = [sys.executable, *map(str, arguments)]
     return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
@@ -130,11 +150,34 @@ def ranks(name: str, make: Callable[[], str]) -> Workload:
     return _workload(name, make, "pagerank", ("top", "score"), peers)
 
 
+def loading(name: str, n_bytes: float, mixed: bool) -> Workload:
+    """Arrow stops at its own table, while ours goes on to a DataFrame. Answers keep little."""
+
+    def ours(_: str, path: Any) -> tuple[np.ndarray]:
+        frame = ta.read_table(str(path))
+        return (np.array([*frame.shape, frame["c0"].sum()]),)
+
+    def arrow(path: Any) -> list[float]:
+        table = csv.read_csv(str(path))
+        return [*table.shape, pc.sum(table["c0"]).as_py()]
+
+    def check(ours: Any, peers: list[Any], _: Any) -> None:
+        np.testing.assert_allclose(ours, peers, rtol=1e-9)
+
+    def make() -> tuple[np.ndarray]:
+        return (np.array(table_file(n_bytes, mixed)),)
+
+    peers = {"numpy": {"pyarrow": Peer("pyarrow", "numpy", arrow)}}
+    return Workload(f"read_table, {name}", "files", round(1 / 1.5, 2), make, ours, peers, check)
+
+
 def _real(file: str) -> tuple[str, Callable[[], str]]:
     return Path(file).name, lambda: str(Path(os.environ["TENALGOS_DATA"], file))
 
 
 WORKLOADS = [
+    loading("1 GB CSV of numbers", 1e9, mixed=False),
+    loading("1 GB CSV with text and dates", 1e9, mixed=True),
     rules("1M baskets", partial(fimi_file, 1_000_000), 0.001),
     rules("500k orders", partial(orders_file, 500_000), 0.001),
     ranks("10M edges", partial(snap_file, 10_000_000)),

@@ -1,7 +1,6 @@
 """What the text of a cell means: nothing, a number, or itself."""
 
 import re
-from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,13 +11,6 @@ MISSING = ["", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"]
 # What may stand between thousands, by decimal mark. While the mark is unknown, nothing may.
 _THOUSANDS = {".": "[, '\u2019]", ",": "[. '\u2019]"}
 _MINUS = "\u2212"
-_ORNAMENTS = "()%$€£¥- "  # (12), 12-, $12 and 12% are meant as numbers, but which?
-
-
-class Converted(NamedTuple):
-    values: pa.ChunkedArray
-    stray: int | None = None  # the first row of text, in a column that is mostly numbers
-    spans_lines: bool = False  # whether a cell holds a line break
 
 
 def number_pattern(decimal: str | None) -> str:
@@ -55,32 +47,6 @@ def tidy(text: pa.ChunkedArray) -> pa.ChunkedArray:
     if pc.all(pc.string_is_ascii(text), min_count=0).as_py():
         return text
     return pc.utf8_normalize(pc.replace_substring_regex(text, "[\u00a0\u202f]", " "), "NFC")
-
-
-def convert(column: pa.ChunkedArray, decimal: str | None) -> Converted:
-    """Finish a column that the parser did not take for numbers."""
-    rows = None
-    if pa.types.is_dictionary(column.type):  # values repeat, so visit each of them once
-        chunks = column.unify_dictionaries().chunks
-        rows = pa.chunked_array([chunk.indices for chunk in chunks])
-        column = pa.chunked_array([chunks[0].dictionary])
-
-    def by_row(values: pa.ChunkedArray) -> pa.ChunkedArray:
-        return values if rows is None else values.take(rows)
-
-    raw = column.cast(pa.large_string())
-    text = tidy(raw)
-    text = pc.if_else(pc.is_in(text, pa.array(MISSING, text.type)), None, text)
-
-    stray, pattern = None, number_pattern(decimal)
-    is_meant = pc.match_substring_regex(pc.utf8_trim(text, _ORNAMENTS), pattern)
-    share = pc.mean(by_row(is_meant)).as_py()  # None if every cell is missing
-    if share is None or share >= 0.5:
-        is_number = pc.match_substring_regex(text, pattern)
-        if pc.all(is_number, min_count=0).as_py():
-            return Converted(by_row(parse_numbers(text, decimal)))
-        stray = pc.index(by_row(is_number), False).as_py()
-    return Converted(by_row(text), stray, pc.any(pc.match_substring_regex(raw, r"[\r\n]")).as_py())
 
 
 def parse_numbers(numbers: pa.ChunkedArray, decimal: str | None) -> pa.ChunkedArray:

@@ -1,137 +1,73 @@
-"""Parse a delimited file of known layout with Arrow, and refuse what would be misread."""
+"""Read delimited text: with Arrow, or in Python where its rows are too irregular for that."""
 
-import math
 from collections import deque
-from collections.abc import Collection
 from contextlib import suppress
-from functools import reduce
-from itertools import islice
+from functools import partial
 
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 from pyarrow import csv
 
-from tenalgos.core.schema import find_columns
-from tenalgos.io.cells import MISSING, Converted, convert
-from tenalgos.io.layout import Layout
-from tenalgos.io.rows import ragged
-
-_INDEX_NAMES = ("", "Unnamed: 0")  # what pandas and R call the row labels that they export
-_FEWEST_ROWS_TO_TOTAL = 5  # fewer add up to the next row by chance
-
-
-def read_delimited(layout: Layout, allow_text: Collection[str | int] | bool) -> pd.DataFrame:
-    parsed = [_finish(column, layout) for column in _parse(layout).columns]
-    if any(column.spans_lines for column in parsed):
-        # Arrow lets a quote that is never closed swallow the lines after it.
-        deque(layout.file.rows(layout.sep, strict=True), maxlen=0)
-    columns = _name_columns(parsed, layout)
-    _refuse_strays(columns, layout, allow_text)
-    table = pa.table({str(name): column.values for name, column in columns.items()})
-    table = _drop_blank_rows(table, layout)
-    if _ends_in_totals(table):
-        line = max(row.line for row in layout.rows() if row.filled)
-        raise ValueError(f"line {line} holds the totals of the rows above it; delete it")
-    frame = table.to_pandas(split_blocks=True)
-    frame.columns = list(columns)
-    return frame
+from tenalgos.io.aligned import aligned_rows
+from tenalgos.io.cells import MISSING
+from tenalgos.io.columns import AllowText, all_typed, frame_of, text_columns
+from tenalgos.io.layout import Layout, find_layout
+from tenalgos.io.rows import find_decimal
+from tenalgos.io.separator import find_separator, has_bare_quotes
+from tenalgos.io.text import SPACES, TextFile, check_separator
 
 
-def _parse(layout: Layout) -> pa.Table:
-    with suppress(ValueError, OSError):
-        return _read_csv(layout, skip_ragged=False)
-    # Arrow does not say on which line it failed. If only blank ones are ragged, they can go.
-    for row in layout.rows():
-        if len(row.cells) != layout.width:
-            raise ragged(row, layout.width)
-    return _read_csv(layout, skip_ragged=True)
+def read_delimited(
+    file: TextFile, sep: str | None, header: bool | None, decimal: str | None, allow_text: AllowText
+) -> pd.DataFrame:
+    sep = find_separator(file) if sep is None else check_separator(sep)
+    try:
+        return _read_separated(file, sep, header, decimal, allow_text)
+    except ValueError:
+        if sep != SPACES or not (rows := aligned_rows(file)):
+            raise
+    layout = find_layout(lambda: rows, header)
+    found = all_typed(text_columns(layout), decimal or find_decimal(layout.head, sep))
+    return frame_of(found, layout, allow_text)
 
 
-def _read_csv(layout: Layout, *, skip_ragged: bool) -> pa.Table:
+def _read_separated(
+    file: TextFile, sep: str, header: bool | None, decimal: str | None, allow_text: AllowText
+) -> pd.DataFrame:
+    has_quoting = sep != "\t" or not has_bare_quotes(file)
+    rows = partial(file.rows, sep, has_quoting=has_quoting)
+    layout = find_layout(rows, header, next(file.lines(), ""))
+    decimal = decimal or find_decimal(layout.head, sep)
+    found = None
+    with suppress(pa.ArrowInvalid, UnicodeError, OSError):  # Python's parser will name the line
+        found = all_typed(_parse(file, sep, has_quoting, layout, decimal).columns, decimal)
+    found = found or all_typed(text_columns(layout), decimal)
+    if any(column.spans_lines for column in found):
+        deque(rows(strict=True), maxlen=0)  # a quote that never closes swallows the lines after it
+    return frame_of(found, layout, allow_text)
+
+
+def _parse(
+    file: TextFile, sep: str, has_quoting: bool, layout: Layout, decimal: str | None
+) -> pa.Table:
     reading = csv.ReadOptions(
         skip_rows=layout.first_line - 1,
         column_names=[str(position) for position in range(layout.width)],
-        encoding=layout.file.encoding,
+        encoding=file.encoding,
         block_size=min(max(1 << 20, layout.width << 12), 1 << 30),  # hundreds of rows, however wide
     )
     parsing = csv.ParseOptions(
-        delimiter=layout.sep,
-        newlines_in_values=True,
-        invalid_row_handler=(lambda _: "skip") if skip_ragged else None,
+        delimiter=sep,
+        quote_char=has_quoting and '"',
+        newlines_in_values=has_quoting,
     )
     converting = csv.ConvertOptions(
         null_values=MISSING,
         true_values=[],
         false_values=[],
-        decimal_point=layout.decimal or ".",
+        decimal_point=decimal or ".",
         auto_dict_encode=True,
         auto_dict_max_cardinality=1000,
     )
-    with layout.file.open() as stream:
+    with file.open() as stream:
         return csv.read_csv(stream, reading, parsing, converting)
-
-
-def _finish(column: pa.ChunkedArray, layout: Layout) -> Converted:
-    if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
-        return Converted(column)
-    if pa.types.is_null(column.type):
-        return Converted(column.cast(pa.float64()))
-    try:
-        return convert(column, layout.decimal)
-    except pa.ArrowInvalid:
-        deque(layout.file.lines(), maxlen=0)  # names the cause if it is the encoding
-        raise
-
-
-def _name_columns(parsed: list[Converted], layout: Layout) -> dict[str | int, Converted]:
-    """Name the columns, without an exported index and those that trailing separators make."""
-    names = layout.names or [""] * layout.width
-    start = int(layout.names is not None and names[0] in _INDEX_NAMES and layout.width > 1)
-    stop = layout.width
-    while stop > start + 1 and not names[stop - 1] and _is_empty(parsed[stop - 1].values):
-        stop -= 1
-    if layout.names is None:
-        return dict(enumerate(parsed[:stop]))
-    return {names[at] or f"unnamed {at - start}": parsed[at] for at in range(start, stop)}
-
-
-def _is_empty(column: pa.ChunkedArray) -> bool:
-    return bool(column.null_count == len(column))
-
-
-def _refuse_strays(
-    columns: dict[str | int, Converted], layout: Layout, allow_text: Collection[str | int] | bool
-) -> None:
-    if allow_text is True:
-        return
-    for position, (name, (values, stray, _)) in enumerate(columns.items()):
-        if stray is not None and position not in find_columns(list(columns), allow_text or ()):
-            row = next(islice(layout.rows(), stray, None))
-            raise ValueError(
-                f"line {row.line} has {values[stray].as_py()!r} in the numeric column {name!r}; "
-                "write a plain number or nothing there, or give the column to allow_text "
-                "(--ignore, or --categorical where a command has it)"
-            )
-
-
-def _drop_blank_rows(table: pa.Table, layout: Layout) -> pa.Table:
-    """Drop rows of bare separators. Only the text tells them from rows of `?`, which stay."""
-    if not all(column.null_count for column in table.columns):
-        return table
-    if not pc.any(reduce(pc.and_, map(pc.is_null, table.columns))).as_py():
-        return table
-    return table.filter([row.filled > 0 for row in layout.rows()])
-
-
-def _ends_in_totals(table: pa.Table) -> bool:
-    if len(table) <= _FEWEST_ROWS_TO_TOTAL:
-        return False
-    totals = 0
-    for column in table.columns:
-        if isinstance(last := column[-1].as_py(), int | float):
-            above = column[:-1]
-            if not math.isclose(last, pc.sum(above, min_count=0).as_py(), rel_tol=1e-4):
-                return False
-            totals += pc.sum(pc.not_equal(above, 0), min_count=0).as_py() >= _FEWEST_ROWS_TO_TOTAL
-    return totals > 0

@@ -1,87 +1,82 @@
-"""Find from a delimited file's first rows its separator, header and decimal mark.
+"""Find from a table's first rows where it starts and what its columns are called.
 
 Where two readings are both likely, the user is asked to choose.
 """
 
-import csv
 import re
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 
 import pyarrow as pa
 
-from tenalgos.io.cells import MISSING, NUMBER, check_decimal, is_number, tidy
-from tenalgos.io.rows import Row, find_decimal, ragged
-from tenalgos.io.text import SEPARATORS, TextFile, check_separator
+from tenalgos.io.cells import MISSING, is_number, is_word, tidy
+from tenalgos.io.rows import (
+    MOST_TITLES,
+    Row,
+    column,
+    header_or_data,
+    holds_numbers,
+    ragged,
+    with_index_name,
+)
 
 _HEAD_ROWS = 100
-_SNIFFED_LINES = 30
+_RULER = re.compile(r"[-=+: ]*(---|===)[-=+: ]*")  # a line drawn round the header
 
 
 @dataclass(frozen=True)
 class Layout:
-    file: TextFile
-    sep: str
-    decimal: str | None  # None if the first rows do not show it
+    all_rows: Callable[[], Iterable[Row]]
     names: list[str] | None  # None without a header
     width: int
-    first_line: int  # of the data
+    head: list[Row]  # the first of the data
+
+    @property
+    def first_line(self) -> int:
+        return self.head[0].line
 
     def rows(self) -> Iterator[Row]:
         """Yield the data rows that the fast parser sees: all but blank ones of another width."""
-        for row in self.file.rows(self.sep):
-            if row.line >= self.first_line and (len(row.cells) == self.width or row.filled):
+        start = self.first_line
+        for row in self.all_rows():
+            if row.line >= start and (len(row.cells) == self.width or row.filled):
                 yield row
 
 
 def find_layout(
-    file: TextFile, sep: str | None, header: bool | None, decimal: str | None
+    all_rows: Callable[[], Iterable[Row]], header: bool | None, first_text: str = ""
 ) -> Layout:
-    """Work out whatever is given as None."""
-    sep = _find_separator(file) if sep is None else check_separator(sep)
-    check_decimal(decimal)
-
-    head = islice((row for row in file.rows(sep) if row.filled), _HEAD_ROWS)
-    rows = [Row(row.line, tidy(pa.chunked_array([row.cells])).to_pylist()) for row in head]
-    rows = _skip_titles(rows)
+    """`first_text` is the first line as it is written, with its quotes."""
+    filled = (row for row in all_rows() if row.filled and not _RULER.fullmatch("".join(row.cells)))
+    rows = _skip_titles(list(map(_tidied, islice(filled, _HEAD_ROWS))))
+    if rows[1:] and header is not False:
+        rows[0] = with_index_name(rows[0], rows[1:], first_text)
     if header is None:
         header = bool(rows) and _has_header(rows[0], rows[1:])
     data = rows[1:] if header else rows
     if not data:
         raise ValueError("there are no rows of data")
-    width = Counter(len(row.cells) for row in rows).most_common(1)[0][0]
-    names = _column_names(rows[0], data, width) if header else None
-    return Layout(file, sep, decimal or find_decimal(data, sep), names, width, data[0].line)
+    width = Counter(len(row.cells) for row in data + rows).most_common(1)[0][0]
+    return Layout(all_rows, _column_names(rows[0], data, width) if header else None, width, data)
 
 
-def _find_separator(file: TextFile) -> str:
-    text = "".join(islice((line for line in file.lines() if line.strip()), _SNIFFED_LINES))
-    # The sniffer is misled by quoted text and by apostrophes, so it sees neither.
-    lines = re.sub('"[^"]*"|\'', "x", text).splitlines()
-    separated = [line for line in lines if any(sep in line for sep in SEPARATORS)]
-    if separated and lines[0] not in separated and all(map(NUMBER[","].match, lines[1:])):
-        raise ValueError(
-            f"{separated[0]!r} may be two cells or one number; set sep to ',' or else to ';'"
-        )
-    sniffer = csv.Sniffer()
-    sniffer.preferred = list(SEPARATORS)
-    for start in range(len(separated)):  # titles fit no separator, so drop them one by one
-        with suppress(csv.Error):
-            return sniffer.sniff("\n".join(separated[start:]), SEPARATORS).delimiter
-    # Spaces separate only numbers, as numpy.savetxt writes them.
-    words = lines[-1].split() if lines else []
-    if len(words) < 2 or not all(map(is_number, words)):
-        return ","
-    if any("  " in line for line in lines):
-        raise ValueError("the columns are aligned with spaces; put one comma or tab between cells")
-    return " "
+def check_names(names: Iterable[str], place: str) -> None:
+    for name, count in Counter(filter(None, names)).items():
+        if count > 1:
+            raise ValueError(f"{place} names {count} columns {name!r}; rename them")
+
+
+def _tidied(row: Row) -> Row:
+    return row._replace(cells=tidy(pa.array(row.cells)).to_pylist())
 
 
 def _skip_titles(rows: list[Row]) -> list[Row]:
-    """Drop leading comments, and leading rows of a few words. Neither can be data."""
+    """Drop what stands above a clear header, or else leading comments and rows of a few words."""
+    for start in range(min(MOST_TITLES, len(rows) - 2), 0, -1):
+        if _is_header_below(rows[:start], rows[start], rows[start + 1 :]):
+            return rows[start:]
     fullest = max((row.filled for row in rows), default=0)
     for start, row in enumerate(rows):
         is_comment = row.cells[0].startswith("#") and len(row.cells) != len(rows[-1].cells)
@@ -91,14 +86,29 @@ def _skip_titles(rows: list[Row]) -> list[Row]:
     return []
 
 
+def _is_header_below(titles: list[Row], row: Row, data: list[Row]) -> bool:
+    """Whether it is words above numbers, and the rows before it are short or stand apart."""
+    is_apart = row.line > titles[-1].line + 1 and data[0].line == row.line + 1
+    are_titles = all(
+        title.cells[0].startswith("#")
+        or (title.filled < row.filled and 2 * title.filled <= max(row.filled, 4))
+        or (is_apart and not any(map(is_number, title.cells)))
+        for title in titles
+    )
+    return (
+        are_titles
+        and not any(map(is_number, row.cells))
+        and any(is_word(cell) and holds_numbers(data, at) for at, cell in enumerate(row.cells))
+    )
+
+
 def _has_header(first: Row, rest: list[Row]) -> bool:
     """Tell whether the first row names the columns, by the cells that stand above numbers."""
     if not rest:
         return not any(map(is_number, first.cells))
     words, numbers, repeats, fractions = [], [], False, False
     for position, cell in enumerate(first.cells):
-        below = [row.cells[position] for row in rest if position < len(row.cells)]
-        below = [value for value in below if value not in MISSING]
+        below = [value for value in column(rest, position) if value not in MISSING]
         if not below or cell in MISSING:
             continue
         if is_number(cell):
@@ -117,10 +127,7 @@ def _has_header(first: Row, rest: list[Row]) -> bool:
     if counts and (words or first.cells[0] == "" or unlike_data):
         return True
     if counts or words:
-        raise ValueError(
-            f"line {first.line}, with {(words or numbers)[0]!r} and {numbers[-1]!r}, may be a "
-            "header or data; choose with header=True or False (--header or --no-header)"
-        )
+        raise header_or_data(first, f"{(words or numbers)[0]!r} and {numbers[-1]!r}")
     return False
 
 
@@ -135,7 +142,5 @@ def _column_names(header: Row, data: list[Row], width: int) -> list[str]:
     names = header.cells
     if any(names[width:]) or all(any(row.cells[len(names) :]) for row in data):
         raise ragged(header, len(data[0].cells))
-    for name, count in Counter(filter(None, names)).items():
-        if count > 1:
-            raise ValueError(f"line {header.line} names {count} columns {name!r}; rename them")
+    check_names(names, header.place)
     return (names + [""] * width)[:width]

@@ -68,21 +68,21 @@ def header_or_data(row: Row, cells: str) -> ValueError:
 
 def find_decimal(data: Sequence[Row], sep: str | None) -> str | None:
     """Return the mark that the numbers show. 1,234 shows none: it fits both."""
-    shown: dict[tuple[str, ...], str] = {}  # an example for each set of marks that fit
+    sure: dict[str, str] = {}  # an example for each mark
+    unsure: dict[str, str] = {}
     for row in data:
         for cell in row.cells:
-            if "." in cell or "," in cell:
-                marks = tuple(mark for mark, pattern in NUMBER.items() if pattern.match(cell))
-                if marks == (".", ",") and "." in cell and sep != ";":
-                    marks = (".",)  # points between thousands come with semicolons
-                shown.setdefault(marks, f"{cell!r} on {row.place}")
-    certain = [mark for mark in NUMBER if (mark,) in shown]
-    if len(certain) == 1:
-        return certain[0]
-    doubts = [shown[mark,] for mark in certain] or [shown.get((".", ","), "")]
-    if any(doubts):
+            if written := [mark for mark in NUMBER if mark in cell]:
+                marks = [mark for mark, pattern in NUMBER.items() if pattern.match(cell)]
+                if len(marks) == 1 or (marks and written == ["."] and sep == ","):
+                    sure.setdefault(marks[0], f"{cell!r} on {row.place}")
+                elif marks:
+                    unsure.setdefault(written[0], f"{cell!r} on {row.place}")
+    if not sure and "." in unsure and sep != ";":
+        return "."  # points between thousands come with semicolons or decimal commas
+    if len(sure) > 1 or (unsure and not sure):
         raise ValueError(
-            f"the decimal mark is unclear from {' and '.join(doubts)}; "
+            f"the decimal mark is unclear from {' and '.join((sure or unsure).values())}; "
             "set decimal (--decimal) to '.' or ','"
         )
-    return None
+    return next(iter(sure), None)

@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from tenalgos.io.cells import check_decimal
 from tenalgos.io.delimited import read_delimited
-from tenalgos.io.layout import find_layout
 from tenalgos.io.samples import read_sample
 from tenalgos.io.svmlight import is_named_svmlight, looks_like_svmlight, read_svmlight
-from tenalgos.io.text import TextFile
+from tenalgos.io.text import TextFile, reading
 
 
 def read_table(
@@ -20,24 +20,27 @@ def read_table(
     sep: str | None = None,
     header: bool | None = None,
     decimal: str | None = None,
+    sheet: str | int | None = None,
     encoding: str = "utf-8",
     allow_text: Collection[str | int] | bool = (),
     svmlight_columns: Collection[Hashable] | None = None,
 ) -> pd.DataFrame:
-    """Read CSV, TSV, ARFF or SVMlight (gzip too), `.npy`, or `sample:iris`, `digits` or `wine`.
+    """Read CSV, TSV, ARFF or SVMlight (gzip too), xlsx, Parquet, `.npy` or a `sample:NAME`.
 
     Args:
         sep: The character between cells. Found from the file by default.
         header: Whether the first row names the columns. Found from the file by default.
         decimal: The decimal mark, "." or ",". Found from the file by default.
+        sheet: A workbook's sheet, by name or position. By default the first with a table.
         allow_text: Names or positions of columns to read as text if they mix numbers and text,
             or True for all. Any other such column is refused. In ARFF the declared type decides.
         svmlight_columns: The columns of the training table, for an SVMlight file to test on,
             whose highest feature number may differ. Other formats ignore it.
 
     Returns:
-        Columns of numbers or of text, with NaN for missing cells. Without a header, the columns
-        are named by their positions. Nominal ARFF attributes are categoricals in declared order.
+        Columns of numbers or of text, with NaN for missing cells. Dates are ISO text. Without
+        a header, the columns are named by their positions. Nominal ARFF attributes and Parquet's
+        categoricals keep their declared order.
         SVMlight gives sparse columns named by their feature numbers, and then `label`.
 
     Raises:
@@ -48,33 +51,40 @@ def read_table(
     """
     if isinstance(path, str) and path.startswith("sample:"):
         return read_sample(path.removeprefix("sample:"))
-    file = Path(path)
-    file.stat()  # raises the usual error for a missing file
-    try:
-        if not file.is_file():
-            raise ValueError("this is a folder or a pipe; give a file")
-        if file.suffix.lower() == ".npy":
-            return _read_npy(file)
-        text, options = TextFile(file, encoding), {"sep": sep, "header": header, "decimal": decimal}
-        given = [name for name, value in options.items() if value is not None]
-        if file.name.lower().endswith((".arff", ".arff.gz")):
-            from tenalgos.io.arff import read_arff  # scipy.io is slow to import
+    check_decimal(decimal)
+    options = {"sep": sep, "header": header, "decimal": decimal, "sheet": sheet}
 
-            _refuse_layout(given, "ARFF")
+    def refuse_options(kind: str, *, but: Collection[str] = ()) -> None:
+        for name, value in options.items():
+            if value is not None and name not in but:
+                raise ValueError(f"{name} does not apply to {kind}; leave it out")
+
+    # The libraries behind xlsx, Parquet and ARFF are slow to import, so each waits for its file.
+    with reading(path) as file:
+        name = file.name.lower()
+        if name.endswith(".npy"):
+            return _read_npy(file)
+        if name.endswith((".xlsx", ".xlsm")):
+            from tenalgos.io.xlsx import read_xlsx
+
+            refuse_options("a workbook", but=["header", "decimal", "sheet"])
+            return read_xlsx(file, sheet, header, decimal, allow_text)
+        if name.endswith((".parquet", ".pq")):
+            from tenalgos.io.parquet import read_parquet
+
+            refuse_options("Parquet", but=["decimal"])
+            return read_parquet(file, decimal, allow_text)
+        text = TextFile(file, encoding)
+        if name.endswith((".arff", ".arff.gz")):
+            from tenalgos.io.arff import read_arff
+
+            refuse_options("ARFF")
             return read_arff(text)
         if is_named_svmlight(text) or (sep is None and looks_like_svmlight(text)):
-            _refuse_layout(given, "SVMlight")
+            refuse_options("SVMlight")
             return read_svmlight(text, svmlight_columns)
-        return read_delimited(find_layout(text, sep, header, decimal), allow_text)
-    except ValueError as error:
-        raise ValueError(f"{file}: {error}") from error
-
-
-def _refuse_layout(given: list[str], kind: str) -> None:
-    if given:
-        raise ValueError(
-            f"{given[0]} does not apply to {kind}, whose layout is fixed; leave it out"
-        )
+        refuse_options("delimited text", but=["sep", "header", "decimal"])
+        return read_delimited(text, sep, header, decimal, allow_text)
 
 
 def _read_npy(path: Path) -> pd.DataFrame:

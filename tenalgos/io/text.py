@@ -68,9 +68,16 @@ class TextFile:
         except OSError as error:
             raise OSError(f"{self.path}: cannot be read to its end ({error})") from error
 
-    def rows(self, sep: str, *, strict: bool = False) -> Iterator[Row]:
+    def rows(self, sep: str, *, has_quoting: bool = True, strict: bool = False) -> Iterator[Row]:
         """Yield every row, blank ones too. `strict` refuses quotes that do not pair up."""
-        reader, line = csv.reader(self.lines(), delimiter=sep, strict=strict), 1
+        lines, line = self.lines(), 1
+        reader = csv.reader(
+            (text.replace("\t", " ").strip() + "\n" for text in lines) if sep == SPACES else lines,
+            delimiter=sep,
+            quoting=csv.QUOTE_MINIMAL if has_quoting else csv.QUOTE_NONE,
+            skipinitialspace=True,
+            strict=strict,
+        )
         try:
             for cells in reader:
                 yield Row(line, cells)

@@ -1,0 +1,123 @@
+"""From the columns of any format to a DataFrame, refusing what would be misread."""
+
+import math
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial, reduce
+from itertools import islice
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tenalgos.core.schema import find_columns
+from tenalgos.io.column_types import Typed, typed
+from tenalgos.io.layout import Layout
+from tenalgos.io.rows import INDEX, Row, ragged
+
+AllowText = Collection[str | int] | bool
+Columns = dict[str | int, Typed]
+
+_FEWEST_ROWS_TO_TOTAL = 5  # fewer add up to the next row by chance
+_CELLS_AT_ONCE = 1 << 18
+
+
+def text_columns(layout: Layout) -> list[pa.ChunkedArray]:
+    """Gather the rows in Python. Each may have trailing separators, or lack them."""
+    width = layout.width
+    fewest = max(len(row.filled_part) for row in [*layout.head, Row(0, layout.names or [])])
+    fewest = min(fewest, width)
+
+    def checked() -> Iterator[list[str]]:
+        for row in layout.rows():
+            if len(row.cells) < fewest or "".join(row.cells[width:]).strip():
+                raise ragged(row, width)
+            yield row.cells[:width] + [""] * (width - len(row.cells))
+
+    rows, batches = checked(), []
+    while some := list(islice(rows, _CELLS_AT_ONCE // width + 100)):
+        batches.append([pa.array(cells, pa.string()) for cells in zip(*some, strict=True)])
+    return [pa.chunked_array(chunks) for chunks in zip(*batches, strict=True)]
+
+
+def all_typed(columns: Sequence[pa.ChunkedArray], decimal: str | None) -> list[Typed]:
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        return list(pool.map(partial(typed, decimal=decimal), columns))
+
+
+def frame_of(found: list[Typed], layout: Layout, allow_text: AllowText) -> pd.DataFrame:
+    """Without blank rows, an exported index, and columns that have neither name nor cells."""
+    columns = named(found, layout.names)
+    refuse_strays(columns, allow_text, lambda row: next(islice(layout.rows(), row, None)).place)
+    table = _drop_blank_rows(as_table(columns), layout)
+    if _ends_in_totals(table):
+        last = max(row for row in layout.rows() if row.filled)
+        raise ValueError(f"{last.place} holds the totals of the rows above it; delete it")
+    return as_frame(table, columns)
+
+
+def named(found: list[Typed], names: list[str] | None) -> Columns:
+    are_filled = [column.values.null_count < len(column.values) for column in found]
+    if names is None:
+        stop = max((at for at, is_filled in enumerate(are_filled) if is_filled), default=0) + 1
+        return dict(enumerate(found[:stop]))
+    kept = [at for at, name in enumerate(names) if name or are_filled[at]]
+    while kept[1:] and re.fullmatch(INDEX, names[kept[0]]) and _may_be_index(found[kept[0]].values):
+        del kept[0]
+    return {names[at] or f"unnamed {place}": found[at] for place, at in enumerate(kept)}
+
+
+def allowed(columns: Sequence[str | int], allow_text: AllowText) -> Sequence[int]:
+    return range(len(columns)) if allow_text is True else find_columns(columns, allow_text or ())
+
+
+def refuse_strays(columns: Columns, allow_text: AllowText, place: Callable[[int], str]) -> None:
+    for position, (name, (values, stray, _)) in enumerate(columns.items()):
+        if stray is not None and position not in allowed(list(columns), allow_text):
+            raise ValueError(
+                f"{place(stray)} has {values[stray].as_py()!r:.60} in the numeric column {name!r}; "
+                "write a plain number or nothing there, or give the column to allow_text "
+                "(--ignore, or --categorical where a command has it)"
+            )
+
+
+def as_table(columns: Columns) -> pa.Table:
+    return pa.table([column.values for column in columns.values()], list(map(str, columns)))
+
+
+def as_frame(table: pa.Table, columns: Columns) -> pd.DataFrame:
+    frame = table.to_pandas()
+    frame.columns = list(columns)
+    return frame
+
+
+def _may_be_index(values: pa.ChunkedArray) -> bool:
+    """Measurements and repeated words are data, even if their column has no name."""
+    if pa.types.is_integer(values.type):
+        return True
+    some = values[:1000]
+    is_text = pa.types.is_large_string(values.type)
+    return bool(is_text and pc.count_distinct(some).as_py() == len(some) - some.null_count)
+
+
+def _drop_blank_rows(table: pa.Table, layout: Layout) -> pa.Table:
+    """Drop rows of bare separators. Only the text tells them from rows of `?`, which stay."""
+    if not all(column.null_count for column in table.columns):
+        return table
+    if not pc.any(reduce(pc.and_, map(pc.is_null, table.columns))).as_py():
+        return table
+    return table.filter([row.filled > 0 for row in layout.rows()])
+
+
+def _ends_in_totals(table: pa.Table) -> bool:
+    if len(table) <= _FEWEST_ROWS_TO_TOTAL:
+        return False
+    totals = 0
+    for column in table.columns:
+        if isinstance(last := column[-1].as_py(), int | float):
+            above = column[:-1]
+            if not math.isclose(last, pc.sum(above, min_count=0).as_py(), rel_tol=1e-4):
+                return False
+            totals += pc.sum(pc.not_equal(above, 0), min_count=0).as_py() >= _FEWEST_ROWS_TO_TOTAL
+    return totals > 0
