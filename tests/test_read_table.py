@@ -42,6 +42,20 @@ SAVED_AS = {
     "trailing separator in the data": CSV.replace("\n", ",\n").replace(",\n", "\n", 1),
     "trailing separator in the header": CSV.replace("\n", ",\n", 1),
     "exported index": TABLE.to_csv(),
+    "index exported twice": TABLE.rename_axis("Unnamed: 0").reset_index().to_csv(),
+    "R's write.csv": TABLE.set_axis(["1", "2", "3"]).to_csv(quoting=2),
+    "R's write.table": TABLE.set_axis(["1", "2", "3"]).to_csv(sep=" ", quoting=2, index_label=False),
+    "trailing separator on some lines": CSV.replace("ash", "ash,"),
+    "empty columns": "," + CSV.replace(",", ",,").replace("\n", "\n,"),
+    "details with numbers": "Year,2024\nBy,me\n" + CSV,
+    "title as wide as the table": "Trees, by size, and kind\n\n" + CSV,
+    "Markdown": "| " + CSV.replace(",", " | ").replace("\n", " |\n| ").replace("\n", "\n|---|--:|---|\n", 1),
+    "single spaces": CSV.replace(",", " "),
+    "aligned": TABLE.to_string(index=False),
+    "aligned, with an index": TABLE.to_string(),
+    "aligned, with decimal commas": TABLE.to_string(index=False, decimal=","),
+    "aligned, below a title": "The trees that we measured in May\n" + TABLE.to_string(),
+    "tabs and thousands points": GERMAN.replace("1200", "1.200").replace(";", "\t"),
     "spaces": CSV.replace(",", " , "),
     "quotes": TABLE.to_csv(index=False, quoting=1),
     "quotes after spaces": TABLE.to_csv(index=False, quoting=1).replace(",", ", "),
@@ -78,6 +92,15 @@ def test_another_encoding_must_be_named(read, encoding):
         ("1,5;2,5\n3,5;4,5\n", [0, 1], [[1.5, 2.5], [3.5, 4.5]]),
         ("1e0 2.5\n3e0 4.5\n", [0, 1], [[1, 2.5], [3, 4.5]]),
         ("|a note\n25, Private\n38, State\n", [0, 1], [[25, "Private"], [38, "State"]]),
+        (" 1.0  2.0\n10.0  3.0\n", [0, 1], [[1, 2], [10, 3]]),
+        ("room\nRoom 12\nRoom 14\n", ["room"], [["Room 12"], ["Room 14"]]),
+        ("x\n1 234\n5 678\n", ["x"], [[1234], [5678]]),
+        (",x\nash,1\nash,2\n", ["unnamed 0", "x"], [["ash", 1], ["ash", 2]]),
+        ('a, b\n1, "x, y"\n2, z\n', ["a", "b"], [[1, "x, y"], [2, "z"]]),
+        ('1\t"Hi" you\n5\t"so\n3\tno"\n', [0, 1], [[1, '"Hi" you'], [5, '"so'], [3, 'no"']]),
+        ('1\t"a ""b"""\n5\t"two\nlines"\n', [0, 1], [[1, 'a "b"'], [5, "two\nlines"]]),
+        ("a,b\nTRUE,1\nfalse,2\n", ["a", "b"], [["True", 1], ["False", 2]]),
+        ("t, x\n 2024-05-01T09:30, 1\n", ["t", "x"], [["2024-05-01 09:30:00", 1]]),
         ("1 2 \n3 4 \n", [0, 1], [[1, 2], [3, 4]]),
         ("p,x\ne,x\n", [0, 1], [["p", "x"], ["e", "x"]]),
         ("sky,play\nsun,no\n", ["sky", "play"], [["sun", "no"]]),
@@ -118,6 +141,29 @@ def test_missing_cells_leave_a_column_numeric_and_a_row_in_place(read):
     assert_frame_equal(frame, pd.DataFrame(expected))
 
 
+def test_a_decimal_comma_that_first_shows_late(read):
+    assert read("a;b\n" + "1;2\n" * 300 + "1,5;2\n")["a"].tolist() == [1] * 300 + [1.5]
+
+
+@pytest.mark.parametrize("pad", [str.ljust, str.rjust])
+def test_aligned_cells_may_be_blank_or_hold_spaces(read, pad):
+    rows = [["who", "net pay", "town"], ["Ann Lee", "", "Ulm"], ["Bob Ray", "2.5", "New York"]]
+    text = "".join("".join(pad(cell, 10) for cell in row) + "\n" for row in rows)
+    assert_frame_equal(read(text), read("".join(",".join(row) + "\n" for row in rows)))
+
+
+def test_the_frame_can_be_changed(read):
+    frame = read(CSV)
+    frame.iloc[0, :2] = 7
+    assert frame.iloc[0].tolist() == [7, 7, "ash"]
+
+
+def test_cells_with_line_breaks_across_blocks(read):
+    text = "1,x\n" * 200  # each of its lines could be a row
+    table = pd.DataFrame({"a": 1, "b": [*["z"] * 200, *[text + "1,x"] * 3000]})
+    assert_frame_equal(read(table.to_csv(index=False)), table)
+
+
 def test_a_file_of_several_blocks(read):
     rows = np.arange(100_000)
     table = pd.DataFrame({"id": [f"u{row}" for row in rows], "x": rows, "late": rows // 99_999 / 2})
@@ -146,7 +192,10 @@ def test_a_file_of_several_blocks(read):
         ("a;b\n1.234;5\n", "decimal mark is unclear"),
         ("a;b\n1,5;2.5\n", "decimal mark is unclear"),
         ("x\n1,5\n2,5\n", "two cells or one number"),
-        (" 1.0  2.0\n10.0  3.0\n", "aligned with spaces"),
+        ("a,b\n" + "1,-\n" * 30 + "1,2\n1,3\n1,4\n1,5\n1,6\n", "line 2 has '-' in"),
+        ("a;b\n" + "1.5;\n" * 300 + "1;2,5\n", "line 302 has '2,5' in"),
+        ("a  b\n1  2\n3  4\n5  x\n", "line 4 has 'x' in the numeric column 'b'"),
+        ("a b\n1 2\n3 4\n5\n6 7\n", "line 4 has 1 cell"),
         (b"a,b\n" + b"1,x\n" * 9000 + b"\xe9\n", "not utf-8 text"),
         ("a,a\n1,2\n", "names 2 columns 'a'"),
         ('a,b\n1,x\n2,"y\n3,z\n', "line 3 opens a quote"),

@@ -56,11 +56,6 @@ def _parse(
         encoding=file.encoding,
         block_size=min(max(1 << 20, layout.width << 12), 1 << 30),  # hundreds of rows, however wide
     )
-    parsing = csv.ParseOptions(
-        delimiter=sep,
-        quote_char=has_quoting and '"',
-        newlines_in_values=has_quoting,
-    )
     converting = csv.ConvertOptions(
         null_values=MISSING,
         true_values=[],
@@ -69,5 +64,18 @@ def _parse(
         auto_dict_encode=True,
         auto_dict_max_cardinality=1000,
     )
+    parsing = csv.ParseOptions(
+        delimiter=sep,
+        quote_char=has_quoting and '"',
+        newlines_in_values=has_quoting and _may_have_quotes(file),
+    )
     with file.open() as stream:
         return csv.read_csv(stream, reading, parsing, converting)
+
+
+def _may_have_quotes(file: TextFile) -> bool:
+    """This search takes less time than Arrow's own for the line breaks within quotes."""
+    if file.is_gzipped:
+        return True
+    with file.path.open("rb") as raw:
+        return any(b'"' in block for block in iter(partial(raw.read, 1 << 18), b""))

@@ -2,6 +2,7 @@
 
 import csv
 import re
+from collections import Counter
 from contextlib import suppress
 from itertools import dropwhile, islice
 
@@ -61,9 +62,11 @@ def _are_spaced(lines: list[str]) -> bool:
     if 2 * sum("  " in line.strip() for line in lines) >= len(lines):
         return True
     words = [line.split() for line in body]
-    if min(map(len, words)) < 2:
+    width, count = Counter(map(len, words)).most_common(1)[0]
+    if width < 2:
         return False
-    numeric = [all(map(is_number, cells)) for cells in zip(*words, strict=False)]
-    is_even = 1 in (len({*map(len, words)}), len({line.count(" ") for line in body}))
+    columns = zip(*(cells for cells in words if len(cells) == width), strict=True)
+    numeric = [all(map(is_number, cells)) for cells in columns]
+    is_even = 2 * count > len(body)
     is_one_name = " " not in lines[0].strip() and any(map(is_number, "".join(lines[1:2]).split()))
     return all(numeric) or (any(numeric) and is_even and not is_one_name)

@@ -46,14 +46,14 @@ class TextFile:
     def __init__(self, path: Path, encoding: str) -> None:
         if path.suffix.lower() in _NOT_TEXT:
             raise ValueError(f"a {path.suffix} file is not read here; save it as CSV")
-        self.path = path
+        self.path, self.is_gzipped = path, path.suffix.lower() == ".gz"
         try:
             self.encoding = codecs.lookup(encoding).name
         except LookupError:
             raise ValueError(f"there is no encoding {encoding!r}; try utf-8 or cp1252") from None
 
     def open(self) -> pa.NativeFile:
-        return pa.input_stream(self.path, "gzip" if self.path.suffix.lower() == ".gz" else None)
+        return pa.input_stream(self.path, "gzip" if self.is_gzipped else None)
 
     def lines(self) -> Iterator[str]:
         encoding = "utf-8-sig" if self.encoding == "utf-8" else self.encoding
