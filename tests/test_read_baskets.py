@@ -113,6 +113,16 @@ def test_a_word_that_only_ends_the_rows_of_a_table_is_padding(read):
     assert read("a,NA,c\na,b,NA\n") == [["NA", "a", "c"], ["NA", "a", "b"]]
 
 
+@pytest.mark.parametrize("n_lines", [2, 3, 7])
+def test_cells_that_span_lines(read, monkeypatch, n_lines):
+    monkeypatch.setattr(blocks, "_BLOCK_BYTES", 256)
+    note = '"' + "\n".join(["#1; 2,3", "", 'say ""hi""', *"abcd"][:n_lines]) + '"'
+    text = "order,note,item\n" + "".join(f'{n // 2},{note},"i\n{n % 2}"\n' for n in range(200))
+    assert read(text) == [["i 0", "i 1"]] * 100
+    with pytest.raises(ValueError, match=f"line {200 * (n_lines + 1) + 2} has 1 cell"):
+        read(text + "7\n")
+
+
 def test_baskets_of_two(read):
     assert read("1 2\n2 3\n", form="lists") == [[1, 2], [2, 3]]
 
@@ -181,7 +191,7 @@ def test_an_order_without_items_is_an_empty_basket(read):
         ("order,item\n1,a\n2,b\n3\n", {}, "line 4 has 1 cell"),
         ("order,item\n1,a\n,b\n", {}, "line 3 has no order"),
         ("order,item\n1,a\norder,item\n2,b\n", {}, "line 3 repeats the header"),
-        ('a,b\na\n"c,a\nd"\n', {}, "line 3 opens a quote"),
+        ('a,b\na\n"c,a\nd\n"a",b\n', {}, "line 3 opens a quote"),
         ("a,b,c\n0,1,1\n1,2,0\n", {}, "form="),
         ("a,b,c\n0,1,1\n1,2,0\n", {"form": "flags"}, "line 3 has '2' among flags"),
         (FLAGS + "1,0,0,1\n" * 9 + "The end\n", {}, "line 14 has 1 cell"),

@@ -44,12 +44,15 @@ SAVED_AS = {
     "exported index": TABLE.to_csv(),
     "index exported twice": TABLE.rename_axis("Unnamed: 0").reset_index().to_csv(),
     "R's write.csv": TABLE.set_axis(["1", "2", "3"]).to_csv(quoting=2),
-    "R's write.table": TABLE.set_axis(["1", "2", "3"]).to_csv(sep=" ", quoting=2, index_label=False),
+    "R's write.table": TABLE.set_axis(["1", "2", "3"]).to_csv(
+        sep=" ", quoting=2, index_label=False
+    ),
     "trailing separator on some lines": CSV.replace("ash", "ash,"),
     "empty columns": "," + CSV.replace(",", ",,").replace("\n", "\n,"),
     "details with numbers": "Year,2024\nBy,me\n" + CSV,
     "title as wide as the table": "Trees, by size, and kind\n\n" + CSV,
-    "Markdown": "| " + CSV.replace(",", " | ").replace("\n", " |\n| ").replace("\n", "\n|---|--:|---|\n", 1),
+    "Markdown": "| "
+    + CSV.replace(",", " | ").replace("\n", " |\n| ").replace("\n", "\n|---|--:|---|\n", 1),
     "single spaces": CSV.replace(",", " "),
     "aligned": TABLE.to_string(index=False),
     "aligned, with an index": TABLE.to_string(),

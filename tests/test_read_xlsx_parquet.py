@@ -52,7 +52,9 @@ def saved(frame, folder, suffix, index=False):
 def rewrite_sheet(path, old, new):
     with zipfile.ZipFile(path) as book:
         parts = {name: book.read(name) for name in book.namelist()}
-    sheet = parts["xl/worksheets/sheet1.xml"].replace(b"<v />", b"<v></v>").replace(b"<v/>", b"<v></v>")
+    sheet = (
+        parts["xl/worksheets/sheet1.xml"].replace(b"<v />", b"<v></v>").replace(b"<v/>", b"<v></v>")
+    )
     assert old in sheet
     with zipfile.ZipFile(path, "w") as book:
         for name, data in (parts | {"xl/worksheets/sheet1.xml": sheet.replace(old, new)}).items():
@@ -66,7 +68,10 @@ def test_one_table_gives_one_result_in_every_format(tmp_path, suffix, index):
         "gaps": ([1, None, 3], [1, np.nan, 3]),
         "words": ([" a", "?", None], ["a", None, None]),
         "truth": ([True, None, False], ["True", None, "False"]),
-        "day": ([dt.date(2024, 5, 10), None, dt.date(1999, 1, 2)], ["2024-05-10", None, "1999-01-02"]),
+        "day": (
+            [dt.date(2024, 5, 10), None, dt.date(1999, 1, 2)],
+            ["2024-05-10", None, "1999-01-02"],
+        ),
         "moment": (
             [dt.datetime(2024, 5, 10, *time) for time in [(), (9, 30), (0, 0, 0, 500_000)]],
             ["2024-05-10", "2024-05-10 09:30:00", "2024-05-10 00:00:00.5"],

@@ -25,6 +25,8 @@ def blocks(file: TextFile, first_line: int) -> Iterator[bytes]:
             text, more = rest + more, stream.read(max(_BLOCK_BYTES, len(rest)))
             # A last CR waits, because its LF may follow.
             cut = max(text.rfind(b"\n"), text.rfind(b"\r", 0, -1)) + 1 if more else len(text)
+            if more and b'"' in text:
+                cut = _outside_quotes(text, cut)
             block, rest = text[:cut], text[cut:]
             if b"\r" in block and _has_bare_returns(block):
                 block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
@@ -77,6 +79,15 @@ def integers_of(block: bytes, gaps: str, may_run: bool) -> tuple[pa.Array, HostA
         return _pieces(zeroed, stops).cast(pa.int64()), ends
     except pa.ArrowInvalid:  # too large
         return None
+
+
+def _outside_quotes(text: bytes, cut: int) -> int:
+    """The last line end up to `cut` before which the quotes pair up, if there is one."""
+    at, n_quotes = cut, text.count(b'"', 0, cut)
+    while n_quotes % 2:
+        start = text.rfind(b"\n", 0, text.rfind(b'"', 0, at)) + 1
+        at, n_quotes = start, n_quotes - text.count(b'"', start, at)
+    return at or cut
 
 
 def _pieces(data: bytes | HostArray, stops: HostArray) -> pa.Array:

@@ -89,6 +89,10 @@ def find_head(
     numbered = ((n, line.rstrip("\r\n")) for n, line in enumerate(file.lines(), 1) if line.strip())
     kept = (p for p in numbered if comments is False or not re.match(PLAIN_COMMENT, p[1]))
     lines = dict(islice(kept, _HEAD_LINES))
+    n_quotes = sum(line.count('"') for line in lines.values())
+    while n_quotes % 2 and len(lines) < 2 * _HEAD_LINES and (more := next(kept, None)):
+        lines[more[0]] = more[1]  # to the end of a cell that spans lines
+        n_quotes += more[1].count('"')
     if re.fullmatch("sep=.", lines.get(1, "")):  # Excel's hint
         hint = lines.pop(1)[-1]
         sep = sep or hint
@@ -172,7 +176,7 @@ def _are_numbers(lines: list[str]) -> bool:
 
 def _find_separator(lines: list[str], file: TextFile) -> str:
     """By how many lines have it: Python's sniffer needs rows of one length."""
-    lines = [re.sub('"[^"]*"', "x", line).strip(" ") for line in lines]
+    lines = [line.strip(" ") for line in re.sub('"[^"]*"', "x", "\n".join(lines)).split("\n")]
     seen = {sep: sum(sep in line for line in lines) for sep in SEPARATORS}
     spaced = sum(" " in line and "\t" not in line for line in lines[1:])
     likely = [sep for sep, count in seen.items() if count and 2 * count >= max(seen.values())]

@@ -9,6 +9,7 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple, TypeVar
@@ -114,6 +115,8 @@ class RecordFile:
         raw = text.buffers()[2].to_pybytes()
         if self.sep == SPACES:
             text = pc.ascii_trim_whitespace(text)
+        elif self.sep != "\t" and b'"' in raw:
+            text, lines = self._joined(text, lines)
         is_skipped = pa.array(is_empty(pc.ascii_ltrim(text, f' \t"{self.sep}')))
         if self.comments is not False and any(mark.encode() in raw for mark in COMMENT_MARKS):
             is_skipped = pc.or_(is_skipped, self._find_comments(text, lines))
@@ -135,6 +138,19 @@ class RecordFile:
         elif self.sep != SPACES and any(space.encode() in raw for space in {*" \t"} - {self.sep}):
             cells = pc.ascii_trim_whitespace(cells)
         return Records(cells, lists.offsets.to_numpy(), lines)
+
+    def _joined(self, text: pa.Array, lines: HostArray) -> tuple[pa.Array, HostArray]:
+        """With a space for each line break within a quoted cell."""
+        if not np.any(np.asarray(pc.count_substring(text, '"')) % 2):
+            return text, lines
+        parts = text.to_pylist()
+        reader = csv.reader(parts, delimiter=self.sep, skipinitialspace=True, strict=True)
+        bounds = [0]
+        with suppress(csv.Error):  # `_unquoted` will name the line
+            bounds.extend(reader.line_num for _ in reader)
+        bounds.extend(range(bounds[-1] + 1, len(parts) + 1))
+        joined = [" ".join(parts[start:stop]) for start, stop in pairwise(bounds)]
+        return pa.array(joined, text.type), lines[bounds[:-1]]
 
     def _find_comments(self, text: pa.Array, lines: HostArray) -> pa.Array:
         is_marked = pc.and_not(
@@ -162,7 +178,7 @@ class RecordFile:
         try:
             for cells in reader:
                 if reader.line_num > len(joined) + 1:
-                    raise csv.Error("a cell cannot span lines")
+                    raise csv.Error("it runs into the next line")
                 joined.append(_UNIT.join(cells))
         except csv.Error as error:
             raise ValueError(

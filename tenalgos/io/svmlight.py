@@ -1,5 +1,6 @@
 """SVMlight's and LIBSVM's format: on each line a label, then `feature:value` for what is not 0."""
 
+import gc
 import io
 import re
 import warnings
@@ -61,7 +62,13 @@ def read_svmlight(file: TextFile, columns: Collection[Hashable] | None) -> pd.Da
 
 
 def _sparse_frame(X: Any, names: list[str]) -> pd.DataFrame:
-    frame = pd.DataFrame.sparse.from_spmatrix(X, columns=names)
+    was_collecting = gc.isenabled()
+    gc.disable()  # it would go over every column's objects many times, for half of the time
+    try:
+        frame = pd.DataFrame.sparse.from_spmatrix(X, columns=names)
+    finally:
+        if was_collecting:
+            gc.enable()
     if are_sparse(frame.dtypes[:1]):
         return frame
     arrays = {name: column.array for name, column in frame.items()}
