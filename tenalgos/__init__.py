@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from tenalgos import plot as plot
     from tenalgos.algorithms.adaboost import AdaBoostClassifier as AdaBoostClassifier
     from tenalgos.algorithms.apriori import apriori as apriori
     from tenalgos.algorithms.kmeans import KMeans as KMeans
@@ -32,6 +33,9 @@ if TYPE_CHECKING:
     from tenalgos.core.selection import use_backend as use_backend
     from tenalgos.io.baskets import read_baskets as read_baskets
     from tenalgos.io.edges import read_edges as read_edges
+    from tenalgos.io.encoder import TableEncoder as TableEncoder
+    from tenalgos.io.models import load as load
+    from tenalgos.io.models import save as save
     from tenalgos.io.table import read_table as read_table
 
 # Names load on first use, because importing scikit-learn costs ten times what NumPy does.
@@ -53,15 +57,18 @@ _MODULES = {
     "NearestNeighbors": "algorithms.knn",
     "SVC": "algorithms.svm",
     "SVR": "algorithms.svm",
+    "TableEncoder": "io.encoder",
     "apriori": "algorithms.apriori",
     "available_backends": "core.selection",
     "gaussian_log_likelihood": "algorithms.likelihood",
     "get_backend": "core.selection",
+    "load": "io.models",
     "pagerank": "algorithms.pagerank",
     "pairwise_distances": "algorithms.pairwise",
     "read_baskets": "io.baskets",
     "read_edges": "io.edges",
     "read_table": "io.table",
+    "save": "io.models",
     "set_backend": "core.selection",
     "set_memory_limit": "core.memory",
     "use_backend": "core.selection",
@@ -70,6 +77,8 @@ __all__ = list(_MODULES)
 
 
 def __getattr__(name: str) -> Any:
+    if name == "plot":  # not in __all__, so that `import *` works without Matplotlib
+        return import_module("tenalgos.plot")
     if name not in _MODULES:
         raise AttributeError(f"module 'tenalgos' has no attribute {name!r}")
     value = globals()[name] = getattr(import_module(f"tenalgos.{_MODULES[name]}"), name)
