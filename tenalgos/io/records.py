@@ -5,14 +5,13 @@ spaces, and their cells lose nothing of how they are written.
 """
 
 import csv
-import os
+import re
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
-from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -22,10 +21,9 @@ import pyarrow.compute as pc
 from tenalgos.core.backend import HostArray
 from tenalgos.io.blocks import blocks, count_lines, integers_of, lines_of
 from tenalgos.io.cells import tidy
-from tenalgos.io.layout import ragged
-from tenalgos.io.text import Row, TextFile
+from tenalgos.io.rows import Row, ragged
+from tenalgos.io.text import SPACES, WELL_QUOTED, TextFile
 
-SPACES = " "  # as a separator: any run of spaces and tabs
 COMMENT_MARKS = "#", "%"
 PLAIN_COMMENT = r"^\s*[#%]([\s#%]|$)"  # unlike `#tag`, this is hardly an id
 
@@ -98,12 +96,27 @@ class RecordFile:
             deque(self.file.lines(), maxlen=0)  # names the cause
             raise
 
+    def line_with(self, cell: str, first_line: int, positions: Sequence[int] | None) -> int:
+        """The first that has this cell, at these positions or at any, alone or in a list."""
+        pattern = rf"(^|,)[\s\[{{'\"]*{re.escape(cell)}[\s\]}}'\"]*(,|$)"
+
+        def find(records: Records) -> HostArray:
+            at = np.flatnonzero(pc.match_substring_regex(as_text(records.cells), pattern))
+            rows = records.bounds.searchsorted(at, "right") - 1
+            if positions is not None:
+                rows = rows[np.isin(at - records.bounds[rows], positions)]
+            return records.lines[rows]
+
+        return next(int(lines[0]) for lines in self.map(find, first_line) if lines.size)
+
     def split(self, text: pa.Array, lines: HostArray) -> Records:
         """The cells of these lines, without comments and blank rows."""
         # A search of the block's bytes is nearly free, and spares most files most of the steps.
         raw = text.buffers()[2].to_pybytes()
         if self.sep == SPACES:
             text = pc.ascii_trim_whitespace(text)
+        elif self.sep != "\t" and b'"' in raw:
+            text, lines = self._joined(text, lines)
         is_skipped = pa.array(is_empty(pc.ascii_ltrim(text, f' \t"{self.sep}')))
         if self.comments is not False and any(mark.encode() in raw for mark in COMMENT_MARKS):
             is_skipped = pc.or_(is_skipped, self._find_comments(text, lines))
@@ -126,6 +139,19 @@ class RecordFile:
             cells = pc.ascii_trim_whitespace(cells)
         return Records(cells, lists.offsets.to_numpy(), lines)
 
+    def _joined(self, text: pa.Array, lines: HostArray) -> tuple[pa.Array, HostArray]:
+        """With a space for each line break within a quoted cell."""
+        if not np.any(np.asarray(pc.count_substring(text, '"')) % 2):
+            return text, lines
+        parts = text.to_pylist()
+        reader = csv.reader(parts, delimiter=self.sep, skipinitialspace=True, strict=True)
+        bounds = [0]
+        with suppress(csv.Error):  # `_unquoted` will name the line
+            bounds.extend(reader.line_num for _ in reader)
+        bounds.extend(range(bounds[-1] + 1, len(parts) + 1))
+        joined = [" ".join(parts[start:stop]) for start, stop in pairwise(bounds)]
+        return pa.array(joined, text.type), lines[bounds[:-1]]
+
     def _find_comments(self, text: pa.Array, lines: HostArray) -> pa.Array:
         is_marked = pc.and_not(
             pc.match_substring_regex(text, r"^\s*[#%]"), pc.match_substring_regex(text, _ERROR_CELL)
@@ -144,13 +170,15 @@ class RecordFile:
         if self.sep == SPACES:
             text = pc.replace_substring(text, "\t", " ")
         is_quoted = pc.match_substring(text, '"')
+        if self.sep == "\t":  # many such files know no quoting, and their quotes are text
+            is_quoted = pc.and_(is_quoted, pc.match_substring_regex(text, WELL_QUOTED))
         quoted = pc.ascii_rtrim(text.filter(is_quoted), " ").to_pylist()
         reader = csv.reader(quoted, delimiter=self.sep, skipinitialspace=True, strict=True)
         joined: list[str] = []
         try:
             for cells in reader:
                 if reader.line_num > len(joined) + 1:
-                    raise csv.Error("a cell cannot span lines")
+                    raise csv.Error("it runs into the next line")
                 joined.append(_UNIT.join(cells))
         except csv.Error as error:
             raise ValueError(
@@ -184,16 +212,3 @@ def is_empty(cells: pa.Array) -> HostArray:
     return (
         np.asarray(pc.binary_length(cells)) == 0 if is_text(cells) else np.zeros(len(cells), bool)
     )
-
-
-@contextmanager
-def text_file(path: str | os.PathLike[str], encoding: str) -> Iterator[TextFile]:
-    """Errors about the contents get the file's name."""
-    file = Path(path)
-    file.stat()  # raises the usual error for a missing file
-    try:
-        if not file.is_file():
-            raise ValueError("this is a folder or a pipe; give a file")
-        yield TextFile(file, encoding)
-    except ValueError as error:
-        raise ValueError(f"{file}: {error}") from error
