@@ -62,7 +62,7 @@ def _classifiers(data: "Dataset") -> dict[str, Any]:
     return {
         "kNN": ta.KNeighborsClassifier(),
         "Linear SVM" if is_large else "SVM": ta.LinearSVC() if is_large else ta.SVC(),
-        "Naive Bayes": ta.MultinomialNB() if data.text else ta.MixedNB(),
+        "Naive Bayes": ta.MultinomialNB() if data.holds_counts() else ta.MixedNB(),
         "C4.5": ta.C45Classifier(),
         "CART": ta.DecisionTreeClassifier(),
         "AdaBoost": ta.AdaBoostClassifier(),

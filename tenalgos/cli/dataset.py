@@ -13,6 +13,7 @@ from tenalgos.cli import doubts
 from tenalgos.cli.options import Job
 from tenalgos.cli.output import Report
 from tenalgos.core.backend import HostArray
+from tenalgos.core.matrix import are_sparse, csr_of
 from tenalgos.core.schema import Kind, Schema, find_columns
 from tenalgos.core.text import listing
 
@@ -65,6 +66,13 @@ class Dataset:
             if self.label is not None:
                 self._settle_label(self.label, task)
         doubts.warn_of_row_numbers(table.iloc[:, self.used[0]])
+
+    def holds_counts(self) -> bool:
+        """Whether there are words, or the features are sparse and never negative."""
+        if self.text or self.categorical & set(self.used):
+            return bool(self.text)
+        is_sparse = are_sparse(self.table.dtypes.iloc[self.used])
+        return is_sparse and not (csr_of(self.table, self.used).data < 0).any()
 
     def labels_in(self, rows: pd.DataFrame) -> pd.Series:
         """Of some of the table's rows."""

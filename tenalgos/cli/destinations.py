@@ -15,11 +15,7 @@ from tenalgos.core.text import listing
 from tenalgos.io.writing import check_writable, replacing
 
 _INPUTS = "file", "test", "model_file"
-_SUFFIXES = {
-    "out": (".csv", ".csv.gz", ".parquet"),
-    "plot": (".png", ".svg", ".pdf"),
-    "save": ("",),
-}
+_TABLES = ".csv", ".csv.gz", ".parquet"
 
 Out = Annotated[
     str | None, Option(metavar="FILE", help="Write the full results, as .csv or .parquet.")
@@ -66,11 +62,11 @@ class ModelDestinations(Destinations):
 def check_destinations(options: Mapping[str, Any]) -> None:
     """Refuse a file that cannot be written, or whose writing would destroy another of the job's."""
     taken = {Path(options[name]): "read" for name in _INPUTS if options.get(name)}
-    for option, suffixes in _SUFFIXES.items():
+    for option in ("out", "plot", "save"):
         if (path := options.get(option)) is None:
             continue
-        if not path.lower().endswith(suffixes):
-            raise ValueError(f"--{option} {path} must end in one of {listing(suffixes)}")
+        if option == "out" and not path.lower().endswith(_TABLES):
+            raise ValueError(f"--out {path} must end in one of {listing(_TABLES)}")
         check_writable(path)
         for other, use in taken.items():
             if _are_one_file(Path(path), other):
@@ -78,7 +74,7 @@ def check_destinations(options: Mapping[str, Any]) -> None:
         taken[Path(path)] = "written"
     if options.get("plot"):
         try:
-            import_module("tenalgos.plot")
+            import_module("tenalgos.plot").format_of(options["plot"])
         except ImportError as error:
             raise ValueError(str(error)) from error
 

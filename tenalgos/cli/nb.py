@@ -19,7 +19,7 @@ def nb(
         Literal["mixed", "gaussian", "multinomial", "bernoulli", "categorical"] | None,
         Option(
             help="mixed takes numbers as Gaussian and text as categories, and categorical takes "
-            "all as categories. Default: mixed, or multinomial with --text."
+            "all as categories. Default: mixed, or multinomial for --text and sparse counts."
         ),
     ] = None,
     bins: Annotated[
@@ -32,14 +32,14 @@ def nb(
     from tenalgos.cli.dataset import Dataset
     from tenalgos.cli.evaluation import evaluate
 
-    model = model or ("multinomial" if job.text else "mixed")
+    data = Dataset(job, label, "classify", all_categorical=model == "categorical")
+    model = model or ("multinomial" if data.holds_counts() and not bins else "mixed")
     if bins is not None and model != "mixed":
         raise ValueError(f"--bins has no effect with --model {model}; drop one of them")
     if alpha != 1 and model == "gaussian":
         raise ValueError("--alpha has no effect with --model gaussian; drop one of them")
     if job.text and model in ("mixed", "categorical"):
         raise ValueError(f"--model {model} takes no --text; use multinomial or bernoulli")
-    data = Dataset(job, label, "classify", all_categorical=model == "categorical")
     estimator = {
         "mixed": ta.MixedNB(bins, alpha=alpha),
         "gaussian": ta.GaussianNB(),

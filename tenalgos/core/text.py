@@ -1,7 +1,6 @@
 """Users' text in what is printed."""
 
 from collections.abc import Iterable
-from typing import Any
 
 _LISTED = 10
 
@@ -18,7 +17,7 @@ def listing(values: Iterable[object]) -> str:
     return ", ".join(texts[:_LISTED]) + more
 
 
-def braced(items: Iterable[Any]) -> str:
+def braced(items: Iterable[object]) -> str:
     """A set of items, in order. One with a comma is quoted."""
-    names = (repr(item) if "," in str(item) else str(item) for item in sorted(items))
-    return "{" + ", ".join(names) + "}"
+    names = sorted(map(str, items), key=lambda name: (len(name) * name.isdecimal(), name))
+    return "{" + ", ".join(repr(name) if "," in name else name for name in names) + "}"

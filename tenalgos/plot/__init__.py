@@ -4,7 +4,8 @@ from importlib.util import find_spec
 
 if find_spec("matplotlib") is None:
     raise ImportError(
-        "Pictures need Matplotlib; install it with: pip install 'tenalgos[plot]'", name="matplotlib"
+        'Pictures need Matplotlib; in a checkout of tenalgos, run pip install ".[plot]".',
+        name="matplotlib",
     )
 
 from tenalgos.plot.bars import comparison, itemsets, ranks, rules

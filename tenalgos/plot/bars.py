@@ -1,6 +1,6 @@
 """Named things as horizontal bars: itemsets, rules, nodes and classifiers."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from tenalgos.algorithms.apriori.itemsets import Itemsets
 from tenalgos.algorithms.apriori.rules import Rules
 from tenalgos.algorithms.pagerank.ranking import Ranking
 from tenalgos.core.checks import check_choice, check_count
+from tenalgos.core.text import braced
 from tenalgos.core.transfer import to_host
 from tenalgos.plot import canvas
 from tenalgos.plot.lettering import LINE, Pen
@@ -44,7 +45,7 @@ def itemsets(itemsets: Itemsets, k: int = 20, *, ax: Axes | None = None) -> Figu
     )
     title = _top(len(top), len(itemsets), "itemset", "support")
     with Pen() as pen:
-        return _chart(ax, pen, [[_braced(items)] for items, _ in top], [series], "Support", title)
+        return _chart(ax, pen, [[braced(items)] for items, _ in top], [series], "Support", title)
 
 
 def rules(rules: Rules, k: int = 15, *, by: str = "confidence", ax: Axes | None = None) -> Figure:
@@ -52,7 +53,7 @@ def rules(rules: Rules, k: int = 15, *, by: str = "confidence", ax: Axes | None 
     if not (top := rules.top(_n_names(ax, k, n_lines=2), check_choice(by, "by", _RULE_MEASURES))):
         return _nothing(ax, "No rule was found.")
     # An arrow would point the wrong way between names that are written from the right.
-    names = [[f"if {_braced(r.antecedent)}", f"then {_braced(r.consequent)}"] for r in top]
+    names = [[f"if {braced(r.antecedent)}", f"then {braced(r.consequent)}"] for r in top]
     notes = [
         f"confidence {r.confidence:.4g}\nlift {r.lift:.4g}, support {r.support:.2g}" for r in top
     ]
@@ -162,11 +163,6 @@ def _n_names(ax: Axes | None, k: int, n_lines: int) -> int:
 
 def _top(shown: int, total: int, noun: str, measure: str) -> str:
     return f"Top {shown:,} of " * (shown < total) + f"{canvas.counted(total, noun)}, by {measure}"
-
-
-def _braced(items: frozenset[Hashable]) -> str:
-    names = sorted(map(str, items), key=lambda name: (len(name) * name.isdecimal(), name))
-    return "{" + ", ".join(repr(name) if "," in name else name for name in names) + "}"
 
 
 def _nothing(ax: Axes | None, message: str) -> Figure:
