@@ -64,7 +64,7 @@ from tenalgos_numpy.trees.sums import group_sums, slot_sums
 _ROWS, _CELLS, _PAIRS = 2**15, 4_000_000, 10**8
 _PRODUCTS, _DIFFERENCES, _POWERS = 3 * 10**10, 2 * 10**9, 10**8
 _LISTED_TERMS = 10**6
-_PAIR_STEPS, _KERNEL_ROWS = 2**13, 2**13
+_PAIR_STEPS, _KERNEL_ROWS = 2**10, 2**13
 _TERMS, _TYPICAL_PASSES = 2 * 10**8, 50
 
 
@@ -136,7 +136,7 @@ def _few_steps(
     grams: HostArray, duals: smo.Duals, epsilon: float, stops: HostArray, budgets: HostArray
 ) -> bool:
     """Budgets grow with the steps that have been taken, so a long fit comes to compile."""
-    return _few_members(duals) and bool(budgets.max() <= _PAIR_STEPS)
+    return _few_members(duals) and bool(budgets.max() <= max(_PAIR_STEPS, 8 * grams.shape[1]))
 
 
 def _few_kernel_rows(X: HostArray, *rest: Any, **constants: Any) -> bool:

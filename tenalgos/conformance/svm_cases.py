@@ -122,6 +122,20 @@ def svc_says_when_it_is_capped(ops: Backend) -> None:
     expect_equal([model.fit_status_, *model.n_iter_], [1, 50])
 
 
+@case(heavy=True)
+def svc_ends_by_default(ops: Backend) -> None:
+    """Pair steps alone need hundreds of millions here. Without float64, nothing is enough."""
+    random = np.random.default_rng(0)
+    X, y = held(ops, random.normal(0, 1e5, (60, 2))), random.integers(0, 2, 60)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", ConvergenceWarning)
+        model = SVC(kernel="linear", backend=ops).fit(X, y)
+    has_warned = any(w.category is ConvergenceWarning for w in caught)
+    expect_equal([has_warned, model.fit_status_], [not has_float64(ops)] * 2)
+    if not has_warned:
+        _expect_optimal(model, X, y)
+
+
 @case(each=["rbf", "linear"], heavy=True)
 def svm_units_do_not_matter(ops: Backend, kind: str) -> None:
     """The changes of unit are exact, so every fit has the same problem to solve."""

@@ -37,6 +37,11 @@ def slopes(ops: Backend, duals: Duals, epsilon: float) -> tuple[Array, Array]:
     )
 
 
+def is_free(duals: Duals) -> Array:
+    """Whether each value is at neither a bound nor the kink."""
+    return (duals.values > duals.lower) & (duals.values < duals.upper) & (duals.values != 0)
+
+
 def is_active(ops: Backend, rising: Array, falling: Array) -> Array:
     """Whether each member is part of some pair that a step would improve."""
     top, bottom = ops.xp.max(rising, axis=1), ops.xp.min(falling, axis=1)

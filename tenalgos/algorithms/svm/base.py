@@ -35,9 +35,9 @@ class KernelMachine(Estimator):
     @property
     def coef_(self) -> Array:
         """The weights of the features, for a linear kernel."""
-        if self.kernel != "linear":
-            raise AttributeError("coef_ is only available when using a linear kernel.")
         self._check_fitted()
+        if self._coef is None:
+            raise AttributeError("coef_ is only available after a fit with a linear kernel.")
         return self._coef
 
     def _as_matrix(self, X: Any) -> Matrix:

@@ -9,6 +9,7 @@ from tenalgos.core.transfer import move
 from tenalgos.kernels.similarity import Form, Shape
 
 KINDS = "linear", "poly", "rbf", "sigmoid", "precomputed"
+CENTRED = "linear", "rbf"  # a shift of the rows changes at most the bias, and can spare digits
 _NARROW_RANGE = 1e30  # float32 holds numbers up to this, and their inverses, with room for sums
 _NARROW_ROUNDING = 2.0**-24
 # Products lose about gamma |x - origin|² ulps of an RBF value.

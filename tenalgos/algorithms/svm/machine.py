@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from tenalgos.algorithms.svm.function import Function
-from tenalgos.algorithms.svm.sparse import PROBES_AT_ONCE, SparseKernel, checked_csr, combined
+from tenalgos.algorithms.svm.sparse import PROBES_AT_ONCE, SparseKernel, about, checked_csr, origin_of
 from tenalgos.algorithms.svm.training import Training
 from tenalgos.core.backend import Array, Backend, DType, HostArray
 from tenalgos.core.block import Block
@@ -49,12 +49,9 @@ class Machine(NamedTuple):
         kept, k, function = values.any(axis=1), len(sizes), training.function
         classes, vectors = np.repeat(np.arange(k), sizes)[kept], training.vectors(rows[kept])
         values, planes = values[kept], None
-        if function.kind == "linear" and sparse.issparse(vectors):
-            planes = combined(_by_pair(values, classes), vectors)
-        elif function.kind == "linear":  # it was solved about the origin
-            origin = function.origin.astype(np.float64)
-            planes = _by_pair(values, classes) @ (vectors - origin)
-            biases = biases - planes @ origin
+        if function.kind == "linear":
+            planes, at_origin = training.planes(_by_pair(values, classes), vectors)
+            biases = biases - at_origin
         is_narrow, counts = training.dtype == training.ops.xp.float32, np.bincount(classes, None, k)
         return cls(function, is_narrow, rows[kept], counts, vectors, values, biases, planes)
 
@@ -69,10 +66,9 @@ def _by_pair(weights: HostArray, classes: HostArray) -> Any:
 
 def predictor_of(ops: Backend, machine: Machine) -> Callable[[Call, Ending], Array]:
     """The machine on a device: a function that gives the ending of each row's decision values."""
-    if machine.planes is not None and (
-        not sparse.issparse(machine.planes) or np.prod(machine.planes.shape) <= _MOST_DENSE_PLANES
-    ):
-        return _ByPlanes(ops, machine)
+    if machine.planes is not None:
+        is_wide = sparse.issparse(machine.planes) and np.prod(machine.planes.shape) > _MOST_DENSE_PLANES
+        return (_BySparsePlanes if is_wide else _ByPlanes)(ops, machine)
     if machine.function.kind == "precomputed":
         return _ByColumns(ops, machine)
     return (_BySparseVectors if sparse.issparse(machine.vectors) else _ByVectors)(ops, machine)
@@ -102,6 +98,23 @@ class _ByPlanes:
         return Rows(call.ops, call.X, result_bytes=row_bytes, once=True).collect(
             call.home, of_block
         )
+
+
+class _BySparsePlanes:
+    def __init__(self, ops: Backend, machine: Machine) -> None:
+        self._kernel = SparseKernel(ops, machine.planes, machine.function, ops.wide)
+        self._intercepts = move(ops, machine.intercepts, ops.wide)
+
+    def __call__(self, call: Call, ending: Ending) -> Array:
+        return _by_probes(
+            call, lambda rows: ending(call.ops, self._kernel.against(rows) + self._intercepts)
+        )
+
+
+def _by_probes(call: Call, of_rows: Callable[[Matrix], Array]) -> Array:
+    X = _csr(call)
+    parts = (X[start : start + PROBES_AT_ONCE] for start in range(0, X.shape[0], PROBES_AT_ONCE))
+    return call.home.assemble(map(of_rows, parts), X.shape[0])
 
 
 class _BySupport:
@@ -170,18 +183,16 @@ class _ByColumns(_BySupport):
 class _BySparseVectors(_BySupport):
     def __init__(self, ops: Backend, machine: Machine) -> None:
         super().__init__(ops, machine)
-        vectors = machine.vectors
+        self._origin = origin_of(machine.vectors[: None if machine.function.kind == "rbf" else 0])
+        vectors = about(self._origin, machine.vectors)
         bounds = np.append(0, self._spread(np.diff(vectors.indptr)).cumsum())
         shape = self._bounds[-1], vectors.shape[1]
         padded = sparse.csr_array((vectors.data, vectors.indices, bounds), shape)
         self._kernel = SparseKernel(ops, padded, machine.function, ops.wide)
 
     def __call__(self, call: Call, ending: Ending) -> Array:
-        ops, X = call.ops, _csr(call)
+        def of_rows(rows: Matrix) -> Array:
+            values = self._kernel.against(about(self._origin, rows))
+            return ending(call.ops, self._decide(call.ops, values))
 
-        def of_rows(start: int) -> Array:
-            return ending(
-                ops, self._decide(ops, self._kernel.against(X[start : start + PROBES_AT_ONCE]))
-            )
-
-        return call.home.assemble(map(of_rows, range(0, X.shape[0], PROBES_AT_ONCE)), X.shape[0])
+        return _by_probes(call, of_rows)

@@ -20,8 +20,8 @@ class SVR(Regressor, KernelMachine):
 
     Args:
         epsilon: Errors up to this size cost nothing.
-        tol: The largest violation of the optimality conditions that may remain, as a share of the
-            standard deviation of y, or of C x the largest kernel value if that is less.
+        tol: The largest violation of the optimality conditions that may remain, as a share of
+            10 x epsilon, or of the spread of y or C x the largest kernel value if less.
 
     >>> model = SVR(kernel="linear", epsilon=0.5, C=10).fit([[0], [1], [2]], [0, 2, 4])
     >>> model.coef_, model.predict([[3]])
@@ -77,8 +77,10 @@ class SVR(Regressor, KernelMachine):
             unit = math.ldexp(0.5, math.frexp(spread)[1])
             targets, costs = (targets[None, rows] - mean) / unit, costs[None, rows] / unit
 
-            training = training_of(call.ops, call.X, shares, self._request(call.X, costs))
-            scale = min(spread, self.C * training.function.largest or spread)
+            scale = _error_scale(unit * targets, spread, epsilon)
+            request = self._request(call.X, costs * unit / scale)
+            training = training_of(call.ops, call.X, shares, request)
+            scale = min(scale, self.C * training.function.largest or scale)
             settings = settings._replace(tol=settings.tol * scale / unit, epsilon=epsilon / unit)
             gram, numbers = training.gram(rows)
             problems = Problems(numbers[None, :], targets, -costs, costs)
@@ -101,3 +103,9 @@ def _mean_and_spread(targets: HostArray, weights: HostArray | None) -> tuple[flo
     checks.check_magnitude(np.abs(targets).max(), "y")
     mean = targets[0] + np.average(targets - targets[0], weights=weights)
     return mean, math.sqrt(np.average((targets - mean) ** 2, weights=weights)) or 1.0
+
+
+def _error_scale(targets: HostArray, spread: float, epsilon: float) -> float:
+    """What `tol` is a share of. The errors that matter may be far smaller than the spread."""
+    typical = float(np.median(np.abs(targets - np.median(targets)))) or spread
+    return min(spread, max(10 * epsilon, typical / 100))

@@ -10,6 +10,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from tenalgos.algorithms.svm.faces import Faces
 from tenalgos.core.backend import Array, Backend, HostArray, step
 from tenalgos.core.memory import within_limit
 from tenalgos.core.progress import Progress
@@ -20,6 +21,7 @@ from tenalgos.kernels.smo import (
     Choice,
     Duals,
     is_active,
+    is_free,
     optimize_pairs,
     slopes,
     working_sets,
@@ -35,7 +37,7 @@ NO_CAP = 2**62
 
 
 class Gram(Protocol):
-    """The kernel matrix of some rows, which is never formed. Arguments are int32 row numbers."""
+    """The kernel matrix of some rows, served in parts. Arguments are int32 row numbers."""
 
     @property
     def most_rows(self) -> int:
@@ -139,6 +141,7 @@ class _Solver:
             self.caps = np.full(n_problems, min(settings.max_iter, NO_CAP))
         tols = np.maximum(settings.tol, _rounding(ops) * np.abs(problems.targets).max(axis=1))
         self.tols = tols.astype(host_dtype(ops.wide, ops.xp))  # as the device will see them
+        self.faces = Faces(ops, self.n_members, self.tols, self.epsilon)
         # The most of the work that a part may keep, if it is to be worth the calls that make it.
         self.part_share = 0.5 if ops.prefers_few_calls else 0.75
 
@@ -175,9 +178,9 @@ class _Solver:
                 taken = none_taken
                 continue
             stops = tols if size == width else np.maximum(tols, _SET_REDUCTION * gaps)
-            # Calls lengthen as a hard problem goes on, and stay short enough for Ctrl-C.
-            budgets = np.minimum(left, np.clip(self.steps[ids], 8 * size, _MOST_STEPS_AT_ONCE))
-            duals, taken = self._through_sets(members, duals, places, stops, budgets)
+            # Calls lengthen as a hard problem goes on, but leave turns to Newton steps and Ctrl-C.
+            budgets = np.minimum(left, np.clip(self.steps[ids] // 16, 8 * size, _MOST_STEPS_AT_ONCE))
+            duals, taken = self._through_sets(ids, members, duals, places, stops, budgets)
             n_values += n_problems * width * size
             self.progress.advance()
 
@@ -196,12 +199,14 @@ class _Solver:
         return unsolved, narrow if self.shrinking and narrow <= self.part_share * width else width
 
     def _through_sets(
-        self, members: Array, duals: Duals, places: Array, stops: HostArray, budgets: HostArray
+        self, ids: HostArray, members: Array, duals: Duals, places: Array, stops: HostArray, budgets: HostArray
     ) -> tuple[Duals, Array]:
         ops = self.ops
         rows, chosen = _at(ops, members, duals, places)
         limits = move(ops, stops, ops.wide), move(ops, budgets.astype(np.int32))
-        values, taken = optimize_pairs(ops, self.gram.matrices(rows), chosen, self.epsilon, *limits)
+        grams = self.gram.matrices(rows)
+        start = self.faces.improved(ids, self.steps[ids], grams, chosen)
+        values, taken = optimize_pairs(ops, grams, start, self.epsilon, *limits)
         sums = self.gram.sums(members, rows, values - chosen.values)
         return _after_sets(ops, duals, places, values, sums), taken
 
@@ -303,10 +308,10 @@ def _finished(ops: Backend, duals: Duals, epsilon: float) -> tuple[Array, Array]
         values > upper - slack, upper, xp.where(values < lower + slack, lower, values)
     )
     values = xp.where(xp.abs(values) > slack, values, 0.0)
-    rising, falling = slopes(ops, Duals(values, residuals, lower, upper), epsilon)
-    is_free = (values > lower) & (values < upper) & (values != 0)
-    n_free = xp.sum(ops.cast(is_free, ops.wide), axis=1)
-    mean = xp.sum(xp.where(is_free, rising, 0.0), axis=1) / n_free
+    duals = Duals(values, residuals, lower, upper)
+    (rising, falling), free = slopes(ops, duals, epsilon), is_free(duals)
+    n_free = xp.sum(ops.cast(free, ops.wide), axis=1)
+    mean = xp.sum(xp.where(free, rising, 0.0), axis=1) / n_free
     return values, xp.where(
         n_free > 0, mean, (xp.max(rising, axis=1) + xp.min(falling, axis=1)) / 2
     )

@@ -28,6 +28,24 @@ def squared_lengths(rows: Matrix) -> HostArray:
     return np.bincount(_owners(rows), np.square(rows.data), rows.shape[0]).astype(np.float64)
 
 
+def origin_of(rows: Matrix) -> Matrix:
+    """(1, d) the median row. Only features that most rows have can be other than 0 in it."""
+    features, columns = _features_in_use(rows)
+    common = np.flatnonzero(2 * np.bincount(columns) > rows.shape[0])
+    cells = sparse.csr_array((rows.data, columns, rows.indptr), (rows.shape[0], len(features)))
+    medians = np.median(cells[:, common].toarray(), axis=0) if len(common) else np.empty(0)
+    return sparse.csr_array((medians, features[common], [0, len(common)]), (1, rows.shape[1]))
+
+
+def about(origin: Matrix, rows: Matrix) -> Matrix:
+    """`rows - origin`, whose products do not cancel where a feature has a large offset."""
+    return rows - repeated(origin, rows.shape[0]) if origin.nnz else rows
+
+
+def repeated(row: Matrix, count: int) -> Matrix:
+    return row[np.zeros(count, np.int32)]
+
+
 def combined(weights: Matrix, rows: Matrix) -> Matrix:
     """`weights @ rows`. SciPy takes memory for each feature, so it sees only those in use."""
     features, columns = _features_in_use(rows)

@@ -7,13 +7,17 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from tenalgos.algorithms.svm.function import Function, Request
+from tenalgos.algorithms.svm.function import CENTRED, Function, Request
 from tenalgos.algorithms.svm.grams import CachedGram, ComputedGram, RowMaker, StoredGram
 from tenalgos.algorithms.svm.solver import Gram
 from tenalgos.algorithms.svm.sparse import (
     PROBES_AT_ONCE,
     SparseKernel,
+    about,
     checked_csr,
+    combined,
+    origin_of,
+    repeated,
     squared_lengths,
 )
 from tenalgos.core.backend import Array, Backend, DType, HostArray, step
@@ -54,6 +58,12 @@ class Training(ABC):
     @abstractmethod
     def vectors(self, rows: HostArray) -> Any:
         """The given rows on the host, dense or sparse as they are worked on."""
+
+    def planes(self, weights: Matrix, vectors: Any) -> tuple[Any, HostArray]:
+        """For a linear kernel, `weights @ vectors` about the origin, and that times the origin."""
+        origin = self.function.origin.astype(np.float64)
+        planes = weights @ (vectors - origin)
+        return planes, planes @ origin
 
     def _choose_type(self, given: DType) -> None:
         if not self.function.largest < float(self.ops.xp.finfo(self.ops.wide).max) / _HEADROOM:
@@ -114,13 +124,13 @@ class _Dense(Training):
         self.ops, self._cache_bytes = ops, request.cache_bytes
         self._rows, values = _resident(ops, X)
         means, variance = _moments(self._rows, weights)
-        origin = means if request.kind in ("rbf", "linear") else np.zeros_like(means)
+        origin = means if request.kind in CENTRED else np.zeros_like(means)
         origin = origin.astype(host_dtype(self._rows.dtype, ops.xp))
         self.function = request.function(variance, len(means), origin, _reach(self._rows, origin))
         self._choose_type(ops.wide if request.kind == "linear" else self._rows.dtype)
         shape, form = self.function.on(ops, self.dtype)
         values = ops.cast(values, self.dtype)
-        if request.kind == "linear":  # a shift changes only the bias, and this one spares digits
+        if request.kind == "linear":
             values = values - shape.origin
         elif len(means) >= _CACHED_FEATURES and not ops.prefers_few_calls:
             self.cached_rows = self._side_of(request.cache_bytes)
@@ -160,12 +170,14 @@ class _Sparse(Training):
         n_features, squares = X.shape[1], squared_lengths(self._X)
         mean = np.average(self._X.sum(axis=1), weights=weights) / n_features
         variance = np.average(squares, weights=weights) / n_features - mean**2
-        self.function = request.function(variance, n_features, np.empty(0), squares.max())
+        self._origin = origin_of(self._X if request.kind in CENTRED else self._X[:0])
+        reach = squared_lengths(about(self._origin, self._X)).max()
+        self.function = request.function(variance, n_features, np.empty(0), reach)
         self._choose_type(float_type(ops, X, "X"))
         self.cached_rows = self._side_of(request.cache_bytes)
 
     def gram(self, rows: HostArray) -> tuple[Gram, HostArray]:
-        X = self._X[rows]
+        X = about(self._origin, self._X[rows])
 
         def against(columns: HostArray) -> RowMaker:
             kernel = SparseKernel(self.ops, X[columns], self.function, self.dtype)
@@ -176,6 +188,10 @@ class _Sparse(Training):
 
     def vectors(self, rows: HostArray) -> Matrix:
         return self._X[rows]
+
+    def planes(self, weights: Matrix, vectors: Any) -> tuple[Any, HostArray]:
+        planes = combined(weights, about(self._origin, vectors))
+        return planes, (planes * repeated(self._origin, planes.shape[0])).sum(axis=1)
 
 
 def _moments(rows: Rows, weights: HostArray | None) -> tuple[HostArray, float]:
