@@ -26,6 +26,8 @@ def passes_on_numpy(name):
 def test_case(name, backend):
     assert passes_on_numpy(name)  # a result on any other backend counts only after this
     if backend.startswith("strict:"):
+        if name == "svc_ends_by_default":
+            pytest.skip("Its thousands of steps take minutes there; test_svm.py has a small one.")
         device = array_api_strict.Device(backend.removeprefix("strict:"))
         with array_api_strict.ArrayAPIStrictFlags(
             boolean_indexing=False, data_dependent_shapes=False

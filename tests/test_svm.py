@@ -2,8 +2,10 @@
 
 import pickle
 import tracemalloc
+import warnings
 from dataclasses import replace
 
+import array_api_strict
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,13 +14,20 @@ from hypothesis import strategies as st
 from scipy import sparse
 from sklearn import svm
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.datasets import load_digits, load_iris, make_classification
+from sklearn.datasets import (
+    load_breast_cancer,
+    load_digits,
+    load_iris,
+    load_wine,
+    make_classification,
+)
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import cross_val_score
 
 import tenalgos as ta
-from tenalgos.algorithms.svm import solver
+from tenalgos.algorithms.svm import faces, solver
 from tenalgos.conformance.svm_reference import as_dense, kernel_values, verdict
+from tenalgos.core.selection import backend_holding
 
 IRIS, SPECIES = load_iris(return_X_y=True)
 FUSED = replace(ta.get_backend("numpy"), kernels="fused")
@@ -37,6 +46,15 @@ def expect_like_libsvm(model, X, y, weights=None, unit=1):
         verdict(theirs, X, y, weights).objective, rel=1e-4, abs=1e-6
     )
     return theirs
+
+
+def peak_of_fit(model, X, y):
+    tracemalloc.start()
+    try:
+        model.fit(X, y)
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
 
 
 @st.composite
@@ -157,14 +175,8 @@ def test_memory_stays_within_the_cache(is_sparse):
     X[:, 0] += np.where(y, 0.05, -0.05)
     X = sparse.hstack([X, sparse.csr_array((n, 999), dtype=X.dtype)], "csr") if is_sparse else X
     model = ta.SVC(cache_size=20, gamma=0.25, backend=FUSED).fit(X[:999], y[:999])  # compiles
-    tracemalloc.start()
-    try:
-        model.fit(X, y)
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
+    assert peak_of_fit(model, X, y) < 70e6
     assert model.score(X[:5000], y[:5000]) > 0.999
-    assert peak < 70e6
 
 
 @pytest.mark.parametrize("name", ["SVC", "SVR"])
@@ -180,12 +192,90 @@ def test_weights_are_repeats(name, numpy_ops):
 
 
 @pytest.mark.parametrize("backend", ["portable", "fused", "jax"])
-def test_a_hopeless_problem_ends_by_default(backend):
-    random = np.random.default_rng(0)
-    X, y = random.normal(0, 1e5, (60, 2)), random.integers(0, 2, 60)
+def test_a_problem_with_no_answer_ends_by_default(backend):
+    X, y = np.random.default_rng(0).normal(size=(20, 2)), np.arange(20) % 2
     ops = "jax" if backend == "jax" else replace(FUSED, kernels=backend)
-    with pytest.warns(ConvergenceWarning, match="36,000 steps.*Scale the features"):
-        assert ta.SVC(kernel="linear", backend=ops).fit(X, y).fit_status_ == 1
+    with pytest.warns(ConvergenceWarning, match="10,000 steps.*Scale the features"):
+        assert ta.SVC(kernel="linear", C=np.inf, backend=ops).fit(X, y).fit_status_ == 1
+
+
+@pytest.mark.parametrize("spread", [1e2, 1e5, 5e5, 1e7, 1e12])
+def test_noise_in_huge_units_is_solved_or_warned_of(spread):
+    for seed in range(8):
+        random = np.random.default_rng(seed)
+        X, y = random.normal(0, spread, (60, 2)), random.integers(0, 2, 60)
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            model = ta.SVC(kernel="linear", backend=FUSED).fit(X, y)
+        assert len(caught) == model.fit_status_ <= (spread > 1e5)
+        assert model.fit_status_ or verdict(model, X, y).violation < 1.1e-3
+
+
+@pytest.mark.parametrize("C", [1, 100])
+@pytest.mark.parametrize("load", [load_wine, load_breast_cancer])
+def test_unscaled_tables_converge_by_default(load, C):
+    X, y = load(return_X_y=True)
+    model = ta.SVC(kernel="linear", C=C, backend=FUSED).fit(X, y)
+    assert verdict(model, X, y).violation < 1.1e-3
+    assert model.n_iter_.max() < 200_000  # LIBSVM takes from 300,000 to over 10 million
+
+
+@given(problems(), st.sampled_from(["SVC", "SVR"]), st.booleans())
+def test_a_large_c_converges_by_default(problem, name, is_sparse):
+    X, y, weights, options = problem
+    y = y > np.median(y) if name == "SVC" else y
+    rows = sparse.hstack([sparse.csr_array(X), sparse.csr_array((len(X), 999), dtype=X.dtype)])
+    model = getattr(ta, name)(**options | {"C": 1000, "gamma": 0.1}, backend=FUSED)
+    assert verdict(model.fit(rows if is_sparse else X, y, weights), X, y, weights).violation < 1.1e-3
+
+
+@pytest.mark.parametrize("backend", ["jax", "strict"])
+def test_newton_steps_on_other_backends(backend, monkeypatch):
+    monkeypatch.setattr(faces, "_FEWEST_STEPS", 0)
+    monkeypatch.setattr(faces, "_price", lambda n_free, size: n_free)
+    X, y = np.random.default_rng(0).normal(0, 1e3, (8, 2)), np.arange(8) % 2
+    ops = backend_holding(array_api_strict.asarray(0)) if backend == "strict" else backend
+    model = ta.SVC(kernel="linear", max_iter=600, backend=ops).fit(X, y)
+    assert verdict(model, X, y).violation < 1.1e-3
+
+
+@pytest.mark.parametrize("epsilon", [0, 0.1])
+@pytest.mark.parametrize("kind", ["steep", "outlier"])
+def test_svr_errors_far_smaller_than_the_spread_of_y(kind, epsilon):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(100, 4))
+    y = X[:, 0] * (1000 if kind == "steep" else 1) + random.normal(0, 0.3, 100)
+    y[0] += 1e6 * (kind == "outlier")
+    model = ta.SVR(kernel="linear", C=100, epsilon=epsilon, backend=FUSED).fit(X, y)
+    assert verdict(model, X, y).violation < 0.01
+
+
+@pytest.mark.parametrize("width", [900, 10**9])
+@pytest.mark.parametrize("kernel", ["rbf", "linear"])
+def test_a_sparse_column_with_a_large_offset(kernel, width, numpy_ops):
+    X, zeros = IRIS.round(), sparse.csr_array((150, width))
+    model = ta.SVC(kernel=kernel, gamma=0.5, C=0.37, tol=1e-6, backend=numpy_ops)
+    model.set_params(decision_function_shape="ovo")
+    expected = model.fit(X, SPECIES).decision_function(X)
+    rows = sparse.hstack([sparse.csr_array(X + np.array([2**30, 0, 0, 0])), zeros], "csr")
+    np.testing.assert_allclose(
+        model.fit(rows, SPECIES).decision_function(rows), expected, atol=1e-4
+    )
+
+
+@pytest.mark.parametrize(("cache_size", "limit"), [(12, None), (200, 24 * 2**20)])
+def test_wide_rows_keep_no_more_values_than_allowed(cache_size, limit):
+    X, y = make_classification(2500, 192, random_state=0)  # all values would take 48 MB
+    X = X.astype(np.float32)
+    model = ta.SVC(cache_size=cache_size, tol=1e-8, backend=FUSED).fit(X[:300], y[:300])
+    ta.set_memory_limit(limit)
+    try:
+        assert peak_of_fit(model, X, y) < 30e6
+    finally:
+        ta.set_memory_limit(None)
+
+
+def test_coef_follows_the_fit_and_not_the_parameters():
+    assert not hasattr(ta.SVC().fit(IRIS, SPECIES).set_params(kernel="linear"), "coef_")
 
 
 @pytest.mark.parametrize(("apart", "dtype"), [(1e3, "float32"), (1e10, "float64")])
@@ -223,12 +313,13 @@ def test_constant_input(numpy_ops):
         np.testing.assert_allclose(model.predict(X), 0.7)
 
 
-def test_the_same_bits_for_any_thread_count(monkeypatch):
-    X, y = make_classification(4000, 30, n_informative=9, n_classes=3, random_state=0)
+@pytest.mark.parametrize(("n", "options"), [(4000, {}), (900, {"kernel": "linear", "C": 50})])
+def test_the_same_bits_for_any_thread_count(n, options, monkeypatch):
+    X, y = make_classification(n, 30, n_informative=9, n_classes=3, random_state=0)
     fits = []
     for n_threads in "13":
         monkeypatch.setenv("OMP_NUM_THREADS", n_threads)
-        fits.append(ta.SVC(backend=FUSED).fit(X, y).dual_coef_)
+        fits.append(ta.SVC(**options, backend=FUSED).fit(X, y).dual_coef_)
     np.testing.assert_array_equal(*fits)
 
 

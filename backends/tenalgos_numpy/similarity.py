@@ -18,6 +18,7 @@ from tenalgos_numpy.tile import PROBES, Scores, lanes
 
 _POLY, _SIGMOID, _RBF_BY_PRODUCTS, _RBF_BY_DIFFERENCES = range(4)
 _VALUE_WORK = 16  # multiply-adds that a kernel value costs, apart from its features
+_SPARSE_ROWS = 96  # whole panels on any CPU; a power of two would crowd a few sets of the cache
 
 
 class _Function(NamedTuple):
@@ -326,19 +327,24 @@ def sparse_kernel_rows(
     form: Form,
     dtype: Any,
 ) -> HostArray:
-    """The probes go in the lanes."""
+    """Products take only the pairs of entries that share a feature. Then rows go in the lanes."""
+    function, n_probes = (
+        _function(shape, Form(form.kind, form.degree), np.float64),
+        len(probes.norms),
+    )
+    cells = np.flatnonzero(probes.values != 0)
+    line_ends = n_probes * np.arange(len(probes.values) + 1)
+    lines = Entries(probes.values.take(cells), cells % n_probes, np.searchsorted(cells, line_ends))
     entries, probes = Entries(*map(_plain, entries)), Lines(*map(_plain, probes))
-    function = _function(shape, Form(form.kind, form.degree), np.float64)
-    values = np.empty((len(probes.norms), len(norms)), dtype)
+    values = np.empty((n_probes, len(norms)), dtype)
 
     def task(some: slice) -> None:
-        spare = np.empty(simd.panel_lanes(np.float64))
+        products = simd.aligned((n_probes, _SPARSE_ROWS), np.float64)
         _store_sparse(
-            entries, frozen(norms), probes, function, some.start, some.stop, spare, values
+            entries, _plain(norms), probes, lines, function, some.start, some.stop, products, values
         )
 
-    work = len(values) * (2 * len(entries.data) // len(norms) + 4 * _VALUE_WORK)
-    threads.run(task, threads.ranges(len(norms), work))
+    threads.run(task, threads.ranges(len(norms), 4 * _VALUE_WORK * n_probes, _SPARSE_ROWS))
     return values
 
 
@@ -347,27 +353,32 @@ def _store_sparse(
     entries: Entries,
     norms: HostArray,
     probes: Lines,
+    lines: Entries,
     function: _Function,
     start: int,
     stop: int,
-    spare: HostArray,
+    products: HostArray,
     values: HostArray,
 ) -> None:
-    like = simd.panel_zeros(spare)
-    for first in range(0, len(values), len(spare)):
-        exponents = simd.load_part(probes.norms, first, like) * -function.gamma
-        for row in range(start, stop):
-            products = like
+    like = simd.panel_zeros(products)
+    for first in range(start, stop, _SPARSE_ROWS):
+        count = min(_SPARSE_ROWS, stop - first)
+        products.fill(0)
+        for seat in range(count):
+            row = first + seat
             for entry in range(unsigned(entries.bounds[row]), unsigned(entries.bounds[row + 1])):
-                line = unsigned(probes.of_feature[unsigned(entries.columns[entry])])
-                cells = simd.load_part(probes.values, (line, first), like)
-                products = fma(cells, entries.data[entry], products)
-            if function.kind == _RBF_BY_PRODUCTS:
-                exponent = fma(
-                    products, 2 * function.gamma, exponents - function.gamma * norms[row]
+                line, cell = (
+                    probes.of_feature[unsigned(entries.columns[entry])],
+                    entries.data[entry],
                 )
-                store(spare, 0, exp2(simd.minimum(exponent, 0)))
-            else:
-                store(spare, 0, _of_product(products, function))
-            for lane in range(unsigned(min(len(spare), len(values) - first))):
-                values[unsigned(first) + lane, unsigned(row)] = spare[lane]
+                for at in range(unsigned(lines.bounds[line]), unsigned(lines.bounds[line + 1])):
+                    products[unsigned(lines.columns[at]), unsigned(seat)] += cell * lines.data[at]
+        for probe in range(len(values)):
+            for seat in range(0, count, simd.lanes_of(like)):
+                found = load(products, (probe, seat), like)
+                if function.kind == _RBF_BY_PRODUCTS:
+                    squares = simd.load_part(norms, first + seat, like) + probes.norms[probe]
+                    found = exp2(simd.minimum(fma(found, -2.0, squares) * -function.gamma, 0))
+                else:
+                    found = _of_product(found, function)
+                simd.store_part(values, (probe, first + seat), found)

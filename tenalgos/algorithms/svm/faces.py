@@ -50,13 +50,14 @@ class Faces:
 
 def _price(n_free: HostArray, size: int) -> HostArray:
     """Roughly how many pair steps in a set of `size` take as long as `_climb` does."""
-    return n_free * (5000 + n_free**2) // (size + 128)
+    return n_free * (5000 + n_free**2) // (size + 128)  # type: ignore[no-any-return]
 
 
 def _climb(ops: Backend, gram: HostArray, face: Duals, epsilon: float, tol: float) -> HostArray:
     """Better values for one problem's free members. Each that meets a bound or zero stays there."""
     rounding = _SPARE_ULPS * np.finfo(gram.dtype).eps * np.abs(gram).max()
-    gram, values = gram.astype(np.float64), face.values.astype(np.float64)
+    values: HostArray = face.values.astype(np.float64)
+    gram = gram.astype(np.float64)
     reach = tol / rounding  # with larger values, rounding would decide the residuals
     if np.abs(values).max() >= reach:
         return values
@@ -77,7 +78,8 @@ def _climb(ops: Backend, gram: HostArray, face: Duals, epsilon: float, tol: floa
         rooms = np.where(direction == 0, np.inf, (ends - values) / direction)
         first, curvature = rooms.argmin(), direction @ bend
         if rise < curvature * rooms[first]:
-            return np.clip(values + rise / curvature * direction, floors, ceilings)
+            values = np.clip(values + rise / curvature * direction, floors, ceilings)
+            break
         values = np.clip(values + rooms[first] * direction, floors, ceilings)
         values[first], moves[first] = ends[first], False
         slopes, factor = slopes - rooms[first] * bend, _holding(factor, factor[first])
@@ -86,7 +88,7 @@ def _climb(ops: Backend, gram: HostArray, face: Duals, epsilon: float, tol: floa
 
 def _holding(factor: HostArray, row: HostArray) -> HostArray:
     """The inverse Hessian's factor for steps that keep c·values, given `row` = c @ factor."""
-    return factor - np.outer(_times(factor, row), row / (row @ row))
+    return factor - np.outer(_times(factor, row), row / (row @ row))  # type: ignore[no-any-return]
 
 
 def _times(matrix: HostArray, vector: HostArray) -> HostArray:

@@ -7,7 +7,13 @@ import numpy as np
 from scipy import sparse
 
 from tenalgos.algorithms.svm.function import Function
-from tenalgos.algorithms.svm.sparse import PROBES_AT_ONCE, SparseKernel, about, checked_csr, origin_of
+from tenalgos.algorithms.svm.sparse import (
+    PROBES_AT_ONCE,
+    SparseKernel,
+    about,
+    checked_csr,
+    origin_of,
+)
 from tenalgos.algorithms.svm.training import Training
 from tenalgos.core.backend import Array, Backend, DType, HostArray
 from tenalgos.core.block import Block
@@ -67,7 +73,9 @@ def _by_pair(weights: HostArray, classes: HostArray) -> Any:
 def predictor_of(ops: Backend, machine: Machine) -> Callable[[Call, Ending], Array]:
     """The machine on a device: a function that gives the ending of each row's decision values."""
     if machine.planes is not None:
-        is_wide = sparse.issparse(machine.planes) and np.prod(machine.planes.shape) > _MOST_DENSE_PLANES
+        is_wide = (
+            sparse.issparse(machine.planes) and np.prod(machine.planes.shape) > _MOST_DENSE_PLANES
+        )
         return (_BySparsePlanes if is_wide else _ByPlanes)(ops, machine)
     if machine.function.kind == "precomputed":
         return _ByColumns(ops, machine)

@@ -179,8 +179,11 @@ class _Solver:
                 continue
             stops = tols if size == width else np.maximum(tols, _SET_REDUCTION * gaps)
             # Calls lengthen as a hard problem goes on, but leave turns to Newton steps and Ctrl-C.
-            budgets = np.minimum(left, np.clip(self.steps[ids] // 16, 8 * size, _MOST_STEPS_AT_ONCE))
-            duals, taken = self._through_sets(ids, members, duals, places, stops, budgets)
+            budgets = np.minimum(
+                left, np.clip(self.steps[ids] // 16, 8 * size, _MOST_STEPS_AT_ONCE)
+            )
+            steps = np.where(gaps > tols, self.steps[ids], 0)  # a solved problem is not stubborn
+            duals, taken = self._through_sets(ids, steps, members, duals, places, stops, budgets)
             n_values += n_problems * width * size
             self.progress.advance()
 
@@ -199,13 +202,20 @@ class _Solver:
         return unsolved, narrow if self.shrinking and narrow <= self.part_share * width else width
 
     def _through_sets(
-        self, ids: HostArray, members: Array, duals: Duals, places: Array, stops: HostArray, budgets: HostArray
+        self,
+        ids: HostArray,
+        steps: HostArray,
+        members: Array,
+        duals: Duals,
+        places: Array,
+        stops: HostArray,
+        budgets: HostArray,
     ) -> tuple[Duals, Array]:
         ops = self.ops
         rows, chosen = _at(ops, members, duals, places)
         limits = move(ops, stops, ops.wide), move(ops, budgets.astype(np.int32))
         grams = self.gram.matrices(rows)
-        start = self.faces.improved(ids, self.steps[ids], grams, chosen)
+        start = self.faces.improved(ids, steps, grams, chosen)
         values, taken = optimize_pairs(ops, grams, start, self.epsilon, *limits)
         sums = self.gram.sums(members, rows, values - chosen.values)
         return _after_sets(ops, duals, places, values, sums), taken
