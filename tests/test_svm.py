@@ -225,7 +225,9 @@ def test_a_large_c_converges_by_default(problem, name, is_sparse):
     y = y > np.median(y) if name == "SVC" else y
     rows = sparse.hstack([sparse.csr_array(X), sparse.csr_array((len(X), 999), dtype=X.dtype)])
     model = getattr(ta, name)(**options | {"C": 1000, "gamma": 0.1}, backend=FUSED)
-    assert verdict(model.fit(rows if is_sparse else X, y, weights), X, y, weights).violation < 1.1e-3
+    assert (
+        verdict(model.fit(rows if is_sparse else X, y, weights), X, y, weights).violation < 1.1e-3
+    )
 
 
 @pytest.mark.parametrize("backend", ["jax", "strict"])
