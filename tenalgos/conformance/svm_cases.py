@@ -111,28 +111,29 @@ def svc_duplicates_with_opposite_labels(ops: Backend, kind: str) -> None:
     expect_close(ops, model.decision_function(X), np.zeros(12), within=1e-10, of=10)
 
 
-@case(heavy=True)
-def svc_says_when_it_is_capped(ops: Backend) -> None:
+def _fit_huge_noise(ops: Backend, max_iter: int | str) -> tuple[SVC, HostArray, HostArray]:
+    """Pair steps alone need hundreds of millions here."""
     random = np.random.default_rng(0)
     X, y = held(ops, random.normal(0, 1e5, (60, 2))), random.integers(0, 2, 60)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", ConvergenceWarning)
-        model = SVC(kernel="linear", max_iter=50, backend=ops).fit(X, y)
-    require(any(w.category is ConvergenceWarning for w in caught), "There was no warning.")
+        model = SVC(kernel="linear", max_iter=max_iter, backend=ops).fit(X, y)
+    has_warned = any(w.category is ConvergenceWarning for w in caught)
+    require(has_warned == model.fit_status_, "The warning and `fit_status_` disagree.")
+    return model, X, y
+
+
+@case(heavy=True)
+def svc_says_when_it_is_capped(ops: Backend) -> None:
+    model, _, _ = _fit_huge_noise(ops, 50)
     expect_equal([model.fit_status_, *model.n_iter_], [1, 50])
 
 
 @case(heavy=True)
 def svc_ends_by_default(ops: Backend) -> None:
-    """Pair steps alone need hundreds of millions here. Without float64, nothing is enough."""
-    random = np.random.default_rng(0)
-    X, y = held(ops, random.normal(0, 1e5, (60, 2))), random.integers(0, 2, 60)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", ConvergenceWarning)
-        model = SVC(kernel="linear", backend=ops).fit(X, y)
-    has_warned = any(w.category is ConvergenceWarning for w in caught)
-    expect_equal([has_warned, model.fit_status_], [not has_float64(ops)] * 2)
-    if not has_warned:
+    model, X, y = _fit_huge_noise(ops, "auto")
+    expect_equal(model.fit_status_, int(not has_float64(ops)))
+    if has_float64(ops):
         _expect_optimal(model, X, y)
 
 

@@ -66,8 +66,8 @@ class StoredGram(NamedTuple):
 class CachedGram:
     """Rows of values, shared by all the problems of a batch. The least recently used make way.
 
-    If the whole matrix does not fit, the batch is one problem, and the rows span only the members
-    in focus; so more of them fit as the problem shrinks.
+    If the whole matrix does not fit, the batch is one problem, and the rows may span only the
+    members in focus; so more of them fit as the problem shrinks.
 
     Args:
         against: From the numbers of some columns to the function that computes rows of them.
@@ -90,7 +90,10 @@ class CachedGram:
         self.most_rows = _UNLIMITED if self._holds_all else self._n_slots(ops.padded(n_rows))
 
     def focus(self, members: Array) -> None:
-        if not self._holds_all:
+        # Whole rows serve any members, and narrower ones pay only if these would overflow the slots.
+        would_overflow = self.most_rows < members.shape[1] < self._n_rows
+        is_whole = self._rows is not None and self._rows.spans_all
+        if not self._holds_all and (would_overflow or not is_whole):
             self._focus, self._rows = members, None
 
     def matrices(self, rows: Array) -> Array:
@@ -129,6 +132,7 @@ class _CachedRows:
         self, ops: Backend, make: RowMaker, columns: HostArray, n_rows: int, table: Array
     ) -> None:
         self._ops, self._make, self.table = ops, make, table
+        self.spans_all = len(columns) == n_rows
         column_of = np.zeros(ops.padded(n_rows), np.int32)
         column_of[columns] = np.arange(len(columns))
         self._column_of = move(ops, column_of)
