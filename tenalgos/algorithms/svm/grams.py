@@ -90,7 +90,7 @@ class CachedGram:
         self.most_rows = _UNLIMITED if self._holds_all else self._n_slots(ops.padded(n_rows))
 
     def focus(self, members: Array) -> None:
-        # Whole rows serve any members, and narrower ones pay only if these would overflow the slots.
+        # Whole rows serve any members. Narrower ones pay only if these would overflow the slots.
         would_overflow = self.most_rows < members.shape[1] < self._n_rows
         is_whole = self._rows is not None and self._rows.spans_all
         if not self._holds_all and (would_overflow or not is_whole):
