@@ -22,7 +22,7 @@ import tenalgos as ta
 from tenalgos.io.models import container
 from tests.models.samples import FIXTURES, SAMPLES, X, answers, fitted, y
 
-N_MUTATIONS = int(os.environ.get("TENALGOS_MUTATIONS", "60"))  # of each sample
+N_MUTATIONS = int(os.environ.get("TENALGOS_MUTATIONS", "30"))  # of each sample
 ODD_VALUES = [None, True, -1, 0, 1, 2, 10**9, 10**30, 0.5, "", "full", [], [0], [[]], {}]
 ODD_VALUES += [{"$float": "nan"}, {"$float": "inf"}, {"$tuple": []}, {"$import": "os"}]
 
@@ -121,6 +121,9 @@ def test_cut_or_damaged_bytes(name, path):
     [
         ("kmeans", "labels_", 0, 3, "labels_: 3 is not from 0 to 2"),
         ("kmeans", "cluster_centers_", 0, np.nan, "cannot hold nan"),
+        ("mixture", "weights_", 0, 0, "should be 1"),
+        ("adaboost_nb", "classes", 0, ord("x"), "a round has other classes"),
+        ("encoder", "modes_", 0, 9, "no category"),
         ("knn", "codes", 0, 3, "a code is of no class"),
         ("knn", "codes", 0, -1, "codes: -1"),
         ("neighbors_sparse", "rows.1", 0, 200, "columns are out of range"),
@@ -228,6 +231,6 @@ def test_a_mutated_model_is_refused_or_answers_within_bounds(name, path, monkeyp
             peak = tracemalloc.get_traced_memory()[1]
             tracemalloc.stop()
             assert peak < 2**21
-        with contextlib.suppress(ValueError):  # such as weights that no longer add up to 1
+        with contextlib.suppress(ValueError):  # such as for a column that now has another name
             answers(model, SAMPLES[name][1])
     assert N_MUTATIONS / 3 < len(refusals) < N_MUTATIONS

@@ -7,6 +7,8 @@ nodes and the seed are held. Rounds of any other classifier are whole models.
 import copy
 from typing import Any
 
+import numpy as np
+
 from tenalgos.algorithms.adaboost import AdaBoostClassifier
 from tenalgos.algorithms.adaboost.bases import OwnTree
 from tenalgos.core.targets import Classifier
@@ -36,6 +38,9 @@ def _restore(model: AdaBoostClassifier, values: Values) -> None:
             type(each) is type(model.estimator_) and each.n_features_in_ == model.n_features_in_,
             "a round is not a model of the base estimator on the same features",
         )
+        # An SVM leaves out a class that has no weight.
+        is_known = isinstance(each.classes_, np.ndarray) and {*each.classes_} <= {*model.classes_}
+        f.require(is_known, "a round has other classes")
     if OwnTree.suits(model.estimator_):
         f.require(len(rounds) == 1, "only the first of its trees may be whole")
         f.require(rounds[0].tree_.widths == [model.n_classes_], "its trees have other classes")

@@ -5,7 +5,7 @@ import numpy as np
 from tenalgos.algorithms import covariance
 from tenalgos.algorithms.kmeans import KMeans
 from tenalgos.algorithms.mixture import GaussianMixture
-from tenalgos.core.checks import as_numbers
+from tenalgos.core.checks import as_numbers, as_shares
 from tenalgos.io.models import fields as f
 from tenalgos.io.models.fields import Layout, Values
 from tenalgos.kernels.metric import metric_named
@@ -58,6 +58,7 @@ def _describe_mixture(model: GaussianMixture) -> Values:
 
 def _restore_mixture(model: GaussianMixture, values: Values) -> None:
     kind, run, factors = values["covariance_type"], values["run"], model.precisions_cholesky_
+    as_shares(model.weights_, "weights_", len(model.means_), "n_components,")
     with np.errstate(all="ignore"):
         model.precisions_ = factors @ factors.mT if kind in ("full", "tied") else factors * factors
     if run is None:

@@ -35,8 +35,10 @@ def _restore(encoder: TableEncoder, values: Values) -> None:
     encoder.schema_ = Schema(tuple(sorted(used, key=lambda column: column.position)), len(names))
     encoder.label_ = None if values["label"] is None else restore_column(values["label"])
 
-    positions = [column.position for column in [*used, encoder.label_] if column]
-    f.require(used and len(set(positions)) == len(positions), "it uses a column twice, or none")
+    columns = [column for column in [*used, encoder.label_] if column]
+    n_distinct = len({column.position for column in columns})
+    f.require(used and n_distinct == len(columns), "it uses a column twice, or none")
+    f.require(all(str(c.name) == str(names[c.position]) for c in columns), "a column has two names")
     f.require(
         len(encoder.scales_) == len(numeric) or encoder.categories == "keep",
         "scales_ must have a number for each numeric column",
