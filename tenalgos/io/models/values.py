@@ -176,7 +176,7 @@ class Reader:
 
 
 def _csr(data: HostArray, indices: HostArray, bounds: HostArray, width: int) -> Any:
-    if not (indices.dtype.kind == bounds.dtype.kind == "i" and data.dtype.kind in "biuf"):
+    if not (indices.dtype.kind == bounds.dtype.kind == "i" and data.dtype != np.float16):
         raise ValueError("its arrays have the wrong types")
     if not (bounds.ndim == 1 and bounds[-1] == len(data) and np.all(bounds[:-1] <= bounds[1:])):
         raise ValueError("its row bounds do not rise to its number of entries")
