@@ -1,6 +1,6 @@
 """What the text of a cell means: nothing, a number, or itself."""
 
-from typing import NamedTuple
+import re
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -9,15 +9,8 @@ import pyarrow.compute as pc
 MISSING = ["", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"]
 
 # What may stand between thousands, by decimal mark. While the mark is unknown, nothing may.
-_THOUSANDS = {".": "[, '\u00a0\u202f]", ",": "[. '\u00a0\u202f]"}
+_THOUSANDS = {".": "[, '\u2019]", ",": "[. '\u2019]"}
 _MINUS = "\u2212"
-_ORNAMENTS = "()%$€£¥- "  # (12), 12-, $12 and 12% are meant as numbers, but which?
-
-
-class Converted(NamedTuple):
-    values: pa.ChunkedArray
-    stray: int | None = None  # the first row of text, in a column that is mostly numbers
-    spans_lines: bool = False  # whether a cell holds a line break
 
 
 def number_pattern(decimal: str | None) -> str:
@@ -29,38 +22,31 @@ def number_pattern(decimal: str | None) -> str:
     return f"^[-+{_MINUS}]?({finite}|(?i:inf|infinity))$"
 
 
+NUMBER = {mark: re.compile(number_pattern(mark)) for mark in ".,"}
+ANY_NUMBER = "|".join(map(number_pattern, NUMBER))
+
+
+def is_number(cell: str) -> bool:
+    return any(pattern.match(cell) for pattern in NUMBER.values())
+
+
+def is_word(cell: str) -> bool:
+    return cell not in MISSING and not is_number(cell)
+
+
+def check_decimal(decimal: str | None) -> None:
+    if decimal not in (None, *NUMBER):
+        raise ValueError(f"decimal must be '.' or ',', not {decimal!r}")
+
+
 def tidy(text: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Strip the spaces round cells, and give each accented letter one spelling."""
+    """Strip the spaces round cells, and give accented letters and spaces one spelling."""
     if pc.any(pc.starts_with(text, ' "')).as_py():  # after a space, parsers leave quotes alone
         text = pc.replace_substring_regex(text, r'^ "(.*)"\s*$', r"\1")
     text = pc.utf8_trim_whitespace(text)
-    return text if pc.all(pc.string_is_ascii(text)).as_py() else pc.utf8_normalize(text, "NFC")
-
-
-def convert(column: pa.ChunkedArray, decimal: str | None) -> Converted:
-    """Finish a column that the parser did not take for numbers."""
-    rows = None
-    if pa.types.is_dictionary(column.type):  # values repeat, so visit each of them once
-        chunks = column.unify_dictionaries().chunks
-        rows = pa.chunked_array([chunk.indices for chunk in chunks])
-        column = pa.chunked_array([chunks[0].dictionary])
-
-    def by_row(values: pa.ChunkedArray) -> pa.ChunkedArray:
-        return values if rows is None else values.take(rows)
-
-    raw = column.cast(pa.large_string())
-    text = tidy(raw)
-    text = pc.if_else(pc.is_in(text, pa.array(MISSING, text.type)), None, text)
-
-    stray, pattern = None, number_pattern(decimal)
-    is_meant = pc.match_substring_regex(pc.utf8_trim(text, _ORNAMENTS), pattern)
-    share = pc.mean(by_row(is_meant)).as_py()  # None if every cell is missing
-    if share is None or share >= 0.5:
-        is_number = pc.match_substring_regex(text, pattern)
-        if pc.all(is_number, min_count=0).as_py():
-            return Converted(by_row(parse_numbers(text, decimal)))
-        stray = pc.index(by_row(is_number), False).as_py()
-    return Converted(by_row(text), stray, pc.any(pc.match_substring_regex(raw, r"[\r\n]")).as_py())
+    if pc.all(pc.string_is_ascii(text), min_count=0).as_py():
+        return text
+    return pc.utf8_normalize(pc.replace_substring_regex(text, "[\u00a0\u202f]", " "), "NFC")
 
 
 def parse_numbers(numbers: pa.ChunkedArray, decimal: str | None) -> pa.ChunkedArray:

@@ -3,34 +3,57 @@
 import codecs
 import csv
 import io
+import os
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
 
 import pyarrow as pa
 
+from tenalgos.io.rows import Row
 
-class Row(NamedTuple):
-    line: int  # where the row starts, counted from 1
-    cells: list[str]
+SPACES = " "  # as a separator: any run of spaces and tabs
+SEPARATORS = "\t;|,"  # by preference: where two fit, the commas are decimal marks
 
-    @property
-    def filled(self) -> int:
-        return sum(1 for cell in self.cells if cell.strip())
+_NOT_TEXT = {".xlsx", ".xls", ".xlsb", ".ods", ".numbers", ".parquet", ".zip", ".bz2", ".xz"}
+_CELL = r'("([^"]|"")*"|[^"\t][^\t]*)?'
+WELL_QUOTED = rf"^{_CELL}(\t{_CELL})*$"  # a line of cells between tabs
+
+
+@contextmanager
+def reading(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """Errors about the contents get the file's name."""
+    file = Path(path)
+    file.stat()  # raises the usual error for a missing file
+    try:
+        if not file.is_file():
+            raise ValueError("this is a folder or a pipe; give a file")
+        yield file
+    except ValueError as error:
+        raise ValueError(f"{file}: {error}") from error
+
+
+def check_separator(sep: str) -> str:
+    sep = sep.replace(r"\t", "\t")
+    if len(sep) != 1 or not sep.isascii() or sep in '"\r\n':
+        raise ValueError(f"sep must be one character such as ',' or '\\t', not {sep!r}")
+    return sep
 
 
 class TextFile:
     """Python's parser is slow but knows line numbers: it serves to look ahead and to explain."""
 
     def __init__(self, path: Path, encoding: str) -> None:
-        self.path = path
+        if path.suffix.lower() in _NOT_TEXT:
+            raise ValueError(f"a {path.suffix} file is not read here; save it as CSV")
+        self.path, self.is_gzipped = path, path.suffix.lower() == ".gz"
         try:
             self.encoding = codecs.lookup(encoding).name
         except LookupError:
             raise ValueError(f"there is no encoding {encoding!r}; try utf-8 or cp1252") from None
 
     def open(self) -> pa.NativeFile:
-        return pa.input_stream(self.path, "gzip" if self.path.suffix.lower() == ".gz" else None)
+        return pa.input_stream(self.path, "gzip" if self.is_gzipped else None)
 
     def lines(self) -> Iterator[str]:
         encoding = "utf-8-sig" if self.encoding == "utf-8" else self.encoding
@@ -45,9 +68,16 @@ class TextFile:
         except OSError as error:
             raise OSError(f"{self.path}: cannot be read to its end ({error})") from error
 
-    def rows(self, sep: str, *, strict: bool = False) -> Iterator[Row]:
+    def rows(self, sep: str, *, has_quoting: bool = True, strict: bool = False) -> Iterator[Row]:
         """Yield every row, blank ones too. `strict` refuses quotes that do not pair up."""
-        reader, line = csv.reader(self.lines(), delimiter=sep, strict=strict), 1
+        lines, line = self.lines(), 1
+        reader = csv.reader(
+            (text.replace("\t", " ").strip() + "\n" for text in lines) if sep == SPACES else lines,
+            delimiter=sep,
+            quoting=csv.QUOTE_MINIMAL if has_quoting else csv.QUOTE_NONE,
+            skipinitialspace=True,
+            strict=strict,
+        )
         try:
             for cells in reader:
                 yield Row(line, cells)
