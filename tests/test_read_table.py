@@ -104,6 +104,8 @@ def test_another_encoding_must_be_named(read, encoding):
         ('1\t"a ""b"""\n5\t"two\nlines"\n', [0, 1], [[1, 'a "b"'], [5, "two\nlines"]]),
         ("a,b\nTRUE,1\nfalse,2\n", ["a", "b"], [["True", 1], ["False", 2]]),
         ("t, x\n 2024-05-01T09:30, 1\n", ["t", "x"], [["2024-05-01 09:30:00", 1]]),
+        ("# By: me\n# On: Monday\n1,2\n3,4\n", [0, 1], [[1, 2], [3, 4]]),
+        ("Trees\n\nMay\n1,2,3\n4,5,6\n", [0, 1, 2], [[1, 2, 3], [4, 5, 6]]),
         ("1 2 \n3 4 \n", [0, 1], [[1, 2], [3, 4]]),
         ("p,x\ne,x\n", [0, 1], [["p", "x"], ["e", "x"]]),
         ("sky,play\nsun,no\n", ["sky", "play"], [["sun", "no"]]),

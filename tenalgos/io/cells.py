@@ -43,9 +43,9 @@ def tidy(text: pa.ChunkedArray) -> pa.ChunkedArray:
     """Strip the spaces round cells, and give accented letters and spaces one spelling."""
     if pc.any(pc.starts_with(text, ' "')).as_py():  # after a space, parsers leave quotes alone
         text = pc.replace_substring_regex(text, r'^ "(.*)"\s*$', r"\1")
-    text = pc.utf8_trim_whitespace(text)
     if pc.all(pc.string_is_ascii(text), min_count=0).as_py():
-        return text
+        return pc.ascii_trim_whitespace(text)
+    text = pc.utf8_trim_whitespace(text)
     return pc.utf8_normalize(pc.replace_substring_regex(text, "[\u00a0\u202f]", " "), "NFC")
 
 

@@ -106,10 +106,13 @@ def _respelt(text: pa.ChunkedArray, first: str) -> pa.ChunkedArray:
 
 def _iso_text(times: pa.ChunkedArray) -> pa.ChunkedArray:
     """The shortest, so that a cell's text depends on neither its unit nor the other cells."""
+    if pa.types.is_date(times.type):  # days repeat, and are slow to spell
+        days = times.combine_chunks().dictionary_encode()
+        return pa.chunked_array([days.dictionary.cast(_TEXT).take(days.indices)])
     if zone := getattr(times.type, "tz", None):
         times = times.cast(pa.timestamp(times.type.unit))  # in UTC
     text = times.cast(_TEXT)
-    if getattr(times.type, "unit", "s") not in ("s", "day"):
+    if times.type.unit != "s":
         text = pc.ascii_rtrim(pc.ascii_rtrim(text, "0"), ".")
     if zone:
         return pc.binary_join_element_wise(text, pa.scalar("Z", _TEXT), pa.scalar("", _TEXT))

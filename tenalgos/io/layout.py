@@ -97,6 +97,8 @@ def _is_header_below(titles: list[Row], row: Row, data: list[Row]) -> bool:
     )
     return (
         are_titles
+        and 2 * row.filled > data[-1].filled
+        and not row.cells[0].startswith("# ")
         and not any(map(is_number, row.cells))
         and any(is_word(cell) and holds_numbers(data, at) for at, cell in enumerate(row.cells))
     )

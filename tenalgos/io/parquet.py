@@ -53,7 +53,8 @@ def _index_first(table: pa.Table) -> pa.Table:
 
 def _typed(column: pa.ChunkedArray, decimal: str | None) -> Typed:
     kind = column.type
-    if pa.types.is_dictionary(kind):  # a categorical, whose order is declared
+    # A categorical's order is declared, and what an extension type stores is not its value.
+    if isinstance(kind, pa.DictionaryType | pa.ExtensionType):
         return Typed(column)
     if pa.types.is_duration(kind):
         ticks = column.cast(pa.int64()).cast(pa.float64(), safe=False)

@@ -20,7 +20,16 @@ from tenalgos.io.rows import Row, find_decimal
 Cells = dict[int, dict[int, Any]]  # the values by row and column, as the sheet numbers them
 
 # SyntaxError is the base of the XML parsers' errors.
-_DAMAGE = zipfile.BadZipFile, zlib.error, EOFError, LookupError, OSError, SyntaxError, TypeError
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+    LookupError,
+    OSError,
+    RuntimeError,
+    SyntaxError,
+    TypeError,
+)
 
 
 def read_xlsx(
