@@ -122,3 +122,14 @@ def test_a_result_that_cannot_fit_is_refused_at_once():
         ta.pairwise_distances(rows)
     with pytest.raises(MemoryError, match="lower n_neighbors"):
         ta.NearestNeighbors().fit(rows).kneighbors(rows, 3_000_000)
+
+
+def test_labels_of_numpys_variable_width_strings():
+    y = np.array(["low", "high"], np.dtypes.StringDType())
+    assert ta.GaussianNB().fit([[0], [1]], y).predict([[1]]).tolist() == ["high"]
+
+
+@pytest.mark.parametrize("model", [ta.DecisionTreeClassifier(), ta.AdaBoostClassifier()], ids=repr)
+def test_a_tree_of_numbered_categories_takes_an_array(model):
+    table = pd.DataFrame([[1], [2], [3]]).astype("category")
+    assert model.fit(table, [0, 1, 0]).predict(np.array([[2], [3]])).tolist() == [1, 0]

@@ -102,6 +102,8 @@ def test_very_many_categories_and_sparse_columns_stay_sparse():
     table = pd.DataFrame(cells).astype(pd.SparseDtype(float, 0))
     scaled = ta.TableEncoder(scale="minmax").fit_transform(table)
     np.testing.assert_allclose(scaled.toarray(), [[0, 8 / 6], [1, 5 / 6], [0, 2 / 6]])
+    mixed = table.assign(plain=[1, 0, 2])
+    assert ta.TableEncoder().fit_transform(mixed).toarray()[:, 2].tolist() == [1, 0, 2]
     assert ta.TableEncoder(sparse=False).fit_transform(table).tolist() == [[0, 8], [4, 5], [0, 2]]
 
 

@@ -13,7 +13,7 @@ from tenalgos.cli import doubts
 from tenalgos.cli.options import Job
 from tenalgos.cli.output import Report
 from tenalgos.core.backend import HostArray
-from tenalgos.core.matrix import are_sparse, csr_of
+from tenalgos.core.matrix import are_sparse, count_missing, csr_of, take_rows
 from tenalgos.core.schema import Kind, Schema, find_columns
 from tenalgos.core.text import listing
 
@@ -57,10 +57,10 @@ class Dataset:
             self.label, self.ignored, self.text = min(labels, default=None), ignored, text
             self.categorical = set(range(table.shape[1])) if all_categorical else categorical
             self.used = [at for at in range(table.shape[1]) if at not in labels | ignored]
-            gaps = len(table) - table.count().to_numpy()
+            gaps = count_missing(table)
             self._leave_out_useless(table, gaps)
             self._needed = sorted(labels) * (task != "cluster") + self.used * job.drop_missing
-            self.table = self._complete(table, [at for at in self._needed if gaps[at]], job.file)
+            self.table = self._complete(table, self._needed, gaps, job.file)
             self.report.fields["dropped"] = len(table) - len(self.table)
             self.n_missing = 0 if job.drop_missing else int(gaps[self.used].sum())
             if self.label is not None:
@@ -90,12 +90,12 @@ class Dataset:
         """Rows to train and to test on: `test_file`'s, or a share of every class."""
         if test_file is None:
             held = _hold_out(self._strata(), seed)
-            split = Split(self.table[~held], self.table[held], self.job.file)
+            split = self._split_into(np.flatnonzero(~held), np.flatnonzero(held))
         else:
             test = self.job.read(test_file, allow_text=True, svmlight_columns=self.table.columns)
             with naming(test_file):
                 needed = Schema.infer(self.table, self._needed, Kind.NUMERIC).match(test)
-                split = Split(self.table, self._complete(test, needed, test_file), test_file)
+                split = Split(self.table, self._complete(test, needed, None, test_file), test_file)
             self.report.fields["dropped_from_test"] = len(test) - len(split.test)
         manner = "random" if self.regresses else "stratified"
         origin = test_file or f"a {manner} split with seed {seed}"
@@ -111,8 +111,10 @@ class Dataset:
             raise ValueError(f"--cv {count} exceeds the {largest:,} rows of the largest class")
         self.report.add("Split", f"{count} stratified folds with seed {seed}", folds=count)
         folds = StratifiedKFold(count, shuffle=True, random_state=seed).split(strata, strata)
-        rows = self.table.iloc
-        return (Split(rows[train], rows[test], self.job.file) for train, test in folds)
+        return (self._split_into(train, test) for train, test in folds)
+
+    def _split_into(self, train: HostArray, test: HostArray) -> Split:
+        return Split(take_rows(self.table, train), take_rows(self.table, test), self.job.file)
 
     def _strata(self) -> HostArray:
         if self.regresses:
@@ -132,9 +134,12 @@ class Dataset:
             found = listing(map(repr, table.columns))
             raise ValueError(f"no column to learn from is left among {found}; {remedy}")
 
-    def _complete(self, table: pd.DataFrame, needed: list[int], file: str) -> pd.DataFrame:
+    def _complete(
+        self, table: pd.DataFrame, needed: list[int], gaps: HostArray | None, file: str
+    ) -> pd.DataFrame:
         """The rows that have a value in each of the needed columns."""
-        missing = table.iloc[:, needed].isna()
+        gaps = count_missing(table) if gaps is None and len(needed) > 1 else gaps
+        missing = table.iloc[:, [at for at in needed if gaps is None or gaps[at]]].isna()
         lacking = missing.any(axis=1).to_numpy(bool)
         if lacking.all():
             raise ValueError(
@@ -144,7 +149,7 @@ class Dataset:
         if count := int(lacking.sum()):
             cause = "a missing cell" if self.job.drop_missing else "no label"
             self.report.add("Dropped", f"{count:,} of {len(table):,} rows of {file}, with {cause}")
-        return table[~lacking] if count else table
+        return take_rows(table, np.flatnonzero(~lacking)) if count else table
 
     def _settle_label(self, at: int, task: str) -> None:
         values, name = self.labels_in(self.table), self.table.columns.tolist()[at]

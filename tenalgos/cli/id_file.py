@@ -25,6 +25,9 @@ class IdFile(Computing):
         ),
     ] = None
     encoding: Encoding = "utf-8"
+    allow_text: Annotated[
+        bool, Option("--allow-text", help="Take a few words among numbered ids as ids too.")
+    ] = False
 
     def backend_for(self, is_small: bool) -> "Backend":
         """Loading the compiled kernels takes longer than one small job takes without them."""

@@ -70,13 +70,16 @@ class TableFile(Computing):
     header: Header = None
     decimal: Decimal = None
     encoding: Encoding = "utf-8"
+    sheet: Annotated[
+        str | None, Option(help="A workbook's sheet. Default: the first that has a table.")
+    ] = None
 
     def read(self, file: str, **options: Any) -> "pd.DataFrame":
         """A table read in this way, whose index numbers its rows from 1."""
         from tenalgos.io.table import read_table
 
         layout = {name: getattr(self, name) for name in ("sep", "header", "decimal", "encoding")}
-        table = read_table(file, **layout, **options)
+        table = read_table(file, sheet=self.sheet, **layout, **options)
         table.index = range(1, len(table) + 1)
         return table
 

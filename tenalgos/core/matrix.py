@@ -1,5 +1,6 @@
 """What differs between the formats that a matrix may come in."""
 
+import gc
 import math
 from collections.abc import Iterable
 from typing import Any, TypeAlias
@@ -26,13 +27,53 @@ def are_sparse(dtypes: Iterable[Any]) -> bool:
 
 
 def csr_of(frame: pd.DataFrame, positions: Iterable[int]) -> Matrix:
-    """Columns that `are_sparse`, as a SciPy matrix. Selecting them in pandas would copy each."""
+    """Numeric columns as a SciPy matrix. Selecting sparse ones in pandas would copy each."""
     arrays = [column.array for _, column in frame.items()]
-    chosen = [arrays[at] for at in positions]
+    chosen = [_sparse_column(arrays[at]) for at in positions]
     data = np.concatenate([array.sp_values for array in chosen])
     rows = np.concatenate([array.sp_index.indices for array in chosen])
     bounds = np.cumsum([0, *(len(array.sp_values) for array in chosen)])
     return sparse.csc_array((data, rows, bounds), (len(frame), len(chosen))).tocsr()
+
+
+def _sparse_column(array: Any) -> Any:
+    if are_sparse([array.dtype]):
+        return array
+    return pd.arrays.SparseArray(np.asarray(array), fill_value=np.asarray(array).dtype.type(0))
+
+
+def sparse_frame(X: Matrix, names: Any) -> pd.DataFrame:
+    """A SciPy matrix as columns that `are_sparse`, with names that differ."""
+    was_collecting = gc.isenabled()
+    gc.disable()  # it would go over every column's objects many times, for half of the time
+    try:
+        frame = pd.DataFrame.sparse.from_spmatrix(X, columns=names)
+    finally:
+        if was_collecting:
+            gc.enable()
+    if are_sparse(frame.dtypes[:1]):
+        return frame
+    arrays = {name: column.array for name, column in frame.items()}
+    for array in arrays.values():
+        array.fill_value = 0.0  # pandas 3.0 fills with NaN
+    return pd.DataFrame(arrays, copy=False)
+
+
+def sparse_positions(frame: pd.DataFrame) -> tuple[list[int], list[int]]:
+    """Of the columns that `are_sparse`, and of the others."""
+    flags = np.array([are_sparse([dtype]) for dtype in frame.dtypes])
+    return np.flatnonzero(flags).tolist(), np.flatnonzero(~flags).tolist()
+
+
+def count_missing(frame: pd.DataFrame) -> HostArray:
+    """For each column. pandas would visit every cell of a sparse one."""
+    stored, others = sparse_positions(frame)
+    counts = np.zeros(frame.shape[1], np.int64)
+    counts[others] = len(frame) - (frame.iloc[:, others] if stored else frame).count()
+    if stored:
+        X = csr_of(frame, stored)
+        counts[stored] = np.bincount(X.indices[np.isnan(X.data)], minlength=len(stored))
+    return counts
 
 
 def float_type(ops: Backend, matrix: Matrix, name: str) -> DType:
@@ -54,11 +95,22 @@ def float_type(ops: Backend, matrix: Matrix, name: str) -> DType:
 def take_rows(matrix: Matrix, rows: HostArray) -> Matrix:
     """The given rows of `matrix`, in its own format."""
     if isinstance(matrix, pd.DataFrame):
-        return matrix.iloc[rows]
+        return _take_from_frame(matrix, rows)
     if isinstance(matrix, np.ndarray) or sparse.issparse(matrix):
         return matrix[rows]
     source = backend_holding(matrix)
     return source.xp.take(matrix, move(source, rows, source.index), axis=0)
+
+
+def _take_from_frame(frame: pd.DataFrame, rows: HostArray) -> pd.DataFrame:
+    stored, others = sparse_positions(frame)
+    if len(stored) <= len(others):
+        return frame.iloc[rows]
+    taken = sparse_frame(csr_of(frame, stored)[rows], stored)  # pandas would visit every cell
+    for at in others:
+        taken.insert(at, at, frame.iloc[rows, at].array)
+    taken.index, taken.columns = frame.index[rows], frame.columns
+    return taken
 
 
 def slice_rows(matrix: Matrix, start: int, stop: int) -> Matrix:

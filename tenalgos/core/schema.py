@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from tenalgos.core.matrix import Matrix, are_sparse, csr_of
+from tenalgos.core.matrix import Matrix, csr_of
 
 MISSING = -1  # the code of an empty cell
 UNSEEN = -2  # the code of a value that is none of the column's categories
@@ -107,8 +107,9 @@ class Schema:
 
     def match(self, frame: pd.DataFrame) -> list[int]:
         """Return where `frame` has these columns: by name, or by position if names are lacking."""
-        if _are_named(frame.columns) and _are_named(column.name for column in self.columns):
-            return find_columns(frame.columns, [str(column.name) for column in self.columns])
+        names = frame.columns.tolist()
+        if _are_named(names) and _are_named(column.name for column in self.columns):
+            return find_columns(names, [str(column.name) for column in self.columns])
         if frame.shape[1] != self.width:
             raise ValueError(
                 f"the table has {frame.shape[1]} columns where {self.width} are expected; "
@@ -120,15 +121,15 @@ class Schema:
         """Return these columns of `frame` as a C-ordered (n, d) array, with NaN where missing.
 
         The dtype is the narrowest that holds every column. A frame that wraps just such an array
-        gives a read-only view of it, and sparse columns give a CSR matrix.
+        gives a read-only view of it, and any sparse column gives a CSR matrix.
         """
         positions = self.match(frame)
         dtypes = frame.dtypes.iloc[positions]
-        if are_sparse(dtypes):
-            return csr_of(frame, positions)
         for name, dtype in dtypes.items():
-            if Kind.of(dtype) is not Kind.NUMERIC:
+            if dtype.kind not in "biuf":
                 raise ValueError(f"column {name!r} holds text where numbers are expected")
+        if any(isinstance(dtype, pd.SparseDtype) for dtype in dtypes):
+            return csr_of(frame, positions)
         if positions == list(range(frame.shape[1])) and dtypes.nunique() == 1:
             return np.ascontiguousarray(frame.to_numpy())
         # pandas selects into column order; going by blocks avoids a second whole copy.

@@ -61,7 +61,8 @@ def as_labels(y: Any, n_rows: int) -> HostArray:
 
 def encode_labels(labels: HostArray) -> tuple[HostArray, HostArray]:
     """The sorted classes of one column of labels, and each label's position among them."""
-    codes, classes = pd.factorize(labels.astype(labels.dtype.newbyteorder("="), copy=False))
+    native = object if labels.dtype.kind == "T" else labels.dtype.newbyteorder("=")
+    codes, classes = pd.factorize(labels.astype(native, copy=False))
     if codes.min() < 0:
         raise ValueError(
             f"Input y contains NaN or a missing label at row {codes.argmin()}; drop such rows."

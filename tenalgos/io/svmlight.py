@@ -1,6 +1,5 @@
 """SVMlight's and LIBSVM's format: on each line a label, then `feature:value` for what is not 0."""
 
-import gc
 import io
 import re
 import warnings
@@ -12,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from tenalgos.core.matrix import are_sparse
+from tenalgos.core.matrix import sparse_frame
 from tenalgos.io.text import TextFile
 
 _SUFFIXES = {".svm", ".svmlight", ".libsvm"}
@@ -55,26 +54,10 @@ def read_svmlight(file: TextFile, columns: Collection[Hashable] | None) -> pd.Da
         X.resize((len(y), max(X.shape[1], max(numbers) + 1)))
     else:
         numbers = list(range(0 if 0 in X.indices else 1, X.shape[1]))
-    frame = _sparse_frame(X.tocsc()[:, numbers], list(map(str, numbers)))
+    frame = sparse_frame(X.tocsc()[:, numbers], list(map(str, numbers)))
     are_whole = np.array_equal(y, np.rint(y)) and abs(y).max() < 2**53
     frame["label"] = y.astype(np.int64) if are_whole else y
     return frame
-
-
-def _sparse_frame(X: Any, names: list[str]) -> pd.DataFrame:
-    was_collecting = gc.isenabled()
-    gc.disable()  # it would go over every column's objects many times, for half of the time
-    try:
-        frame = pd.DataFrame.sparse.from_spmatrix(X, columns=names)
-    finally:
-        if was_collecting:
-            gc.enable()
-    if are_sparse(frame.dtypes[:1]):
-        return frame
-    arrays = {name: column.array for name, column in frame.items()}
-    for array in arrays.values():
-        array.fill_value = 0.0  # pandas 3.0 fills with NaN
-    return pd.DataFrame(arrays, copy=False)
 
 
 def _parse(file: TextFile) -> tuple[Any, Any]:

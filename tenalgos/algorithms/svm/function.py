@@ -30,7 +30,7 @@ class Request(NamedTuple):
         self, variance: float, n_features: int, origin: HostArray, reach: float
     ) -> "Function":
         automatic = 1 / (n_features * variance) if variance > 0 else 1.0
-        gamma = automatic if self.gamma is None else self.gamma
+        gamma = float(automatic if self.gamma is None else self.gamma)
         degree = self.degree if self.kind == "poly" else 0
         return Function(self.kind, degree, gamma, self.coef0, origin, reach, self.allowed_error)
 

@@ -73,7 +73,8 @@ class Columns:
         """`as_input`'s result in numbers."""
         if not self.categorical:
             return as_matrix(X) if isinstance(X, pd.DataFrame) else X
-        parts = [self._cells(X, at) for at in range(X.shape[1])]
+        frame = X if isinstance(X, pd.DataFrame) else as_input(X, has_categories=True)
+        parts = [self._cells(frame, at) for at in range(X.shape[1])]
         return np.stack(parts, dtype=np.result_type(np.float32, *parts)).T
 
     def _cells(self, frame: pd.DataFrame, at: int) -> HostArray:
