@@ -22,11 +22,10 @@ _STAGES = [
     ("Backends", 30, ["-m", "tenalgos", "backends"]),
     ("A launch on a stream of the caller's, without PyTorch", 60, ["-c", _ON_A_STREAM]),
     ("Conformance", 270, ["-m", "tenalgos", "check", "--backend", "cupy"]),
-    ("k-means", 170, [*_BENCHMARK, "k-means"]),
-    ("kNN", 170, [*_BENCHMARK, "kNN"]),
-    ("EM", 170, [*_BENCHMARK, "EM"]),
-    ("Naive Bayes", 90, [*_BENCHMARK, "NB"]),
-    ("CART", 170, [*_BENCHMARK, "CART"]),
+    *(
+        (name, 170, [*_BENCHMARK, name])
+        for name in ("k-means", "kNN", "EM", "NB", "SVC", "CART", "PageRank", "Apriori")
+    ),
 ]
 
 

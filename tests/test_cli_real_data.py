@@ -1,8 +1,6 @@
 """Commands on public data sets."""
 
 import json
-import os
-from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
@@ -15,10 +13,8 @@ LETTER, MNIST = "letter-recognition.data", "mnist_5k.csv.gz"
 
 
 @pytest.fixture
-def tables():
-    if not (folder := os.environ.get("TENALGOS_DATA")):
-        pytest.skip("TENALGOS_DATA is not set")
-    return Path(folder, "tabular")
+def tables(data):
+    return data / "tabular"
 
 
 def on_both_backends(*arguments):
@@ -71,3 +67,53 @@ def test_svm_on_a9a(tables, options, accuracy):
     report = json.loads(result.stdout)
     assert (len(report["features"]), report["test_rows"]) == (123, 16_281)
     assert report["accuracy"] == pytest.approx(accuracy, abs=5e-4)
+
+
+def reported(command, *files):
+    name, *options = command.split()
+    arguments = [name, str(files[0]), *options, *(f"--test={file}" for file in files[1:]), "--json"]
+    result = CliRunner().invoke(app, arguments, catch_exceptions=False)
+    assert (result.exit_code, result.stderr) == (0, "")
+    return json.loads(result.stdout)
+
+
+@pytest.fixture
+def adult(data):
+    return data / "adult/adult.data", data / "adult/adult.test"
+
+
+# The published errors, in adult.names, are 21.42% and 20.35%.
+@pytest.mark.parametrize(
+    ("options", "least", "most"),
+    [
+        ("--k 1 --scale minmax", 0.213, 0.215),
+        ("--k 3 --scale minmax", 0.17, 0.2035),
+        ("--k 1 --scale none", 0.27, 0.29),
+    ],
+)
+def test_knn_on_the_untouched_adult_files(adult, options, least, most):
+    report = reported(f"knn --label -1 --drop-missing {options}", *adult)
+    assert (report["train_rows"], report["test_rows"]) == (30_162, 15_060)
+    assert least <= 1 - report["accuracy"] <= most
+
+
+def test_c45_on_the_untouched_adult_files_equals_j48(adult):
+    assert reported("c45 --label -1", *adult)["accuracy"] == pytest.approx(0.858485, abs=3e-4)
+
+
+@pytest.mark.parametrize(
+    ("file", "command", "measure", "least"),
+    [
+        ("tabular/iris.csv", "svm --label species", "accuracy", 0.9),
+        ("tabular/agaricus-lepiota.data", "knn --label 0", "accuracy", 0.99),
+        ("tabular/housing.csv.gz", "svm --label 8 --task regress", "r2", 0.7),
+        ("tabular/abalone.csv", "knn --label -1 --task regress", "r2", 0.4),
+        ("text/SMSSpamCollection", "nb --label 0 --text 1", "accuracy", 0.98),
+        ("c45/vote.arff", "adaboost --label -1", "accuracy", 0.9),
+        ("c45/labor.arff", "svm --label -1", "accuracy", 0.85),
+        ("c45/hypothyroid.arff", "knn --label -1", "accuracy", 0.93),
+        ("libsvm/a9a.gz", "nb --label label", "accuracy", 0.78),
+    ],
+)
+def test_tables_work_untouched(data, file, command, measure, least):
+    assert reported(command, data / file)[measure] > least

@@ -82,6 +82,18 @@ print(len(_inverse_norms.signatures))
     assert python(code, **cache) == "1"
 
 
+def test_a_long_svm_fit_comes_to_compile_its_pair_steps(tmp_path):
+    code = """
+import numpy as np, tenalgos as ta
+from tenalgos_numpy.smo import _optimize
+X = np.random.default_rng(0).normal(size=(8000, 2))
+for n in (200, 8000):
+    ta.SVR(epsilon=0).fit(X[:n, :1], X[:n, 1])
+    print(len(_optimize.signatures))
+"""
+    assert python(code, NUMBA_CACHE_DIR=str(tmp_path)).split() == ["0", "1"]
+
+
 @pytest.mark.skipif(
     "+avx512f" not in binding.get_host_cpu_features().flatten(),
     reason="the other tests cover this CPU",

@@ -1,8 +1,8 @@
 """The backend object. Numba is imported only when a fused kernel is first wanted."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -31,6 +31,9 @@ class NumpyBackend(Backend):
 
     def fused(self, kernel: Kernel) -> Kernel | None:
         return _fused(kernel)
+
+    def for_long_work(self) -> Self:
+        return replace(self, kernels="fused") if self.kernels == "auto" else self
 
     def keeps_sparse(self, density: float) -> bool:
         return self.kernels != "portable" and density < _SPARSE_DENSITY

@@ -64,7 +64,7 @@ from tenalgos_numpy.trees.sums import group_sums, slot_sums
 _ROWS, _CELLS, _PAIRS = 2**15, 4_000_000, 10**8
 _PRODUCTS, _DIFFERENCES, _POWERS = 3 * 10**10, 2 * 10**9, 10**8
 _LISTED_TERMS = 10**6
-_PAIR_STEPS, _KERNEL_ROWS = 2**10, 2**13
+_KERNEL_ROWS = 2**13
 _TERMS, _TYPICAL_PASSES = 2 * 10**8, 50
 
 
@@ -132,11 +132,8 @@ def _few_members(duals: smo.Duals, *rest: Any) -> bool:
     return bool(duals.values.size <= _ROWS)
 
 
-def _few_steps(
-    grams: HostArray, duals: smo.Duals, epsilon: float, stops: HostArray, budgets: HostArray
-) -> bool:
-    """Budgets grow with the steps that have been taken, so a long fit comes to compile."""
-    return _few_members(duals) and bool(budgets.max() <= max(_PAIR_STEPS, 8 * grams.shape[1]))
+def _few_grams(grams: HostArray, duals: smo.Duals, *rest: Any) -> bool:
+    return _few_members(duals)
 
 
 def _few_kernel_rows(X: HostArray, *rest: Any, **constants: Any) -> bool:
@@ -221,7 +218,7 @@ FUSED: dict[Kernel, Kernel] = {
     itemsets.join: unless_uncached(_few_itemsets, join),
     descent.descend: unless_uncached(_few_rows, descend),
     smo.working_sets: unless_uncached(_few_members, working_sets),
-    smo.optimize_pairs: unless_uncached(_few_steps, optimize_pairs),
+    smo.optimize_pairs: unless_uncached(_few_grams, optimize_pairs),
     similarity.kernel_matrices: unless_uncached(_few_kernel_rows, kernel_matrices),
     similarity.kernel_sums: unless_uncached(_few_kernel_rows, kernel_sums),
     similarity.sparse_kernel_rows: unless_uncached(_few_sparse_rows, sparse_kernel_rows),

@@ -58,6 +58,10 @@ class Backend:
         """This backend's fused replacement for `kernel`, if it has one."""
         return None
 
+    def for_long_work(self) -> Self:
+        """The backend for calls that are each small, but so many that compiling for them pays."""
+        return self
+
     def keeps_sparse(self, density: float) -> bool:
         """Whether it wants rows this sparse as SciPy CSR blocks, for the Euclidean kernels."""
         return False

@@ -32,6 +32,8 @@ _ROUND_VALUES = 2**18  # kernel values that cost as much as the calls of a round
 _COMPILE_VALUES = 2**27  # and those after which it pays to compile for a smaller shape
 _SET_REDUCTION = 0.1  # of the gap; a working set solved further is undone by the next
 _MOST_STEPS_AT_ONCE = 2**16
+# A pair step's calls cost as much as so many members, and so many members about half a second.
+_STEP_MEMBERS, _LONG_WORK = 2**11, 2**24
 _ROUNDING_ULPS = 64
 NO_CAP = 2**62
 
@@ -134,7 +136,7 @@ class _Solver:
         self.ops, self.gram, self.progress = ops, gram, progress
         self.epsilon, self.shrinking = settings.epsilon, settings.shrinking
         n_problems, self.n_members = problems.members.shape
-        self.steps = np.zeros(n_problems, np.int64)
+        self.steps, self.work = np.zeros(n_problems, np.int64), 0
         if settings.max_iter is None:
             self.caps = automatic_cap(np.count_nonzero(problems.upper > problems.lower, axis=1))
         else:
@@ -167,6 +169,7 @@ class _Solver:
                 ops.to_host(_news(ops, choice, taken)),
             )
             self.steps[ids] += n_taken.astype(np.int64)
+            self.work += int(n_taken.max()) * (_STEP_MEMBERS + n_problems * size)
             left = self.caps[ids] - self.steps[ids]
             unsolved = np.flatnonzero((gaps > tols) & (gaps < np.inf) & (left > 0))
             if not len(unsolved):
@@ -211,7 +214,7 @@ class _Solver:
         stops: HostArray,
         budgets: HostArray,
     ) -> tuple[Duals, Array]:
-        ops = self.ops
+        ops = self.ops.for_long_work() if self.work > _LONG_WORK else self.ops
         rows, chosen = _at(ops, members, duals, places)
         limits = move(ops, stops, ops.wide), move(ops, budgets.astype(np.int32))
         grams = self.gram.matrices(rows)
