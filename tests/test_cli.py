@@ -153,7 +153,7 @@ def test_knn_on_tables_without_a_header():
     [
         ("x,c\n5,oak\n6,Oak\n", "separate classes: 'Oak' and 'oak'"),
         ("x,c\n5,1\n6,2\n7,#REF!\n", "text among numeric labels counts as a class: '#REF!'"),
-        ("id,c\n" + "".join(f"{row},a\n" for row in range(30)), "'id' only numbers the rows"),
+        ("t,c\n" + "".join(f"{row},a\n" for row in range(30)), "'t' only numbers the rows"),
     ],
     ids=["spellings", "stray label", "row numbers"],
 )

@@ -65,16 +65,16 @@ def test_every_digit_survives(tmp_path_factory, table):
     path.write_text("\n".join(lines))
     names = [str(f) for f in range(1, table.shape[1])]
     np.testing.assert_array_equal(
-        ta.read_table(path, svmlight_columns=names).to_numpy(float), table
+        ta.read_table(path, training_columns=names).to_numpy(float), table
     )
 
 
 def test_a_test_file_gets_the_training_columns(read):
     train = read("1 0:1 3:2\n0 1:1\n").columns
     assert train.tolist() == ["0", "1", "2", "3", "label"]
-    assert read("1 1:5\n", svmlight_columns=train).to_numpy().tolist() == [[0, 5, 0, 0, 1]]
+    assert read("1 1:5\n", training_columns=train).to_numpy().tolist() == [[0, 5, 0, 0, 1]]
     with pytest.warns(UserWarning, match=r"lacks are left out \(2, from 4 on\)"):
-        wider = read("1 3:5 4:1 9:1\n", svmlight_columns=train)
+        wider = read("1 3:5 4:1 9:1\n", training_columns=train)
     assert wider.to_numpy().tolist() == [[0, 0, 0, 5, 1]]
 
 

@@ -1,5 +1,6 @@
 """What the commands that cluster share."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,8 +19,11 @@ class Clustering:
     """A job's table as the features `X` of a model. A sample's own label is never among them."""
 
     def __init__(self, job: Job, label: str | None, model: Any, scale: str) -> None:
-        label = "-1" if label is None and job.file.startswith("sample:") else label
-        self._data = data = Dataset(job, label, "cluster")
+        if job.file.startswith("sample:"):
+            job, label = replace(job, ignore=[*(job.ignore or []), "-1"]), label or "-1"
+        self._data = data = Dataset(
+            job, label, "cluster", "gaussian" if isinstance(model, ta.GaussianMixture) else None
+        )
         self._encoder = encoder_for(data, model, scale, data.table)
         self.X, self.report = encoded(self._encoder, model, data.table, job.file), data.report
         report_features(data, self._encoder)

@@ -31,6 +31,7 @@ class Dataset:
 
     Args:
         task: What the label is for. With "ask" it is a class, unless it may be a quantity.
+        distribution: What the model takes its features to follow, as `nb --model` names it.
 
     Attributes:
         label, ignored, categorical, text: Positions of columns.
@@ -43,8 +44,9 @@ class Dataset:
         job: Job,
         label: str | None,
         task: Literal["classify", "regress", "ask", "cluster"],
-        all_categorical: bool = False,
+        distribution: str | None = None,
     ) -> None:
+        all_categorical = distribution == "categorical"
         self.job, self.report, self.regresses = job, Report(), task == "regress"
         named = [[] if label is None else [label], job.ignore, job.categorical, job.text]
         may_be_text = [key for keys in named[self.regresses :] for key in keys or []]
@@ -54,11 +56,13 @@ class Dataset:
             labels, ignored, categorical, text = (
                 set(find_columns(table.columns, keys or [])) for keys in named
             )
-            self.label, self.ignored, self.text = min(labels, default=None), ignored, text
+            self.label, self.ignored = min(labels, default=None), ignored
+            self.text = text - ignored - labels
             self.categorical = set(range(table.shape[1])) if all_categorical else categorical
             self.used = [at for at in range(table.shape[1]) if at not in labels | ignored]
             gaps = count_missing(table)
             self._leave_out_useless(table, gaps)
+            self._leave_out(*self.unsuited(distribution, table), table.columns)
             self._needed = sorted(labels) * (task != "cluster") + self.used * job.drop_missing
             self.table = self._complete(table, self._needed, gaps, job.file)
             self.report.fields["dropped"] = len(table) - len(self.table)
@@ -78,7 +82,16 @@ class Dataset:
         """Of some of the table's rows."""
         return rows.iloc[:, self.label]
 
-    def leave_out(self, positions: list[int], reason: str, names: pd.Index) -> None:
+    def unsuited(self, distribution: str | None, table: pd.DataFrame) -> tuple[list[int], str]:
+        """The columns that would mislead such a model, and why."""
+        kinds, declared = [dtype.kind for dtype in table.dtypes], self.categorical | self.text
+        plain = [at for at in self.used if at not in declared]
+        if distribution == "multinomial" and self.text:  # a year would count as 2,000 words
+            return [at for at in plain if kinds[at] in "iuf"], "numbers are no counts of words"
+        text = [at for at in plain if distribution == "gaussian" and kinds[at] not in "iuf"]
+        return text if len(text) < len(self.used) else [], "not numeric"  # one-hot is no Gaussian
+
+    def _leave_out(self, positions: list[int], reason: str, names: pd.Index) -> None:
         left_out = self.report.fields.setdefault("left_out", [])
         if positions:
             left_out += (listed := names[positions].tolist())
@@ -92,7 +105,7 @@ class Dataset:
             held = _hold_out(self._strata(), seed)
             split = self._split_into(np.flatnonzero(~held), np.flatnonzero(held))
         else:
-            test = self.job.read(test_file, allow_text=True, svmlight_columns=self.table.columns)
+            test = self.job.read(test_file, allow_text=True, training_columns=self.table.columns)
             with naming(test_file):
                 needed = Schema.infer(self.table, self._needed, Kind.NUMERIC).match(test)
                 split = Split(self.table, self._complete(test, needed, None, test_file), test_file)
@@ -122,11 +135,14 @@ class Dataset:
         return pd.factorize(self.labels_in(self.table), sort=True)[0]  # type: ignore[no-any-return]
 
     def _leave_out_useless(self, table: pd.DataFrame, gaps: HostArray) -> None:
-        self.leave_out([at for at in self.used if gaps[at] == len(table)], "empty", table.columns)
+        self._leave_out([at for at in self.used if gaps[at] == len(table)], "empty", table.columns)
         dtypes, declared = table.dtypes.tolist(), self.categorical | self.text
         text = [at for at in self.used if dtypes[at].kind not in "biuf" and at not in declared]
         names = [at for at in text if doubts.names_its_rows(table.iloc[:, at])]
-        self.leave_out(names, "nearly every row differs; --text counts words", table.columns)
+        self._leave_out(names, "nearly every row differs; --text counts words", table.columns)
+        plain = [at for at in self.used[:1] if at not in declared]
+        numbered = [at for at in plain if doubts.is_row_id(table.iloc[:, at])]
+        self._leave_out(numbered, "it only numbers the rows", table.columns)
         if not self.used:
             remedy = (
                 f"try --text {table.columns[names[0]]}" if names else "check --sep and --ignore"

@@ -1,5 +1,6 @@
 """Columns that are probably not what the command takes them for."""
 
+import re
 import warnings
 from collections.abc import Hashable
 
@@ -11,6 +12,7 @@ from tenalgos.core.text import listing
 
 _MOST_NUMBERED_CLASSES = 20
 _FEWEST_ROWS_TO_NUMBER = 20  # fewer count up by chance
+_ID = r".*id|(.* )?(index|idx|no|nr|number|row|#)"
 
 
 def names_its_rows(values: pd.Series) -> bool:
@@ -50,11 +52,20 @@ def warn_of_spellings(classes: list[Hashable]) -> None:
         )
 
 
-def warn_of_row_numbers(column: pd.Series) -> None:
+def is_row_id(column: pd.Series) -> bool:
+    """Whether it numbers the rows and is called so. Under another name it may be a time."""
+    return bool(re.fullmatch(_ID, str(fold(column.name)))) and _counts_rows(column)
+
+
+def _counts_rows(column: pd.Series) -> bool:
     values = column.to_numpy()
     is_long = len(values) >= _FEWEST_ROWS_TO_NUMBER
     numbered = is_long and values.dtype.kind in "iuf" and values[0] in (0, 1)
-    if numbered and np.array_equal(values, np.arange(len(values)) + values[0]):
+    return numbered and np.array_equal(values, np.arange(len(values)) + values[0])
+
+
+def warn_of_row_numbers(column: pd.Series) -> None:
+    if _counts_rows(column):
         warnings.warn(
             f"column {column.name!r} only numbers the rows; leave it out with --ignore",
             stacklevel=2,

@@ -28,10 +28,8 @@ _TAKE_TABLES = (
 def encoder_for(data: Dataset, model: Any, scale: Any, rows: pd.DataFrame) -> TableEncoder:
     """An encoder that suits the model, fitted on some of the data's rows."""
     name, takes = type(model).__name__, get_tags(model).input_tags
-    if name.startswith("Gaussian"):  # a column of 0 and 1 has no Gaussian shape
-        dtypes, declared = rows.dtypes.tolist(), data.categorical | data.text
-        text = [at for at in data.used if dtypes[at].kind not in "iuf" and at not in declared]
-        data.leave_out(text if len(text) < len(data.used) else [], "not numeric", rows.columns)
+    # In a comparison the data still has the columns that only the other models can use.
+    unsuited = data.unsuited("multinomial", rows)[0] if name == "MultinomialNB" else []
     if takes.allow_nan or (scale == "auto" and getattr(model, "metric", None) == "cosine"):
         scale = "none"  # trees and naive Bayes need none, and a shift would change the angles
     encoder = ta.TableEncoder(
@@ -40,7 +38,7 @@ def encoder_for(data: Dataset, model: Any, scale: Any, rows: pd.DataFrame) -> Ta
         impute=not takes.allow_nan,
         sparse="auto" if takes.sparse else False,
         label=data.label,
-        ignore=sorted(data.ignored) or None,
+        ignore=sorted(data.ignored.union(unsuited)) or None,
         categorical_features=sorted(data.categorical) or None,
         text=sorted(data.text) or None,
     )

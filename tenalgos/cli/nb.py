@@ -32,13 +32,13 @@ def nb(
     from tenalgos.cli.dataset import Dataset
     from tenalgos.cli.evaluation import evaluate
 
-    data = Dataset(job, label, "classify", all_categorical=model == "categorical")
+    data = Dataset(job, label, "classify", model or ("multinomial" if job.text else None))
     model = model or ("multinomial" if data.holds_counts() and not bins else "mixed")
     if bins is not None and model != "mixed":
         raise ValueError(f"--bins has no effect with --model {model}; drop one of them")
     if alpha != 1 and model == "gaussian":
         raise ValueError("--alpha has no effect with --model gaussian; drop one of them")
-    if job.text and model in ("mixed", "categorical"):
+    if data.text and model in ("mixed", "categorical"):
         raise ValueError(f"--model {model} takes no --text; use multinomial or bernoulli")
     estimator = {
         "mixed": ta.MixedNB(bins, alpha=alpha),

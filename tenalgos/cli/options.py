@@ -1,5 +1,6 @@
 """The options that commands share."""
 
+import warnings
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -76,10 +77,14 @@ class TableFile(Computing):
 
     def read(self, file: str, **options: Any) -> "pd.DataFrame":
         """A table read in this way, whose index numbers its rows from 1."""
-        from tenalgos.io.table import read_table
+        from tenalgos.io.table import options_of, read_table
 
-        layout = {name: getattr(self, name) for name in ("sep", "header", "decimal", "encoding")}
-        table = read_table(file, sheet=self.sheet, **layout, **options)
+        for name in ("sep", "header", "decimal", "sheet"):
+            if name in options_of(file):
+                options[name] = getattr(self, name)
+            elif getattr(self, name) is not None:  # it may be meant for the command's other file
+                warnings.warn(f"--{name} does not apply to {file}", stacklevel=2)
+        table = read_table(file, encoding=self.encoding, **options)
         table.index = range(1, len(table) + 1)
         return table
 

@@ -46,13 +46,21 @@ class Report:
 
     def print(self, as_json: bool) -> None:
         if as_json or self.alone:
-            typer.echo(json.dumps(self.fields) if as_json else self.alone)
+            typer.echo(_as_json(self.fields) if as_json else self.alone)
             return
         width = max((len(heading) for heading, _ in self.lines), default=0)
         for heading, text in self.lines:
             typer.echo(printable(f"{heading:{width}}  {text}"))
         for block in filter(None, self.blocks):
             typer.echo(f"\n{block}")
+
+
+def _as_json(fields: dict[str, Any]) -> str:
+    """With null for infinity and NaN, which JSON lacks."""
+    try:
+        return json.dumps(fields, allow_nan=False)
+    except ValueError:
+        return json.dumps(json.loads(json.dumps(fields), parse_constant=lambda _: None))
 
 
 def print_message(kind: str, message: object) -> None:

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import is_dataclass
+from functools import cache, partial
 from typing import Annotated, Any
 
 import typer
@@ -62,7 +63,8 @@ def _plain_messages() -> Iterator[None]:
 
     with warnings.catch_warnings():
         warnings.simplefilter("default", UserWarning)
-        warnings.showwarning = lambda message, *_, **__: print_message("Warning", message)
+        show_once = cache(partial(print_message, "Warning"))  # models and folds repeat them
+        warnings.showwarning = lambda message, *_, **__: show_once(str(message))
         try:
             yield
         except (ValueError, TypeError, OSError, MemoryError, BackendError) as error:

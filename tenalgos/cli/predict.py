@@ -12,6 +12,8 @@ from tenalgos.cli.output import Report, aligned
 if TYPE_CHECKING:
     import pandas as pd
 
+    from tenalgos.io.encoder import TableEncoder
+
 _SHOWN = 20
 
 
@@ -34,12 +36,13 @@ def predict(
     if not hasattr(model, "predict"):
         raise ValueError(f"{model_file} holds a {name}, which makes no predictions")
     report.add("Model", f"{model_file}: {name}", model=name)
-    table = job.read(job.file, allow_text=True, svmlight_columns=encoder and encoder.columns_)
+    table = job.read(job.file, allow_text=True, training_columns=encoder and encoder.columns_)
     report_table(report, job.file, table)
     if encoder is None:
         with naming(job.file):
             X = _own_columns(model, table)
     else:
+        _check_label_is_plain(encoder, table, job.file)
         X = encoded(encoder, model, table, job.file)
         report_unseen(report, encoder, table)
     with report.timed(job.backend):
@@ -63,10 +66,21 @@ def predict(
     return report
 
 
+def _check_label_is_plain(encoder: "TableEncoder", table: "pd.DataFrame", file: str) -> None:
+    """Without a header, only the number of columns tells whether the label is among them."""
+    label, last = encoder.label_, encoder.schema_.width - 1
+    is_full = table.columns.tolist() == list(range(last + 1))
+    if label and label.position < last and is_full and table[last].isna().all():
+        raise ValueError(
+            f"{file}: the last column is empty, so the rows may have the label or a trailing "
+            "separator; add a header, or delete whichever they have"
+        )
+
+
 def _own_columns(model: Any, table: "pd.DataFrame") -> "pd.DataFrame":
     """For a model that was saved without an encoder: those that it names, or else all."""
-    from tenalgos.core.schema import find_columns
+    from tenalgos.core.schema import find_names
 
     if (names := getattr(model, "feature_names_in_", None)) is None:
         return table.set_axis(range(table.shape[1]), axis=1)
-    return table.iloc[:, find_columns(table.columns, names)].set_axis(names, axis=1)
+    return table.iloc[:, find_names(table.columns, names)].set_axis(names, axis=1)

@@ -109,7 +109,7 @@ class Schema:
         """Return where `frame` has these columns: by name, or by position if names are lacking."""
         names = frame.columns.tolist()
         if _are_named(names) and _are_named(column.name for column in self.columns):
-            return find_columns(names, [str(column.name) for column in self.columns])
+            return find_names(names, [str(column.name) for column in self.columns])
         if frame.shape[1] != self.width:
             raise ValueError(
                 f"the table has {frame.shape[1]} columns where {self.width} are expected; "
@@ -139,6 +139,20 @@ class Schema:
             block = frame.iloc[start : start + step]
             out[start : start + step] = block.iloc[:, positions].to_numpy(out.dtype)
         return out
+
+
+def find_names(names: Sequence[Hashable], wanted: Iterable[str]) -> list[int]:
+    """Return a position of its own for each name. Unlike a user's key, "2" is only a name."""
+    find, found = _finder(names), dict[int, str]()
+    positions = []
+    for name in wanted:
+        if (position := find(name)) is None:
+            raise ValueError(f"there is no column {name!r}; {_suggest(name, names)}")
+        if found.setdefault(position, name) != name:
+            both = f"{found[position]!r} and {name!r}"
+            raise ValueError(f"there is one column, {names[position]!r}, for both {both}")
+        positions.append(position)
+    return positions
 
 
 def find_columns(names: Sequence[Hashable], keys: Iterable[str | int]) -> list[int]:

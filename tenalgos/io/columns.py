@@ -48,7 +48,7 @@ def all_typed(columns: Sequence[pa.ChunkedArray], decimal: str | None) -> list[T
 
 def frame_of(found: list[Typed], layout: Layout, allow_text: AllowText) -> pd.DataFrame:
     """Without blank rows, an exported index, and columns that have neither name nor cells."""
-    columns = named(found, layout.names)
+    columns = named(found, layout.names, 0 if layout.training is None else len(layout.training))
     refuse_strays(columns, allow_text, lambda row: next(islice(layout.rows(), row, None)).place)
     table = _drop_blank_rows(as_table(columns), layout)
     if _ends_in_totals(table):
@@ -57,11 +57,12 @@ def frame_of(found: list[Typed], layout: Layout, allow_text: AllowText) -> pd.Da
     return as_frame(table, columns)
 
 
-def named(found: list[Typed], names: list[str] | None) -> Columns:
+def named(found: list[Typed], names: list[str] | None, least: int = 0) -> Columns:
+    """Without names, empty columns at the end are kept only to make up `least`."""
     are_filled = [column.values.null_count < len(column.values) for column in found]
     if names is None:
         stop = max((at for at, is_filled in enumerate(are_filled) if is_filled), default=0) + 1
-        return dict(enumerate(found[:stop]))
+        return dict(enumerate(found[: max(stop, least)]))
     kept = [at for at, name in enumerate(names) if name or are_filled[at]]
     while kept[1:] and re.fullmatch(INDEX, names[kept[0]]) and _may_be_index(found[kept[0]].values):
         del kept[0]

@@ -11,32 +11,42 @@ from pyarrow import csv
 from tenalgos.io.aligned import aligned_rows
 from tenalgos.io.cells import MISSING
 from tenalgos.io.columns import AllowText, all_typed, frame_of, text_columns
-from tenalgos.io.layout import Layout, find_layout
+from tenalgos.io.layout import Layout, Training, find_layout
 from tenalgos.io.rows import find_decimal
 from tenalgos.io.separator import find_separator, has_bare_quotes
 from tenalgos.io.text import SPACES, TextFile, check_separator
 
 
 def read_delimited(
-    file: TextFile, sep: str | None, header: bool | None, decimal: str | None, allow_text: AllowText
+    file: TextFile,
+    sep: str | None,
+    header: bool | None,
+    decimal: str | None,
+    allow_text: AllowText,
+    training: Training,
 ) -> pd.DataFrame:
     sep = find_separator(file) if sep is None else check_separator(sep)
     try:
-        return _read_separated(file, sep, header, decimal, allow_text)
+        return _read_separated(file, sep, header, decimal, allow_text, training)
     except ValueError:
         if sep != SPACES or not (rows := aligned_rows(file)):
             raise
-    layout = find_layout(lambda: rows, header)
+    layout = find_layout(lambda: rows, header, training)
     found = all_typed(text_columns(layout), decimal or find_decimal(layout.head, sep))
     return frame_of(found, layout, allow_text)
 
 
 def _read_separated(
-    file: TextFile, sep: str, header: bool | None, decimal: str | None, allow_text: AllowText
+    file: TextFile,
+    sep: str,
+    header: bool | None,
+    decimal: str | None,
+    allow_text: AllowText,
+    training: Training,
 ) -> pd.DataFrame:
     has_quoting = sep != "\t" or not has_bare_quotes(file)
     rows = partial(file.rows, sep, has_quoting=has_quoting)
-    layout = find_layout(rows, header, next(file.lines(), ""))
+    layout = find_layout(rows, header, training, next(file.lines(), ""))
     decimal = decimal or find_decimal(layout.head, sep)
     found = None
     with suppress(pa.ArrowInvalid, UnicodeError, OSError):  # Python's parser will name the line

@@ -14,7 +14,7 @@ from tenalgos.core import checks
 from tenalgos.core.backend import HostArray
 from tenalgos.core.matrix import Matrix
 from tenalgos.core.memory import check_result_fits
-from tenalgos.core.schema import MISSING, UNSEEN, Column, Kind, Schema
+from tenalgos.core.schema import MISSING, UNSEEN, Column, Kind, Schema, fold
 from tenalgos.core.table import as_table, positions_of, schema_of
 from tenalgos.core.text import listing
 from tenalgos.io import scaling, words
@@ -151,13 +151,15 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def label_in(self, table: pd.DataFrame) -> Column | None:
         """`label_` with its position in `table`, or None if it is not there."""
         check_is_fitted(self)
+        if self.label_ is None:
+            return None
         try:
-            found = (
-                Schema((self.label_,), self.schema_.width).within(table) if self.label_ else None
-            )
+            (found,) = Schema((self.label_,), self.schema_.width).within(table).columns
         except ValueError:
             return None
-        return found.columns[0] if found else None
+        name = table.columns[found.position]
+        is_another = name != found.name and fold(name) == fold(found.name) and name in self.columns_
+        return None if is_another else found
 
     def get_feature_names_out(self, input_features: Any = None) -> HostArray:
         """A column's name for its numbers, and `name=value` for a category or a word."""
@@ -255,6 +257,7 @@ def _with_numbers(schema: Schema, table: pd.DataFrame) -> pd.DataFrame:
 
 def _with_known_categories(schema: Schema, table: pd.DataFrame) -> pd.DataFrame:
     table = _with_numbers(schema, table)
+    _finite_numbers(schema.only(Kind.NUMERIC), table)
     for column in schema.of_kind(Kind.CATEGORICAL):
         codes = np.maximum(column.codes(table.iloc[:, column.position]), MISSING)
         table.isetitem(column.position, pd.Categorical.from_codes(codes, column.categories))

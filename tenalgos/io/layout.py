@@ -5,12 +5,13 @@ Where two readings are both likely, the user is asked to choose.
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 
 import pyarrow as pa
 
+from tenalgos.core.schema import fold
 from tenalgos.io.cells import MISSING, is_number, is_word, tidy
 from tenalgos.io.rows import (
     MOST_TITLES,
@@ -24,6 +25,9 @@ from tenalgos.io.rows import (
 
 _HEAD_ROWS = 100
 _RULER = re.compile(r"[-=+: ]*(---|===)[-=+: ]*")  # a line drawn round the header
+_ROWS_PER_CATEGORY = 10  # where values recur this often, a cell that does not is a name
+
+Training = Collection[Hashable] | None  # the columns of the table that this one follows
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,7 @@ class Layout:
     names: list[str] | None  # None without a header
     width: int
     head: list[Row]  # the first of the data
+    training: Training
 
     @property
     def first_line(self) -> int:
@@ -46,7 +51,10 @@ class Layout:
 
 
 def find_layout(
-    all_rows: Callable[[], Iterable[Row]], header: bool | None, first_text: str = ""
+    all_rows: Callable[[], Iterable[Row]],
+    header: bool | None,
+    training: Training,
+    first_text: str = "",
 ) -> Layout:
     """`first_text` is the first line as it is written, with its quotes."""
     filled = (row for row in all_rows() if row.filled and not _RULER.fullmatch("".join(row.cells)))
@@ -54,12 +62,13 @@ def find_layout(
     if rows[1:] and header is not False:
         rows[0] = with_index_name(rows[0], rows[1:], first_text)
     if header is None:
-        header = bool(rows) and _has_header(rows[0], rows[1:])
+        header = bool(rows) and _has_header(rows[0], rows[1:], training)
     data = rows[1:] if header else rows
     if not data:
         raise ValueError("there are no rows of data")
     width = Counter(len(row.cells) for row in data + rows).most_common(1)[0][0]
-    return Layout(all_rows, _column_names(rows[0], data, width) if header else None, width, data)
+    names = _column_names(rows[0], data, width) if header else None
+    return Layout(all_rows, names, width, data, training)
 
 
 def check_names(names: Iterable[str], place: str) -> None:
@@ -104,11 +113,16 @@ def _is_header_below(titles: list[Row], row: Row, data: list[Row]) -> bool:
     )
 
 
-def _has_header(first: Row, rest: list[Row]) -> bool:
-    """Tell whether the first row names the columns, by the cells that stand above numbers."""
+def _has_header(first: Row, rest: list[Row], training: Training) -> bool:
+    """Tell whether the first row names the columns, by the cells below it and the known names."""
+    names = {fold(name) for name in (() if training is None else training) if isinstance(name, str)}
+    n_known = len(names & {fold(cell) for cell in first.cells if is_word(cell)})
+    if n_known and 2 * n_known > min(len(names), first.filled):
+        return True
+    is_presumed = training is None or n_known > 0
     if not rest:
-        return not any(map(is_number, first.cells))
-    words, numbers, repeats, fractions = [], [], False, False
+        return is_presumed and not any(map(is_number, first.cells))
+    words, numbers, repeats, loners, fractions = [], [], 0, 0, False
     for position, cell in enumerate(first.cells):
         below = [value for value in column(rest, position) if value not in MISSING]
         if not below or cell in MISSING:
@@ -118,10 +132,12 @@ def _has_header(first: Row, rest: list[Row]) -> bool:
             fractions = fractions or not all(value.lstrip("-").isdigit() for value in below)
         elif 2 * sum(map(is_number, below)) >= len(below):
             words.append(cell)
+        elif cell in below:
+            repeats += 1
         else:
-            repeats = repeats or cell in below
+            loners += len(below) >= _ROWS_PER_CATEGORY * len(set(below))
     if not numbers:
-        return bool(words) or not repeats
+        return bool(words) or loners > repeats or (is_presumed and not repeats)
 
     # Numbers name columns too (0, 1, 2 from pandas, or years), but data may count by chance.
     counts = _counts_up(numbers)

@@ -52,6 +52,11 @@ def read_svmlight(file: TextFile, columns: Collection[Hashable] | None) -> pd.Da
     if numbers:
         _warn_of_others(file, np.setdiff1d(X.indices, numbers))
         X.resize((len(y), max(X.shape[1], max(numbers) + 1)))
+    elif any(name != "label" for name in given):
+        raise ValueError(
+            "SVMlight numbers its features, and the training table does not; "
+            "give both tables in one format"
+        )
     else:
         numbers = list(range(0 if 0 in X.indices else 1, X.shape[1]))
     frame = sparse_frame(X.tocsc()[:, numbers], list(map(str, numbers)))

@@ -13,6 +13,8 @@ from tenalgos.io.samples import read_sample
 from tenalgos.io.svmlight import is_named_svmlight, looks_like_svmlight, read_svmlight
 from tenalgos.io.text import TextFile, reading
 
+_WORKBOOKS, _PARQUET, _ARFF = (".xlsx", ".xlsm"), (".parquet", ".pq"), (".arff", ".arff.gz")
+
 
 def read_table(
     path: str | os.PathLike[str],
@@ -23,7 +25,7 @@ def read_table(
     sheet: str | int | None = None,
     encoding: str = "utf-8",
     allow_text: Collection[str | int] | bool = (),
-    svmlight_columns: Collection[Hashable] | None = None,
+    training_columns: Collection[Hashable] | None = None,
 ) -> pd.DataFrame:
     """Read CSV, TSV, ARFF or SVMlight (gzip too), xlsx, Parquet, `.npy` or a `sample:NAME`.
 
@@ -34,8 +36,8 @@ def read_table(
         sheet: A workbook's sheet, by name or position. By default the first with a table.
         allow_text: Names or positions of columns to read as text if they mix numbers and text,
             or True for all. Any other such column is refused. In ARFF the declared type decides.
-        svmlight_columns: The columns of the training table, for an SVMlight file to test on,
-            whose highest feature number may differ. Other formats ignore it.
+        training_columns: The columns of the training table, for a file to test on. They help to
+            tell a header from data, and give an SVMlight file its features.
 
     Returns:
         Columns of numbers or of text, with NaN for missing cells. Dates are ISO text. Without
@@ -54,7 +56,7 @@ def read_table(
     check_decimal(decimal)
     options = {"sep": sep, "header": header, "decimal": decimal, "sheet": sheet}
 
-    def refuse_options(kind: str, *, but: Collection[str] = ()) -> None:
+    def refuse_options(kind: str, but: Collection[str] = ()) -> None:
         for name, value in options.items():
             if value is not None and name not in but:
                 raise ValueError(f"{name} does not apply to {kind}; leave it out")
@@ -64,27 +66,36 @@ def read_table(
         name = file.name.lower()
         if name.endswith(".npy"):
             return _read_npy(file)
-        if name.endswith((".xlsx", ".xlsm")):
+        if name.endswith(_WORKBOOKS):
             from tenalgos.io.xlsx import read_xlsx
 
-            refuse_options("a workbook", but=["header", "decimal", "sheet"])
-            return read_xlsx(file, sheet, header, decimal, allow_text)
-        if name.endswith((".parquet", ".pq")):
+            refuse_options("a workbook", but=options_of(name))
+            return read_xlsx(file, sheet, header, decimal, allow_text, training_columns)
+        if name.endswith(_PARQUET):
             from tenalgos.io.parquet import read_parquet
 
-            refuse_options("Parquet", but=["decimal"])
+            refuse_options("Parquet", but=options_of(name))
             return read_parquet(file, decimal, allow_text)
         text = TextFile(file, encoding)
-        if name.endswith((".arff", ".arff.gz")):
+        if name.endswith(_ARFF):
             from tenalgos.io.arff import read_arff
 
             refuse_options("ARFF")
             return read_arff(text)
         if is_named_svmlight(text) or (sep is None and looks_like_svmlight(text)):
             refuse_options("SVMlight")
-            return read_svmlight(text, svmlight_columns)
-        refuse_options("delimited text", but=["sep", "header", "decimal"])
-        return read_delimited(text, sep, header, decimal, allow_text)
+            return read_svmlight(text, training_columns)
+        refuse_options("delimited text", but=options_of(name))
+        return read_delimited(text, sep, header, decimal, allow_text, training_columns)
+
+
+def options_of(file_name: str) -> list[str]:
+    """Those of `read_table`'s options of layout that a file of this name may take."""
+    if (name := file_name.lower()).endswith(_WORKBOOKS):
+        return ["header", "decimal", "sheet"]
+    if name.endswith(_PARQUET):
+        return ["decimal"]
+    return [] if name.endswith(_ARFF) else ["sep", "header", "decimal"]
 
 
 def _read_npy(path: Path) -> pd.DataFrame:

@@ -14,7 +14,7 @@ import pandas as pd
 from openpyxl.cell.read_only import EMPTY_CELL
 
 from tenalgos.io.columns import AllowText, all_typed, frame_of, text_columns
-from tenalgos.io.layout import find_layout
+from tenalgos.io.layout import Training, find_layout
 from tenalgos.io.rows import Row, find_decimal
 
 Cells = dict[int, dict[int, Any]]  # the values by row and column, as the sheet numbers them
@@ -38,19 +38,24 @@ def read_xlsx(
     header: bool | None,
     decimal: str | None,
     allow_text: AllowText,
+    training: Training,
 ) -> pd.DataFrame:
     with _workbook(path, data_only=True) as book:
         title, cells, blanks = _choose(book, sheet)
     try:
         if blanks:
             _refuse_bare_formulas(path, title, blanks)
-        return _frame(cells, header, decimal, allow_text)
+        return _frame(cells, header, decimal, allow_text, training)
     except ValueError as error:
         raise ValueError(f"sheet {title!r}: {error}") from error
 
 
 def _frame(
-    cells: Cells, header: bool | None, decimal: str | None, allow_text: AllowText
+    cells: Cells,
+    header: bool | None,
+    decimal: str | None,
+    allow_text: AllowText,
+    training: Training,
 ) -> pd.DataFrame:
     used = sorted({at for values in cells.values() for at in values})
 
@@ -58,7 +63,7 @@ def _frame(
         for n, values in cells.items():
             yield Row(n, [_text(values.get(at, ""), decimal) for at in used], "row")
 
-    layout = find_layout(rows, header)
+    layout = find_layout(rows, header, training)
     # Only numbers that are stored as text can show a decimal mark.
     written = [
         row._replace(cells=[v.strip() for v in cells[row.line].values() if isinstance(v, str)])
