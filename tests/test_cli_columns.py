@@ -1,6 +1,7 @@
 """Which columns and rows a command uses, in the training table and in later ones."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -113,3 +114,8 @@ def test_json_has_no_infinity():
 def test_a_warning_is_given_once():
     write("test.csv", "c,x,y\n7,1,5\n")
     assert run("compare train.csv --label c --test test.csv").stderr.count("never seen") == 1
+
+
+def test_a_scaled_axis_says_so():
+    fields("kmeans train.csv --label c --k 2 --scale minmax --plot picture.svg")
+    assert "x (scaled)" in Path("picture.svg").read_text()

@@ -42,6 +42,8 @@ class Clustering:
             score = adjusted_rand_score(known[known >= 0], groups[known >= 0])
             summary = f"{score:.4f} (adjusted Rand index)"
             self.report.add("Agreement", summary, adjusted_rand_index=score)
+        if self._encoder.scale_ != "none":  # so that no axis passes for the table's own unit
+            names[: len(self._encoder.scales_)] += " (scaled)"
         to.write(
             self.report,
             lambda: {"row": data.table.index, "cluster": groups},
