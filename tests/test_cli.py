@@ -151,7 +151,7 @@ def test_knn_on_tables_without_a_header():
 @pytest.mark.parametrize(
     ("text", "warning"),
     [
-        ("x,c\n5,oak\n6,Oak\n", "separate classes: 'Oak' and 'oak'"),
+        ("x,c\n5,Aa\n6,AA\n", "separate classes: 'AA' and 'Aa'"),
         ("x,c\n5,1\n6,2\n7,#REF!\n", "text among numeric labels counts as a class: '#REF!'"),
         ("t,c\n" + "".join(f"{row},a\n" for row in range(30)), "'t' only numbers the rows"),
     ],

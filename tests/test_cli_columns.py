@@ -119,3 +119,11 @@ def test_a_warning_is_given_once():
 def test_a_scaled_axis_says_so():
     fields("kmeans train.csv --label c --k 2 --scale minmax --plot picture.svg")
     assert "x (scaled)" in Path("picture.svg").read_text()
+
+
+def test_a_rare_spelling_in_training_is_the_usual_one():
+    write("typed.csv", "sky,heat,plan\nSUN,warm,go\n,cold,Stay.\n" + WORDS)
+    result = fields("knn typed.csv --label plan --test typed.csv")
+    assert (result["classes"], result["missing"]) == (["go", "stay"], 1)
+    assert (result["features"][:2], result["unseen_categories"]) == (["sky=rain", "sky=sun"], {})
+    assert len(fields("knn typed.csv --label plan --categorical plan")["classes"]) == 3

@@ -63,6 +63,7 @@ class Dataset:
             gaps = count_missing(table)
             self._leave_out_useless(table, gaps)
             self._leave_out(*self.unsuited(distribution, table), table.columns)
+            self._merge_spellings(table, [*labels, *self.used])
             self._needed = sorted(labels) * (task != "cluster") + self.used * job.drop_missing
             self.table = self._complete(table, self._needed, gaps, job.file)
             self.report.fields["dropped"] = len(table) - len(self.table)
@@ -149,6 +150,16 @@ class Dataset:
             )
             found = listing(map(repr, table.columns))
             raise ValueError(f"no column to learn from is left among {found}; {remedy}")
+
+    def _merge_spellings(self, table: pd.DataFrame, positions: list[int]) -> None:
+        dtypes, declared, merged = table.dtypes.tolist(), self.categorical | self.text, []
+        for at in positions:
+            is_plain_text = pd.api.types.is_string_dtype(dtypes[at]) and at not in declared
+            if is_plain_text and (usual := doubts.respellings(values := table.iloc[:, at])):
+                table.isetitem(at, values.map(usual).fillna(values))
+                merged += [f"{rare!r} as {word!r}" for rare, word in usual.items()]
+        if merged:
+            self.report.add("Read", f"{listing(merged)}; --categorical keeps them apart")
 
     def _complete(
         self, table: pd.DataFrame, needed: list[int], gaps: HostArray | None, file: str

@@ -12,6 +12,7 @@ from tenalgos.core.text import listing
 
 _MOST_NUMBERED_CLASSES = 20
 _FEWEST_ROWS_TO_NUMBER = 20  # fewer count up by chance
+_LONGEST_CODE = 2
 _ID = r".*id|(.* )?(index|idx|no|nr|number|row|#)"
 
 
@@ -31,6 +32,17 @@ def check_classes(labels: pd.Series, may_regress: bool) -> None:
     if are_many:
         remedy = "cart, knn and svm predict a quantity with --task regress"
         warnings.warn(f"{found}, each of which counts as a class; {remedy}", stacklevel=2)
+
+
+def respellings(values: pd.Series) -> dict[str, str]:
+    """The usual spelling of each word that has a rarer one. Codes like Aa and AA differ."""
+    usual: dict[float | str, str] = {}
+    return {
+        word: usual[key]
+        for word in values.value_counts().index
+        if isinstance(key := fold(word), str) and (len(key) > _LONGEST_CODE or key == "no")
+        if usual.setdefault(key, word) != word
+    }
 
 
 def warn_of_spellings(classes: list[Hashable]) -> None:
