@@ -5,12 +5,13 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import numba
 import numpy as np
 import pytest
 from llvmlite import binding
 
 import tenalgos as ta
-from tenalgos_numpy import threads
+from tenalgos_numpy import powers, simd, threads
 
 X = np.random.default_rng(0).standard_normal((60_000, 20), np.float32)
 
@@ -80,6 +81,21 @@ print(len(_inverse_norms.signatures))
     assert python(code, **cache) == "0"
     assert python(code, **cache, TENALGOS_KERNELS="fused") == "1"
     assert python(code, **cache) == "1"
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_vector_exponential_is_within_a_few_ulps(dtype):
+    @numba.njit
+    def powers_of_two(x):
+        like = simd.register_zeros(x)
+        for at in range(0, len(x), simd.lanes_of(like)):
+            simd.store_part(x, at, powers.exp2(simd.load_part(x, at, like)))
+        return x
+
+    limits = np.finfo(dtype)
+    x = np.random.default_rng(0).uniform(-100, 100, 10**5).astype(dtype)
+    np.testing.assert_allclose(powers_of_two(x.copy()), np.exp2(x.astype(float)), 3 * limits.eps)
+    assert powers_of_two(np.array([-np.inf, -2000, 0, 3], dtype)).tolist() == [0, 0, 1, 8]
 
 
 def test_a_long_svm_fit_comes_to_compile_its_pair_steps(tmp_path):

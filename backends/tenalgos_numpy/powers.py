@@ -8,9 +8,10 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
 
 from tenalgos_numpy.jit import by_type, inline
-from tenalgos_numpy.simd import Vector, convert, fma, maximum, minimum, reinterpret, rint, where
+from tenalgos_numpy.simd import Vector, convert, fma, maximum, minimum, reinterpret
 
 _LN2 = math.log(2)
 
@@ -30,13 +31,22 @@ def _polynomial(coefficients: list[float]) -> Callable[[Vector], Vector]:
     return evaluate
 
 
+def _power_series(n_terms: int) -> list[float]:
+    """Of 2^x from -1/2 to 1/2. Cutting it as a Chebyshev series needs fewer terms than Taylor's."""
+    slope = Polynomial([_LN2**i / math.factorial(i) for i in range(1, n_terms + 4)])
+    short = slope.convert([-0.5, 0.5], Chebyshev).truncate(n_terms - 1)
+    return [1.0, *map(float, short.convert(kind=Polynomial).coef)]
+
+
 def _functions(real: Any, whole: Any, n_odd_terms: int, n_terms: int) -> dict[str, Any]:
     """For one float type, the integer type of its size, and series long enough for it."""
     limits = np.finfo(real)
-    one_exponent, bias, least = 2**limits.nmant, limits.maxexp - 1, limits.minexp + 1
+    one_exponent, bias = 2**limits.nmant, limits.maxexp - 1
+    # Adding this rounds to a whole number, and leaves that number's exponent in the last bits.
+    rounder = float(one_exponent + bias)
     root_half = int(real(0.5**0.5).view(whole))
     atanh_over_argument = _polynomial([1 / (2 * i + 1) for i in range(n_odd_terms)])
-    power_of_two = _polynomial([_LN2**i / math.factorial(i) for i in range(n_terms)])
+    power_of_two = _polynomial(_power_series(n_terms))
 
     def log2(x: Vector) -> Vector:
         bits = reinterpret(x, whole)
@@ -47,23 +57,22 @@ def _functions(real: Any, whole: Any, n_odd_terms: int, n_terms: int) -> dict[st
         return fma(convert(exponent, real), 1 / one_exponent, fraction)
 
     def exp2(x: Vector) -> Vector:
-        clamped = minimum(maximum(x, least), bias)
-        rounded = rint(clamped)
-        exponent = convert(convert(rounded, np.int32), whole) + bias  # few CPUs convert to int64
-        power = power_of_two(clamped - rounded) * reinterpret(exponent * one_exponent, real)
-        return where(x < least, 0, power)
+        clamped = minimum(maximum(x, -bias), bias)
+        shifted = clamped + rounder
+        whole_power = reinterpret(reinterpret(shifted, whole) * one_exponent, real)
+        return power_of_two(clamped - (shifted - rounder)) * whole_power
 
     return {"log2": log2, "exp2": exp2}
 
 
 _BY_BITS = {
-    32: _functions(np.float32, np.int32, 4, 7),
-    64: _functions(np.float64, np.int64, 10, 14),
+    32: _functions(np.float32, np.int32, 4, 6),
+    64: _functions(np.float64, np.int64, 10, 12),
 }
 
 # For x >= 0. Zero and subnormal numbers give about the lowest exponent.
 log2 = by_type(lambda x: _BY_BITS[x.dtype.bitwidth]["log2"])
-# 0 below the normal range, and the highest power of 2 above it.
+# 0 a little below the normal range, and the highest power of 2 above it.
 exp2 = by_type(lambda x: _BY_BITS[x.dtype.bitwidth]["exp2"])
 
 
