@@ -21,7 +21,7 @@ def report(workload: Workload, backend: str, options: argparse.Namespace) -> tup
     library, host = backend.partition(":")[0], workload.make()
     peers = {n: p for n, p in workload.peers.get(library, {}).items() if p.is_installed}
     if workload.suite == "small":  # the promise for small work is about scikit-learn
-        peers = {name: peer for name, peer in peers.items() if peer.module == "sklearn"}
+        peers = {name: peer for name, peer in peers.items() if peer.module == "sklearn"} or peers
     placed = {name: place(name, host) for name in {library, *(p.library for p in peers.values())}}
     contenders = {"tenalgos": partial(workload.ours, backend, *placed[library])}
     contenders |= {name: partial(peer.run, *placed[peer.library]) for name, peer in peers.items()}

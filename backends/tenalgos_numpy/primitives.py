@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import lapack
 
 from tenalgos.core import block
 from tenalgos.core.backend import Backend, HostArray, Kernel
-from tenalgos.kernels import distance, gaussian, itemsets, primitives
+from tenalgos.kernels import distance, edges, gaussian, itemsets, primitives
 from tenalgos_numpy import threads
 
 _SCIPY_METRICS = {1: "cityblock", 2: "sqeuclidean", math.inf: "chebyshev"}
+_SHARED_EDGES = 2**18
 
 
 def scatter_add(ops: Backend, bins: HostArray, values: HostArray, *, n_bins: int) -> HostArray:
@@ -71,12 +71,44 @@ def all_keys(ops: Backend, left: HostArray, right: HostArray, *, p: float) -> An
 
 
 def precision_factors(ops: Backend, covariances: HostArray) -> HostArray:
+    from scipy.linalg import lapack
+
     factors = np.full(covariances.shape, np.nan)
     for covariance, factor in zip(covariances, factors, strict=True):
         root, failed = lapack.dpotrf(covariance.T)  # in LAPACK's order, which spares a copy
         if not failed:
             factor[:] = lapack.dtrtri(root, overwrite_c=True)[0]
     return factors
+
+
+def spread(ops: Backend, links: block.Block, amounts: HostArray) -> HostArray:
+    """SciPy's product over the edges as they lie, in a number of parts that threads can share."""
+    (sources, targets, weights), n_nodes = links.values, amounts.shape[1]
+    if (parts := links.scratch.get("matrices")) is None:
+        cuts = threads.even_ranges(links.length, 1 if links.length < _SHARED_EDGES else 2)
+        ones = np.ones(links.length // len(cuts) + 1 if weights is None else 0)
+        cells = [ones[: s.stop - s.start] if weights is None else weights[s] for s in cuts]
+        parts = [
+            sparse.coo_array((data, (targets[some], sources[some])), (n_nodes, n_nodes))
+            for data, some in zip(cells, cuts, strict=True)
+        ]
+        links.scratch.keep("matrices", parts, ones.nbytes)
+    sums = threads.run(lambda part: [part @ row for row in amounts], parts)
+    return np.sum(sums, axis=0).reshape(amounts.shape)  # type: ignore[no-any-return]
+
+
+def out_weights(ops: Backend, links: block.Block, *, n_nodes: int) -> HostArray:
+    (sources, _, weights), sums = links.values, np.zeros(n_nodes)
+    np.add.at(sums, sources, 1.0 if weights is None else weights)
+    return sums
+
+
+def pair_counts(
+    ops: Backend, baskets: block.Entries, start: int, *, n_rows: int, width: int
+) -> HostArray:
+    cells = np.ones(len(baskets.columns), np.int32), baskets.columns, baskets.bounds
+    later = sparse.csr_array(cells, (len(baskets.bounds) - 1, start + width))[:, start:]
+    return np.triu((later[:, :n_rows].T.tocsr() @ later).toarray(), 1)
 
 
 NATIVE: dict[Kernel, Kernel] = {
@@ -88,5 +120,8 @@ NATIVE: dict[Kernel, Kernel] = {
     block.ordered_sum: ordered_sum,
     block.largest_magnitude: largest_magnitude,
     distance.all_keys: all_keys,
+    edges.spread: spread,
+    edges.out_weights: out_weights,
+    itemsets.pair_counts: pair_counts,
     gaussian.precision_factors: precision_factors,
 }

@@ -16,7 +16,8 @@ if TYPE_CHECKING:
 
     from tenalgos.algorithms.apriori.itemsets import Itemsets
 
-_FEW_ITEMS = 100_000  # in all baskets together
+# In all baskets together. Dense baskets have far more itemsets for their size.
+_FEW_ITEMS, _FEW_SPARSE_ITEMS, _SPARSE = 100_000, 2_000_000, 0.05
 
 
 def apriori(
@@ -58,6 +59,8 @@ def apriori(
     report, n, n_items = Report(), len(baskets), len(baskets.items)
     summary = f"{file}: {n:,} baskets, {n_items:,} items"
     report.add("Data", summary, file=file, baskets=n, items=n_items)
+    is_sparse = len(baskets.codes) < _SPARSE * n * n_items
+    is_small = len(baskets.codes) <= (_FEW_SPARSE_ITEMS if is_sparse else _FEW_ITEMS)
     with report.timed(job.backend):
         found = ta.apriori(
             baskets,
@@ -66,7 +69,7 @@ def apriori(
             max_len=max_len,
             max_itemsets=max_itemsets,
             kind=kind,
-            backend=job.backend_for(is_small=len(baskets.codes) <= _FEW_ITEMS),
+            backend=job.backend_for(is_small),
         )
         rules = None if min_confidence is None else found.rules(min_confidence, max_rules=max_rules)
 

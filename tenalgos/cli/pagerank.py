@@ -16,7 +16,7 @@ from tenalgos.core.text import listing
 if TYPE_CHECKING:
     import pandas as pd
 
-_FEW_EDGES = 1_500_000
+_FEW_EDGES = 30_000_000
 
 
 def pagerank(

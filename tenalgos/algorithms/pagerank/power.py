@@ -82,7 +82,7 @@ def converge(walk: Walk, scores: Array, tol: float, max_iter: int) -> Outcome:
             lowest = min(lowest, (error, len(errors)))
             is_last = len(errors) in (max_iter, lowest[1] + _PATIENCE)
             if is_last or error <= max(tol, float(ops.xp.finfo(ops.wide).eps)):
-                rounding = walk.rounding(scores, tol / 100)
+                rounding = walk.rounding(scores, max(tol - error, tol / 100))
                 if is_last or error + rounding <= tol or error <= rounding / 10:
                     return Outcome(_non_negative(ops, scores), np.add(errors, rounding))
             changes.append(change)
