@@ -99,7 +99,7 @@ def spread(ops: Backend, links: block.Block, amounts: HostArray) -> HostArray:
 
 def out_weights(ops: Backend, links: block.Block, *, n_nodes: int) -> HostArray:
     (sources, _, weights), sums = links.values, np.zeros(n_nodes)
-    np.add.at(sums, sources, 1.0 if weights is None else weights)
+    np.add.at(sums, sources[: links.length], 1.0 if weights is None else weights[: links.length])
     return sums
 
 
@@ -108,7 +108,10 @@ def pair_counts(
 ) -> HostArray:
     cells = np.ones(len(baskets.columns), np.int32), baskets.columns, baskets.bounds
     later = sparse.csr_array(cells, (len(baskets.bounds) - 1, start + width))[:, start:]
-    return np.triu((later[:, :n_rows].T.tocsr() @ later).toarray(), 1)
+    together = later[:, :n_rows].T.tocsr() @ later
+    together.resize((n_rows, width))
+    counts: HostArray = np.triu(together.toarray(), 1)
+    return counts
 
 
 NATIVE: dict[Kernel, Kernel] = {
