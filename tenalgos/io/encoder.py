@@ -216,7 +216,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 def cell_error(table: pd.DataFrame, row: int, name: Hashable, fault: str) -> ValueError:
     return ValueError(
         f"column {name!r} {fault} in data row {table.index[row]}; "
-        "correct or empty such cells, or ignore the column"
+        "correct or empty such cells, or train with the column ignored"
     )
 
 
