@@ -94,7 +94,9 @@ def test_jax_compiles_once_for_nearby_sizes(compiles):
 
 
 @pytest.mark.parametrize(
-    "model", [ta.GaussianMixture(2, tol=1), ta.GaussianNB(), ta.BernoulliNB()], ids=repr
+    "model",
+    [ta.GaussianMixture(2, tol=1, random_state=0), ta.GaussianNB(), ta.BernoulliNB()],
+    ids=repr,
 )
 def test_jax_compiles_likelihoods_once_for_nearby_sizes(model, compiles):
     def work(n_rows):

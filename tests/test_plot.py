@@ -437,7 +437,7 @@ def test_matplotlib_is_optional_and_pyplot_unused():
         assert "matplotlib.pyplot" not in sys.modules
     """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)
-    assert b"pip install 'tenalgos[plot]'" in done.stdout
+    assert b'pip install ".[plot]"' in done.stdout
 
 
 @pytest.mark.real_data
