@@ -45,7 +45,9 @@ def test_host_reads(device, host_reads):
 @pytest.mark.parametrize("device", ["device1", "no_float64"])
 def test_host_reads_of_em(device, host_reads):
     X = array_api_strict.asarray(noise(3000), device=array_api_strict.Device(device))
-    model = ta.GaussianMixture(3, max_iter=10, tol=0, init_params="random_from_data")
+    model = ta.GaussianMixture(
+        3, max_iter=10, tol=0, init_params="random_from_data", random_state=0
+    )
     with pytest.warns(UserWarning, match="did not converge"):
         model.fit(X)
     assert 20 <= len(host_reads) <= 2 * 10 + 10
