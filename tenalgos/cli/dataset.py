@@ -59,7 +59,7 @@ class Dataset:
             self.label, self.ignored = min(labels, default=None), ignored
             self.text = text - ignored - labels
             self.categorical = set(range(table.shape[1])) if all_categorical else categorical
-            self.used = [at for at in range(table.shape[1]) if at not in labels | ignored]
+            self.used = sorted(set(range(table.shape[1])) - labels - ignored)
             gaps = count_missing(table)
             self._leave_out_useless(table, gaps)
             self._leave_out(*self.unsuited(distribution, table), table.columns)

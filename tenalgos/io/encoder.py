@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from tenalgos.core import checks
 from tenalgos.core.backend import HostArray
-from tenalgos.core.matrix import Matrix
+from tenalgos.core.matrix import Matrix, dense
 from tenalgos.core.memory import check_result_fits
 from tenalgos.core.schema import MISSING, UNSEEN, Column, Kind, Schema, fold
 from tenalgos.core.table import as_table, positions_of, schema_of
@@ -126,8 +126,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         values = table.iloc[:, label.position]
         if label.kind is Kind.NUMERIC:
             numbers = _finite_numbers(Schema((label,), table.shape[1]), table)
-            numbers = numbers.toarray() if sparse.issparse(numbers) else numbers
-            return pd.Series(numbers[:, 0], table.index, name=label.name)
+            return pd.Series(dense(numbers, numbers.dtype)[:, 0], table.index, name=label.name)
         codes = label.codes(values)
         places, unseen = pd.factorize(np.asarray(values)[codes == UNSEEN])
         if len(unseen):
@@ -189,7 +188,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             raise ValueError(f"label must be one column, not {self.label!r}.")
         if text and self.categories == "keep":
             raise ValueError('Counts of words need categories="onehot".')
-        plain = [at for at in range(table.shape[1]) if at in label or at not in ignored | text]
+        plain = sorted(set(range(table.shape[1])) - ignored - text | label)
         columns = {
             c.position: c for c in schema_of(table, self.categorical_features, plain).columns
         }

@@ -10,7 +10,6 @@ import pyarrow.compute as pc
 from pyarrow import csv, parquet
 
 from tenalgos.core.text import braced
-from tenalgos.io.writing import replacing
 
 _FORMULA = r"^[\t\r]|^[\s\p{Z}]*[=+\-@＝＋－＠]"  # noqa: RUF001  (Excel takes the wide signs too)
 _NUMBER = r"^[+-]?\d+(\.\d+)?$"
@@ -19,13 +18,12 @@ _NUMBER = r"^[+-]?\d+(\.\d+)?$"
 def write_table(columns: Mapping[str, Any], path: str | os.PathLike[str]) -> None:
     """Write the columns, in the format that the suffix names. A column may hold lists."""
     table = pa.table({name: pa.array(cells, from_pandas=True) for name, cells in columns.items()})
-    with replacing(path) as draft:
-        if (suffix := Path(path).suffix.lower()) == ".parquet":
-            parquet.write_table(table, draft)
-            return
-        names = _as_cells(pa.array(table.column_names)).to_pylist()
-        with pa.output_stream(draft, "gzip" if suffix == ".gz" else None) as file:
-            csv.write_csv(pa.table([_as_cells(column) for column in table.columns], names), file)
+    if (suffix := Path(path).suffix.lower()) == ".parquet":
+        parquet.write_table(table, path)
+        return
+    names = _as_cells(pa.array(table.column_names)).to_pylist()
+    with pa.output_stream(path, "gzip" if suffix == ".gz" else None) as file:
+        csv.write_csv(pa.table([_as_cells(column) for column in table.columns], names), file)
 
 
 def _as_cells(column: Any) -> Any:

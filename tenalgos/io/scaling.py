@@ -9,7 +9,7 @@ from sklearn.utils.sparsefuncs import mean_variance_axis, min_max_axis
 
 from tenalgos.core.backend import HostArray, tiles
 from tenalgos.core.checks import check_magnitude
-from tenalgos.core.matrix import Matrix
+from tenalgos.core.matrix import Matrix, dense
 
 _BLOCK_CELLS = 2**16
 _DROWNING = 10  # a column whose range is this many times another's all but decides distances
@@ -82,7 +82,7 @@ def apply(X: Matrix, fills: HostArray | None, offsets: HostArray, scales: HostAr
     if sparse.issparse(X) and not offsets.any():
         values = mapped(cells, X.indices).astype(dtype)
         return sparse.csr_array((values, X.indices, X.indptr), X.shape)
-    X, result = X.toarray() if sparse.issparse(X) else X, np.empty(X.shape, dtype)
+    X, result = dense(X, X.dtype), np.empty(X.shape, dtype)
     for block, own in tiles(_BLOCK_CELLS // X.shape[1] + 1, [X, result]):
         own[:] = mapped(block, slice(None))
     return result
