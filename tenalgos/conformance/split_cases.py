@@ -10,8 +10,7 @@ from tenalgos.conformance.case import case, expect_close, expect_equal, has_floa
 from tenalgos.core.backend import Array, Backend, HostArray
 from tenalgos.core.block import Block
 from tenalgos.core.memory import Scratch
-from tenalgos.core.source import load
-from tenalgos.core.transfer import move, to_host
+from tenalgos.core.transfer import load, move, to_host
 from tenalgos.kernels.cases import (
     MISSING_RANK,
     Cases,

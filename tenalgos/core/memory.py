@@ -1,13 +1,16 @@
 """How much memory a call may use."""
 
 import os
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
 from numbers import Real
 from typing import Any
 
 _limit: int | None = None
+_scoped: ContextVar[int | None] = ContextVar("tenalgos_memory_limit", default=None)
 
 
 def set_memory_limit(n_bytes: int | None) -> None:
@@ -18,9 +21,25 @@ def set_memory_limit(n_bytes: int | None) -> None:
     _limit = None if n_bytes is None else int(n_bytes)
 
 
+@contextmanager
+def limited_to(n_bytes: int | None) -> Iterator[None]:
+    """Another memory limit inside a `with` block, in this thread only."""
+    token = _scoped.set(n_bytes)
+    try:
+        yield
+    finally:
+        _scoped.reset(token)
+
+
+def chosen_limit() -> int | None:
+    """The memory limit, if one was set."""
+    return _scoped.get() or _limit
+
+
 def within_limit(n_bytes: int, share: float) -> int:
     """`n_bytes`, or the given share of the memory limit if that is less."""
-    return n_bytes if _limit is None else min(n_bytes, int(_limit * share))
+    limit = chosen_limit()
+    return n_bytes if limit is None else min(n_bytes, int(limit * share))
 
 
 def check_result_fits(n_bytes: int, what: str, remedy: str) -> None:

@@ -9,6 +9,7 @@ from scipy import sparse
 from tenalgos.core.backend import Array, Backend, HostArray, step
 from tenalgos.core.block import Block, inverse_norms, largest_magnitude, points
 from tenalgos.core.checks import SMALLEST_MAGNITUDE, check_magnitude, refuse_non_finite
+from tenalgos.core.local_source import LocalSource, Span
 from tenalgos.core.matrix import (
     Matrix,
     canonical_csr,
@@ -20,14 +21,14 @@ from tenalgos.core.matrix import (
 )
 from tenalgos.core.memory import Budget, Scratch, within_limit
 from tenalgos.core.selection import backend_holding, is_array
-from tenalgos.core.source import RowSource, Span
+from tenalgos.core.source import MatrixSource
 from tenalgos.core.transfer import host_dtype, move, to_host
 
 _BEYOND_ONE_COPY = 96 * 2**20  # what may be kept between passes, on top of one copy of the input
 _STATE_BYTES = 8  # of that, what an algorithm itself keeps for each row
 
 
-class Rows(RowSource):
+class Rows(LocalSource, MatrixSource):
     """A checked matrix in memory, served in blocks on a backend's device.
 
     A block that had to be converted (from integers, sparse, column-major or another device) is
@@ -39,9 +40,7 @@ class Rows(RowSource):
         euclidean: Only the Euclidean kernels will see the blocks, so they may stay sparse.
         once: The caller makes a single pass, so nothing is worth keeping.
         unchecked: Make no pass to check the cells; the caller will `survey` each block.
-
-    Attributes:
-        largest: The largest magnitude of any cell, unless `unchecked`.
+        first_row: If the matrix is one part of the input, the number of its first row there.
     """
 
     def __init__(
@@ -55,9 +54,11 @@ class Rows(RowSource):
         euclidean: bool = False,
         once: bool = False,
         unchecked: bool = False,
+        first_row: int | None = None,
     ) -> None:
         self.ops, self.name, self.unit_length = ops, name, unit_length
         self.n_rows, self.n_features = matrix.shape
+        self._first_row = first_row or 0
         self.dtype = float_type(ops, matrix, name)
         self._matrix = backend_holding(matrix).sliceable(matrix)
         self._host_dtype = host_dtype(self.dtype, ops.xp)
@@ -76,20 +77,19 @@ class Rows(RowSource):
         cuts = ops.cuts(self.n_rows, self._rows_per_block(result_bytes))
         self._spans = [Span(a, b, None, Scratch(budget)) for a, b in pairwise(cuts) if b > a]
         if not unchecked:
-            self.largest: float = max(self.map(self._checked_magnitude))
-            check_magnitude(self.largest, name, once and not unit_length)  # queries may be tiny
+            self.largest = max(self.map(self._checked_magnitude))
+            may_be_tiny = (once or first_row is not None) and not unit_length  # queries, or a part
+            check_magnitude(self.largest, name, may_be_tiny)
         if unit_length:
             scales = self.map(self._checked_scale)
             self._spans = [s._replace(scale=f) for s, f in zip(self._spans, scales, strict=True)]
 
     def take(self, rows: HostArray) -> Array:
-        """The rows with the given numbers, as `points` gives them."""
         values = move(self.ops, dense(take_rows(self._matrix, rows), self._host_dtype), self.dtype)
         scale = inverse_norms(self.ops, values) if self.unit_length else None
         return points(self.ops, values, scale)
 
     def subset(self, rows: HostArray) -> "Rows":
-        """A row source of the rows with the given numbers."""
         matrix = take_rows(self._matrix, rows)
         return Rows(
             self.ops, matrix, self.name, unit_length=self.unit_length, euclidean=self._stays_sparse
@@ -105,7 +105,7 @@ class Rows(RowSource):
             else:
                 values = self._load(dense(part, self._host_dtype), self.dtype)
             span.scratch.keep("values", values, 0 if self._in_place else length * self._row_bytes)
-        return Block(values, span.scale, length, span.start, span.scratch)
+        return Block(values, span.scale, length, self._first_row + span.start, span.scratch)
 
     def _is_usable_in_place(self) -> bool:
         """Whether blocks are views of the input, which cost no memory."""
@@ -138,7 +138,7 @@ class Rows(RowSource):
             # Such a row is all zeros, or else its squares underflowed.
             factors = ops.to_host(scale)[: block.length]
             suspects = np.flatnonzero((factors == 0) | (factors > 1 / SMALLEST_MAGNITUDE))
-            values = take_rows(self._matrix, block.start + suspects)
+            values = take_rows(self._matrix, block.start - self._first_row + suspects)
             cells = values.data if sparse.issparse(values) else to_host(values)
             check_magnitude(np.abs(cells).max(initial=0), f"the shortest rows of {self.name}")
         return scale

@@ -7,23 +7,26 @@ from scipy import sparse
 
 from tenalgos.core.backend import Array, Backend, HostArray
 from tenalgos.core.block import Block, Entries, has_repeats
+from tenalgos.core.local_source import LocalSource, Span
 from tenalgos.core.matrix import Matrix, canonical_csr, float_type
 from tenalgos.core.memory import Budget, Scratch, within_limit
 from tenalgos.core.selection import backend_holding
-from tenalgos.core.source import RowSource, Span
 from tenalgos.core.transfer import host_dtype, move, to_host
 
 _ENTRY_BYTES = 16  # its value and column, and what a kernel makes of them
 
 
-class SparseRows(RowSource):
+class SparseRows(LocalSource):
     """A CSR matrix of SciPy or CuPy, served as blocks of `Entries`. The caller checks the cells.
 
     Args:
         result_bytes: What the caller computes for each row; blocks shrink to keep it small.
         whole_cells: Add up the entries of a cell that has several.
         reused: The caller makes many passes, so blocks are kept as far as the memory limit allows.
+        first_row: If the matrix is one part of the input, the number of its first row there.
     """
+
+    holds_entries = True
 
     def __init__(
         self,
@@ -33,7 +36,9 @@ class SparseRows(RowSource):
         result_bytes: int = 0,
         whole_cells: bool = False,
         reused: bool = False,
+        first_row: int = 0,
     ) -> None:
+        self._first_row = first_row
         self.ops, (self.n_rows, self.n_features) = ops, matrix.shape
         if self.n_features >= 2**31:
             raise ValueError(f"X has {self.n_features:,} features; the most is 2**31 - 1.")
@@ -57,7 +62,7 @@ class SparseRows(RowSource):
             entries = self._read(span)
             n_entries = int(self._bounds[span.stop] - self._bounds[span.start])
             span.scratch.keep("entries", entries, _ENTRY_BYTES * n_entries + 8 * length)
-        return Block(entries, None, length, span.start, span.scratch)
+        return Block(entries, None, length, self._first_row + span.start, span.scratch)
 
     def _read(self, span: Span) -> Entries:
         bounds = self._bounds[span.start : span.stop + 1]

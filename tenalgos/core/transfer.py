@@ -8,6 +8,7 @@ import numpy as np
 from array_api_compat import is_writeable_array
 
 from tenalgos.core.backend import Array, Backend, DType, HostArray, leafwise
+from tenalgos.core.block import pad
 from tenalgos.core.selection import backend_holding, is_array
 
 
@@ -32,6 +33,17 @@ def move(ops: Backend, array: Array, dtype: DType = None) -> Array:
         return ops.contiguous(array if dtype is None else ops.cast(array, dtype))
     wanted = None if dtype is None else host_dtype(dtype, ops.xp)
     return ops.from_host(np.asarray(source.to_host(array), dtype=wanted, order="C"))
+
+
+def load(ops: Backend, array: Array, dtype: DType, length: int) -> Array:
+    """`move`, with rows of zeros added up to `length`."""
+    if length == array.shape[0]:
+        return move(ops, array, dtype)
+    if isinstance(array, np.ndarray):
+        padded = np.zeros((length, *array.shape[1:]), array.dtype)
+        padded[: len(array)] = array
+        return move(ops, padded, dtype)
+    return pad(ops, move(ops, array, dtype), length=length)
 
 
 class Home(NamedTuple):

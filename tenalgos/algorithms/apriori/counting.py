@@ -8,10 +8,10 @@ import numpy as np
 
 from tenalgos.core.backend import Array, Backend, HostArray
 from tenalgos.core.block import Block, Entries
+from tenalgos.core.local_source import LocalSource, Span
 from tenalgos.core.memory import Budget, Scratch, within_limit
 from tenalgos.core.selection import on_host
-from tenalgos.core.source import RowSource, Span, load
-from tenalgos.core.transfer import move
+from tenalgos.core.transfer import load, move
 from tenalgos.kernels.itemsets import (
     LINE_WORDS,
     WORD_BITS,
@@ -24,7 +24,7 @@ _LINE_BITS = LINE_WORDS * WORD_BITS
 _KEPT_BLOCKS = 8  # of bits, beyond the size of the baskets themselves
 
 
-class BasketRows(RowSource):
+class BasketRows(LocalSource):
     """A CSR matrix of baskets by items, each basket in order. Blocks are `Entries` on the host.
 
     Attributes:

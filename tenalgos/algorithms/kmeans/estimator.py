@@ -213,8 +213,8 @@ class _Weights(NamedTuple):
         by_block = None if given is None else rows.split(given)
         if not rows.unit_length:
             return cls(by_block, unit, 0.0)
-        kept, dropped = zip(*rows.map(_split_undirected, by_block), strict=True)
-        return cls(kept, unit, float(sum(dropped)))
+        kept, dropped = rows.map_and_add(_split_undirected, by_block)
+        return cls(kept, unit, float(dropped))
 
     def inertia(self, metric: Metric, squares: float) -> float:
         return self.unit * (squares / 2 + self.undirected if metric.is_cosine else squares)

@@ -6,15 +6,14 @@ to unit length after each move.
 
 import math
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tenalgos.core.backend import Array, Backend, HostArray, step
 from tenalgos.core.block import Block, inverse_norms, widen
 from tenalgos.core.progress import Progress
-from tenalgos.core.rows import Rows
-from tenalgos.core.source import PerBlock
+from tenalgos.core.source import MatrixSource, PerBlock
 from tenalgos.core.transfer import move
 from tenalgos.kernels.clusters import Totals, cluster_totals, row_weights
 from tenalgos.kernels.distance import pair_keys
@@ -27,6 +26,7 @@ class Assignment(NamedTuple):
     centers: Array  # (k, d) as the kernels measure from them: of unit length, if the rows are
     labels: PerBlock
     totals: Totals
+    n_changed: Array  # rows whose label is not the previous one, if that was given
 
 
 class Clustering(NamedTuple):
@@ -39,7 +39,12 @@ class Clustering(NamedTuple):
 
 
 def lloyd(
-    rows: Rows, weights: PerBlock | None, centers: Array, max_iter: int, tol: float, verbose: bool
+    rows: MatrixSource,
+    weights: PerBlock | None,
+    centers: Array,
+    max_iter: int,
+    tol: float,
+    verbose: bool,
 ) -> Clustering:
     """Move each centre to the mean of its rows until nothing changes.
 
@@ -65,9 +70,8 @@ def lloyd(
             else:
                 converged = settled or shift <= tol * variance
             if refill or shift > 0:
-                centers, previous = moved, current.labels
-                current = assign(rows, weights, centers)
-                settled = not rows.reduce(_n_changed, previous, current.labels) and not refill
+                centers, current = moved, assign(rows, weights, moved, current.labels)
+                settled = not current.n_changed and not refill
             progress.advance()
     inertia, n_filled = map(float, _summary(ops, current.totals))
     inertias.append(inertia)
@@ -76,17 +80,20 @@ def lloyd(
     )
 
 
-def assign(rows: Rows, weights: PerBlock | None, centers: Array) -> Assignment:
+def assign(
+    rows: MatrixSource, weights: PerBlock | None, centers: Array, previous: PerBlock | None = None
+) -> Assignment:
     """Label each row with its nearest centre, and total each cluster."""
     if rows.unit_length:
         centers = unit_vectors(rows.ops, centers)
-    labels: list[Array] = []
 
-    def of_block(ops: Backend, block: Block, weights: Array | None) -> Totals:
-        labels.append(nearest_center(ops, block, centers))
-        return cluster_totals(ops, block, weights, labels[-1], centers)
+    def of_block(ops: Backend, block: Block, weights: Array | None, previous: Array | None) -> Any:
+        labels = nearest_center(ops, block, centers)
+        n_changed = 0 if previous is None else _n_changed(ops, previous, labels)
+        return labels, (cluster_totals(ops, block, weights, labels, centers), n_changed)
 
-    return Assignment(centers, labels, rows.reduce(of_block, weights))
+    labels, (totals, n_changed) = rows.map_and_add(of_block, weights, previous)
+    return Assignment(centers, labels, totals, n_changed)
 
 
 @step
@@ -124,7 +131,7 @@ def _move_to_means(
 
 
 @step
-def _n_changed(ops: Backend, block: Block, before: Array, after: Array) -> Array:
+def _n_changed(ops: Backend, before: Array, after: Array) -> Array:
     return ops.xp.count_nonzero(before != after)
 
 
@@ -134,7 +141,7 @@ def _summary(ops: Backend, totals: Totals) -> tuple[Array, Array]:
 
 
 def _refill_empty(
-    rows: Rows, weights: PerBlock | None, current: Assignment
+    rows: MatrixSource, weights: PerBlock | None, current: Assignment
 ) -> tuple[Array, Totals] | None:
     """Centres and totals once each empty cluster has taken a row that is far from its centre.
 
@@ -146,23 +153,27 @@ def _refill_empty(
     )
     empty = np.flatnonzero(weight == 0)
 
-    def of_block(
-        ops: Backend, block: Block, weights: Array | None, labels: Array
-    ) -> list[HostArray]:
-        count = min(1 << (len(empty) - 1).bit_length(), block.values.shape[0])
-        keys = pair_keys(ops, block, None, current.centers, labels, p=2)
+    n_empty, measured_from = len(empty), current.centers
+
+    def of_block(ops: Backend, block: Block, weights: Array | None, labels: Array) -> Any:
+        count = min(1 << (n_empty - 1).bit_length(), block.values.shape[0])
+        keys = pair_keys(ops, block, None, measured_from, labels, p=2)
         return list(map(ops.to_host, _farthest(ops, block, weights, labels, keys, count=count)))
 
-    keys, *far = map(np.concatenate, zip(*rows.map(of_block, weights, current.labels), strict=True))
-    picks = np.argsort(-keys, kind="stable")[: min(len(empty), np.count_nonzero(keys))]
-    if len(picks) == 0:
+    def farther(earlier: list[HostArray], later: list[HostArray]) -> list[HostArray]:
+        columns = list(map(np.append, earlier, later))
+        order = np.argsort(-columns[0], kind="stable")[:n_empty]
+        return [column[order] for column in columns]
+
+    keys, *far = rows.reduce(of_block, weights, current.labels, combine=farther)
+    if not (n_taken := min(n_empty, int(np.count_nonzero(keys)))):
         return None
-    numbers, donors, taken = (column[picks] for column in far)
+    numbers, donors, taken = (column[:n_taken] for column in far)
     values = ops.to_host(rows.take(numbers))
     np.subtract.at(weight, donors, taken)
     np.subtract.at(residual, donors, taken[:, None] * (values - centers[donors]))
     weight[weight < 1e-9 * ops.to_host(current.totals.weight)] = 0  # a donor gave its last row
-    empty = empty[: len(picks)]
+    empty = empty[:n_taken]
     centers[empty], weight[empty], residual[empty] = values, taken, 0
     totals = Totals(*(move(ops, array, ops.wide) for array in (weight, residual, inertia)))
     return move(ops, centers, current.centers.dtype), totals

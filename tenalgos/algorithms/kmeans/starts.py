@@ -10,15 +10,15 @@ from itertools import accumulate
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from tenalgos.algorithms.kmeans.lloyd import lloyd
 from tenalgos.core.backend import Array, Backend, HostArray, Kernel, step
 from tenalgos.core.block import Block
 from tenalgos.core.checks import Random
 from tenalgos.core.progress import Progress
-from tenalgos.core.rows import Rows
-from tenalgos.core.source import PerBlock
-from tenalgos.core.transfer import Home, move
+from tenalgos.core.source import MatrixSource, PerBlock
+from tenalgos.core.transfer import move
 from tenalgos.kernels.clusters import (
     candidate_gains,
     closest_keys,
@@ -35,29 +35,33 @@ _EQUAL_GAIN = 1 - 1e-9  # equal gains are common, and rounding must not choose b
 
 
 def random_rows(
-    rows: Rows, weights: PerBlock | None, k: int, random: Random, verbose: bool
+    rows: MatrixSource, weights: PerBlock | None, k: int, random: Random, verbose: bool
 ) -> Array:
     """k different rows, drawn by weight."""
-    chances = np.ones(rows.n_rows) if weights is None else rows.gather(Home.of(None), weights)
-    chances = chances.astype(np.float64) / chances.sum(dtype=np.float64)
-    too_few = np.count_nonzero(chances) < k
-    return rows.take(random.choice(rows.n_rows, size=k, replace=bool(too_few), p=chances))
+    numbers = draw(rows, weights, None, random.uniform(size=k))
+    if weights is not None and rows.reduce(_n_weighted, weights) < k:
+        return rows.take(numbers)
+    while len(numbers := pd.unique(numbers)) < k:
+        drawn = move(rows.ops, np.sort(np.resize(numbers, k)), rows.ops.index)
+        left = rows.map(partial(_without, drawn=drawn), weights)
+        numbers = np.append(numbers, draw(rows, left, None, random.uniform(size=k - len(numbers))))
+    return rows.take(numbers)
 
 
 def greedy_plus_plus(
-    rows: Rows, weights: PerBlock | None, k: int, random: Random, verbose: bool
+    rows: MatrixSource, weights: PerBlock | None, k: int, random: Random, verbose: bool
 ) -> Array:
     """Greedy k-means++ (Arthur and Vassilvitskii, 2007).
 
     Each centre is the best of a few rows drawn by their squared distance to the centres so far.
     """
     n_candidates = 2 + int(math.log(k))
-    chosen = [_draw(rows, weights, None, random.uniform(size=1))[0]]
-    newest, closest = rows.take(np.array(chosen)), [None] * len(rows)
+    chosen = [draw(rows, weights, None, random.uniform(size=1))[0]]
+    newest, closest = rows.take(np.array(chosen)), None
     with Progress("k-means++ centres", k - 1, verbose) as progress:
         while len(chosen) < k:
-            rows.update(partial(_closest_keys, centers=newest), closest)
-            numbers = _draw(rows, weights, closest, random.uniform(size=n_candidates))
+            closest = rows.update(partial(_closest_keys, centers=newest), closest)
+            numbers = draw(rows, weights, closest, random.uniform(size=n_candidates))
             candidates = rows.take(numbers)
             best = _best_candidate(rows, weights, closest, candidates)
             chosen.append(numbers[best])
@@ -67,18 +71,18 @@ def greedy_plus_plus(
 
 
 def parallel_plus_plus(
-    rows: Rows, weights: PerBlock | None, k: int, random: Random, verbose: bool
+    rows: MatrixSource, weights: PerBlock | None, k: int, random: Random, verbose: bool
 ) -> Array:
     """k-means|| (Bahmani et al., 2012): a few passes instead of k, then k-means on their picks.
 
     Each round draws exactly 2k rows, where the paper draws that many on average.
     """
-    picked = [_draw(rows, weights, None, random.uniform(size=1))]
-    closest = [None] * len(rows)
+    picked = [draw(rows, weights, None, random.uniform(size=1))]
+    closest = None
     with Progress("k-means|| rounds", _PARALLEL_ROUNDS, verbose) as progress:
         for _ in range(_PARALLEL_ROUNDS):
-            rows.update(partial(_closest_keys, centers=rows.take(picked[-1])), closest)
-            picked.append(_draw(rows, weights, closest, random.uniform(size=2 * k)))
+            closest = rows.update(partial(_closest_keys, centers=rows.take(picked[-1])), closest)
+            picked.append(draw(rows, weights, closest, random.uniform(size=2 * k)))
             progress.advance()
     numbers = np.concatenate(picked)
     shares = rows.reduce(partial(_weight_nearest, centers=rows.take(numbers)), weights)
@@ -88,7 +92,32 @@ def parallel_plus_plus(
     return lloyd(pool, shares, start, max_iter=30, tol=1e-4, verbose=False).centers
 
 
-STARTS = {"k-means++": greedy_plus_plus, "k-means||": parallel_plus_plus, "random": random_rows}
+def plus_plus(
+    rows: MatrixSource, weights: PerBlock | None, k: int, random: Random, verbose: bool
+) -> Array:
+    """On a cluster, the passes for each centre would take longer than the fit does."""
+    start = parallel_plus_plus if rows.is_remote else greedy_plus_plus
+    return start(rows, weights, k, random, verbose)
+
+
+STARTS = {"k-means++": plus_plus, "k-means||": parallel_plus_plus, "random": random_rows}
+
+
+@step
+def _n_weighted(ops: Backend, block: Block, weights: Array) -> Array:
+    return ops.xp.count_nonzero(weights)
+
+
+def _without(ops: Backend, block: Block, weights: Array | None, *, drawn: Array) -> Array:
+    return _zero_at(ops, block, weights, drawn)
+
+
+@step
+def _zero_at(ops: Backend, block: Block, weights: Array | None, ascending: Array) -> Array:
+    """The rows' weights, with 0 for those whose numbers are given."""
+    xp, numbers = ops.xp, ops.arange(block.values.shape[0]) + block.start
+    listed = xp.searchsorted(ascending, numbers, side="right") > xp.searchsorted(ascending, numbers)
+    return xp.where(listed, 0.0, row_weights(ops, block, weights))
 
 
 def _closest_keys(ops: Backend, block: Block, closest: Array | None, *, centers: Array) -> Array:
@@ -102,7 +131,7 @@ def _weight_nearest(ops: Backend, block: Block, weights: Array | None, *, center
 
 
 def _best_candidate(
-    rows: Rows, weights: PerBlock | None, closest: PerBlock, candidates: Array
+    rows: MatrixSource, weights: PerBlock | None, closest: PerBlock, candidates: Array
 ) -> int:
     """The first of those that would lower the inertia most."""
 
@@ -120,28 +149,30 @@ def _best_candidate(
     return contenders(lower, upper)[0]
 
 
-def _draw(
-    rows: Rows, weights: PerBlock | None, closest: PerBlock | None, uniform: HostArray
+def draw(
+    rows: MatrixSource, weights: PerBlock | None, closest: PerBlock | None, uniform: HostArray
 ) -> HostArray:
     """A row number for each uniform number, with chances in proportion to weight x `closest`."""
 
-    def mass_and_sums(ops: Backend, block: Block, *state: Array | None) -> tuple[float, Array]:
+    keeps_sums = len(rows) <= _KEPT_BLOCKS
+
+    def sums_and_mass(ops: Backend, block: Block, *state: Array | None) -> tuple[Array, Any]:
         sums = running_mass(ops, block, *state)
-        return float(_last(ops, sums)), sums if len(rows) <= _KEPT_BLOCKS else None
+        return sums if keeps_sums else None, [(block.start, float(_last(ops, sums)))]
 
-    masses, running = zip(*rows.map(mass_and_sums, weights, closest), strict=True)
-    ends = list(accumulate(masses))
-    if closest is not None and not 0 < ends[-1] < math.inf:  # every row sits on a centre
-        return _draw(rows, weights, None, uniform)
-    targets = uniform * ends[-1]
+    running, listed = rows.map_and_add(sums_and_mass, weights, closest)
+    starts, masses = zip(*sorted(listed), strict=True)
+    *ends, total = accumulate(masses, initial=0.0)
+    if closest is not None and not 0 < total < math.inf:  # every row sits on a centre
+        return draw(rows, weights, None, uniform)
+    targets, before = uniform * total, dict(zip(starts, ends, strict=True))
 
-    def rows_passed(
-        ops: Backend, block: Block, sums: Array, before: float, *state: Array | None
-    ) -> Array:
+    def rows_passed(ops: Backend, block: Block, sums: Array, *state: Array | None) -> Array:
         sums = running_mass(ops, block, *state) if sums is None else sums
-        return _n_at_most(ops, sums, move(ops, targets - before, ops.wide), block.length)
+        left = move(ops, targets - before[block.start], ops.wide)
+        return _n_at_most(ops, sums, left, block.length)
 
-    passed = rows.reduce(rows_passed, running, [0.0, *ends[:-1]], weights, closest)
+    passed = rows.reduce(rows_passed, running, weights, closest)
     drawn: HostArray = np.minimum(rows.ops.to_host(passed), rows.n_rows - 1)
     return drawn
 

@@ -8,15 +8,15 @@ import numpy as np
 from tenalgos.algorithms.pagerank.graph import Graph
 from tenalgos.core.backend import Array, Backend, HostArray, step
 from tenalgos.core.block import Block
+from tenalgos.core.local_source import LocalSource, Span
 from tenalgos.core.memory import Budget, Scratch, within_limit
-from tenalgos.core.source import RowSource, Span
 from tenalgos.kernels.edges import Edges, out_weights, spread
 
 _EDGE_BYTES = 16
 _SAFE_WEIGHTS = 1e-15, 1e15  # sums and inverses of these stay within any float type
 
 
-class Links(RowSource):
+class Links(LocalSource):
     """Blocks of `Edges`. Nodes are padded to `n_features`, with some that have no edges."""
 
     def __init__(self, ops: Backend, graph: Graph) -> None:

@@ -8,8 +8,7 @@ from tenalgos.core import checks
 from tenalgos.core.backend import Array, Backend, DType, HostArray
 from tenalgos.core.block import Entries
 from tenalgos.core.matrix import Matrix, canonical_csr
-from tenalgos.core.source import load
-from tenalgos.core.transfer import host_dtype, move
+from tenalgos.core.transfer import host_dtype, load, move
 from tenalgos.kernels.similarity import Lines, sparse_kernel_rows
 
 PROBES_AT_ONCE = 256

@@ -25,8 +25,7 @@ from tenalgos.core.block import Block, is_data
 from tenalgos.core.matrix import Matrix, dense, float_type, size_in_bytes
 from tenalgos.core.memory import within_limit
 from tenalgos.core.rows import Rows
-from tenalgos.core.source import load
-from tenalgos.core.transfer import host_dtype, move
+from tenalgos.core.transfer import host_dtype, load, move
 from tenalgos.kernels.classes import class_moments
 from tenalgos.kernels.distance import pair_keys
 

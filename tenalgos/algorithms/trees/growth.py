@@ -13,8 +13,7 @@ from tenalgos.algorithms.trees.tree import Splits, Tree
 from tenalgos.core.backend import Array, HostArray
 from tenalgos.core.memory import check_result_fits, within_limit
 from tenalgos.core.progress import Progress
-from tenalgos.core.source import load
-from tenalgos.core.transfer import move
+from tenalgos.core.transfer import load, move
 from tenalgos.kernels.cases import Cases, Lists, Plan, Sums, partition, slot_sums
 from tenalgos.kernels.criteria import Criterion, tie_margin
 from tenalgos.kernels.descent import descend

@@ -14,9 +14,8 @@ from tenalgos.core.estimator import Call
 from tenalgos.core.matrix import Matrix, dense, float_type, is_sparse, take_rows
 from tenalgos.core.memory import Budget, Scratch, check_result_fits, within_limit
 from tenalgos.core.selection import backend_holding
-from tenalgos.core.source import load
 from tenalgos.core.survey import survey
-from tenalgos.core.transfer import host_dtype, move
+from tenalgos.core.transfer import host_dtype, load, move
 from tenalgos.kernels.cases import MISSING_RANK, Cases, Lists, sort_columns
 
 MOST_CASES = 2**31 - 2

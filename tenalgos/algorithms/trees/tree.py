@@ -10,7 +10,7 @@ import numpy as np
 
 from tenalgos.algorithms.trees.segments import members_of, starts_of
 from tenalgos.core.backend import Backend, HostArray
-from tenalgos.core.source import load
+from tenalgos.core.transfer import load
 from tenalgos.kernels.cases import Sums
 from tenalgos.kernels.criteria import Criterion
 from tenalgos.kernels.descent import Tests

@@ -9,8 +9,7 @@ from tenalgos.algorithms.trees.segments import members_of, starts_of
 from tenalgos.algorithms.trees.tree import EVERY_BRANCH, Tree
 from tenalgos.core.backend import Array, Backend, DType, HostArray, step
 from tenalgos.core.block import Block
-from tenalgos.core.source import load
-from tenalgos.core.transfer import move
+from tenalgos.core.transfer import load, move
 from tenalgos.kernels.cases import Cases
 from tenalgos.kernels.descent import Tests, descend
 
