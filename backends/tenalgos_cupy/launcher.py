@@ -3,6 +3,9 @@
 Triton's own launcher needs a C compiler, and before 3.8 PyTorch, and ignores CuPy's stream.
 """
 
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from numbers import Integral, Real
 from typing import Any, NamedTuple
@@ -27,6 +30,8 @@ _POINTERS = {
     "float32": "*fp32",
     "float64": "*fp64",
 }
+
+_one_compile_at_a_time = threading.Lock()
 
 
 class Variant(NamedTuple):
@@ -58,6 +63,8 @@ def launch(
         stages: How many turns of the innermost loop have their loads in flight.
         vector_loads: Use a second variant, with 16-byte loads, if every row is aligned for them.
     """
+    if count == 0:  # CuPy would run one instance
+        return
     given = dict(zip(program.arg_names, arguments, strict=False))
     constants |= {name: None for name, value in given.items() if value is None}
     passed = {name: _typed(value) for name, value in given.items() if value is not None}
@@ -89,8 +96,17 @@ def _rows_are_aligned(given: dict[str, Any]) -> bool:
     return whole_vectors and all(array.data.ptr % _VECTOR_BYTES == 0 for array in arrays)
 
 
-@cache
-def compiled(capability: int, variant: Variant) -> Any:
+@contextmanager
+def _assembling_for(card: Card) -> Iterator[None]:
+    """Triton ships two assemblers, and a CUDA 12 driver cannot load what CUDA 13's makes."""
+    knobs = triton.knobs.nvidia
+    with _one_compile_at_a_time, knobs.scope():
+        if int(knobs.ptxas_blackwell.version.partition(".")[0]) > card.driver // 1000:
+            knobs.ptxas_blackwell = knobs.ptxas.path
+        yield
+
+
+def _compiled(card: Card, variant: Variant) -> Any:
     """Triton's compiled form of a variant. This needs no GPU."""
     names, types = variant.program.arg_names, dict(variant.types)
     divisors = {name: _VECTOR_BYTES for name, kind in variant.types if kind in _POINTERS.values()}
@@ -110,12 +126,13 @@ def compiled(capability: int, variant: Variant) -> Any:
         "num_stages": variant.stages,
         "enable_fp_fusion": False,  # exact keys round each product, as the reference does
     }
-    return triton.compile(source, GPUTarget("cuda", capability, _WARP), options)
+    with _assembling_for(card):
+        return triton.compile(source, GPUTarget("cuda", card.capability, _WARP), options)
 
 
 @cache
 def _loaded(card: Card, variant: Variant) -> tuple[Any, Any]:
-    kernel = compiled(card.capability, variant)
+    kernel = _compiled(card, variant)
     metadata = kernel.metadata
     if metadata.global_scratch_size or metadata.profile_scratch_size:
         raise RuntimeError(f"{metadata.name} needs scratch memory, which is not provided.")

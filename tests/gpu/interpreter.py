@@ -138,7 +138,6 @@ def _as_tensor(value):
 
 
 def interpret(program, count, arguments, constants, outputs, tensor_cores=False):
-    assert count > 0, "CUDA refuses an empty grid."
     memory = Memory(arguments, outputs)
     hooks = {"create_masked_load": memory.load, "create_masked_store": memory.store}
     hooks["create_atomic_rmw"] = memory.add

@@ -9,7 +9,7 @@ from tenalgos.core.backend import Backend
 from tenalgos_cupy.backend import CupyBackend
 from tenalgos_cupy.card import Card
 
-H100 = Card(0, "H100", "0000:01:00.0", capability=90, memory=80 * 10**9, driver=12080)
+H100 = Card(0, "H100", "0000:01:00.0", capability=90, memory=80 * 10**9, driver=13000)
 A100 = H100._replace(name="A100", capability=80)
 
 
