@@ -19,9 +19,10 @@ from cupy_backends.cuda.api import driver, runtime
 
 _C_TYPES = {"int": ctypes.c_int, "unsigned int": ctypes.c_uint, "PyObject *": ctypes.py_object}
 _ATTRIBUTES = {10: 32, 75: 9, 76: 0, 88: 0}  # warp, major, minor, and access to pageable memory
-_OPERATORS = "add sub mul truediv floordiv mod pow lshift rshift and or xor matmul".split()
-_SPECIAL = "neg abs invert lt le gt ge eq ne getitem setitem copy deepcopy".split()
-_METHODS = "astype copy reshape ravel flatten fill take sum min max any all tolist".split()
+_OPERATORS = "add sub mul truediv floordiv mod pow lshift rshift and or xor matmul"
+_SPECIAL = "neg abs invert lt le gt ge eq ne getitem setitem copy deepcopy"
+_METHODS = "astype copy reshape ravel flatten fill take sum min max any all tolist"
+_CARD = {"name": b"No card", "major": 9, "minor": 0, "warpSize": 32, "totalGlobalMem": 85 * 10**9}
 _SIZED_BY_VALUES = {"nonzero", "bincount", "__getitem__"}
 
 _thread, _memory = threading.local(), {}
@@ -51,9 +52,7 @@ CUDA = {
     "getDevice": lambda: getattr(_thread, "card", 0),
     "setDevice": lambda number: setattr(_thread, "card", number),
     "deviceGetAttribute": lambda attribute, number: _ATTRIBUTES.get(attribute, 1024),
-    "getDeviceProperties": lambda number: dict(
-        name=b"No card", major=9, minor=0, warpSize=32, totalGlobalMem=85 * 10**9
-    ),
+    "getDeviceProperties": lambda number: _CARD,
     "driverGetVersion": lambda: 12080,
     "eventQuery": lambda event: 0,
     "pointerGetAttributes": lambda pointer: runtime.PointerAttributes(0, 0, 0, 0),
@@ -149,12 +148,11 @@ def _with_values(name, real, twin):
 
 
 for _name, _real in list(vars(cupy).items()):
-    _twin = vars(np).get(_name, _real)
-    if callable(_real) and _twin is not _real and not _name.startswith(("_", "empty")):
-        if not isinstance(_real, type):
-            setattr(cupy, _name, _with_values(_name, _real, _twin))
-_SPECIAL += [side + operator for operator in _OPERATORS for side in ("", "r", "i")]
-for _name in [*_METHODS, *(f"__{name}__" for name in _SPECIAL)]:
+    _twin, _is_function = vars(np).get(_name, _real), callable(_real) and type(_real) is not type
+    if _is_function and _twin is not _real and not _name.startswith(("_", "empty")):
+        setattr(cupy, _name, _with_values(_name, _real, _twin))
+_sided = [side + operator for operator in _OPERATORS.split() for side in ("", "r", "i")]
+for _name in [*_METHODS.split(), *(f"__{name}__" for name in _SPECIAL.split() + _sided)]:
     if _real := vars(cupy.ndarray.__base__).get(_name):
         setattr(cupy.ndarray, _name, _with_values(_name, _real, getattr(np.ndarray, _name)))
 cupy.ndarray.get = _with_values("get", cupy.ndarray.get, lambda array, *a, **k: array)
