@@ -47,14 +47,13 @@ def _are_close(ops: Backend, gaussians: Gaussians) -> Array:
 
 
 def _expanded(ops: Backend, values: Array, gaussians: Gaussians) -> tuple[Array, Array]:
-    """(n, 2d) the rows less the origin and their squares; and the (n, k) scores."""
+    """The rows less the origin, and their (n, k) scores."""
     means, factors, offsets, _ = gaussians
     origin, precisions = means.mean(axis=0), factors * factors
     rows, apart = values.astype(means.dtype) - origin, means - origin
-    powers = jnp.concat([rows, rows * rows], axis=1)
-    squares = powers @ jnp.concat([-2 * apart * precisions, precisions], axis=1).T
+    squares = (rows * rows) @ precisions.T - rows @ (2 * apart * precisions).T
     squares += (apart * apart * precisions).sum(axis=1)
-    return powers, gaussian.scored(ops, offsets, squares)
+    return rows, gaussian.scored(ops, offsets, squares)
 
 
 def _rows_per_tile(ops: Backend, gaussians: Gaussians) -> int:
@@ -76,13 +75,13 @@ def _statistics(
     ops: Backend, block: Block, weights: Array | None, gaussians: Gaussians, origins: Array
 ) -> tuple[tuple[Array, Moments], Array]:
     def of_tile(values: Array, weights: Array) -> tuple[Array, ...]:
-        powers, joint = _expanded(ops, values, gaussians)
+        rows, joint = _expanded(ops, values, gaussians)
         likelihood, shares = gaussian.shares_of(ops, joint, weights)
-        return likelihood, shares.sum(axis=0).astype(ops.wide), (shares.T @ powers).astype(ops.wide)
+        sums = shares.sum(axis=0), shares.T @ rows, shares.T @ (rows * rows)
+        return likelihood, *(each.astype(ops.wide) for each in sums)
 
-    weights, rows = row_weights(ops, block, weights), _rows_per_tile(ops, gaussians)
-    likelihood, mass, sums = ops.sum_tiles(of_tile, rows, block.values, weights)
-    linear, squares = jnp.split(sums, 2, axis=1)
+    weights, at_once = row_weights(ops, block, weights), _rows_per_tile(ops, gaussians)
+    likelihood, mass, linear, squares = ops.sum_tiles(of_tile, at_once, block.values, weights)
     apart = origins.astype(ops.wide) - gaussians.means.mean(axis=0)
     first = linear - mass[:, None] * apart
     second = squares - apart * (linear + first)

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from tenalgos.core import block
 from tenalgos.core.backend import Array, Backend, Kernel, step
 from tenalgos.kernels import cases, gaussian, itemsets, primitives
-from tenalgos_jax import diagonal, partition
+from tenalgos.kernels import margins as portable_margins
+from tenalgos_jax import diagonal, margins, partition
 
 
 @step
@@ -57,4 +58,7 @@ NATIVE: dict[Kernel, Kernel] = {
     gaussian.gaussian_scores: diagonal.gaussian_scores,
     gaussian.em_statistics: diagonal.em_statistics,
     cases.partition: partition.partition,
+    portable_margins.hinge_margins: margins.hinge_margins,
+    portable_margins.column_sums: margins.column_sums,
+    portable_margins.gram_product: margins.gram_product,
 }

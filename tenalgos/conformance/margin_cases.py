@@ -1,5 +1,6 @@
 """The kernels of the linear SVM, against their formulas in NumPy."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -125,6 +126,14 @@ def gram_of_bent_rows(ops: Backend, name: str) -> None:
         ),
     ]:
         expect_close(ops, actual, expected, within=1e-12, of=10)
+
+
+@case(hinge_margins, gram_product)
+def margins_add_up_over_small_tiles(ops: Backend) -> None:
+    ops = replace(ops, tile_bytes=2**19)
+    for loss in ("squared", "hinge"):
+        hinge_derivatives(ops, f"dense,{loss}")
+    gram_of_bent_rows(ops, "dense")
 
 
 @case(conjugate_step)
