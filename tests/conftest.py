@@ -38,6 +38,23 @@ def data():
     return folder if folder.is_dir() else pytest.skip("TENALGOS_DATA names no folder")
 
 
+@pytest.fixture(scope="session")
+def cluster():
+    """Two worker processes on loopback. No test computes on it unless it opens a client."""
+    from distributed import LocalCluster
+
+    options = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_port": 0}
+    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def client(cluster):
+    """Makes the cluster Dask's scheduler for one test."""
+    with cluster.get_client() as client:
+        yield client
+
+
 @pytest.fixture(scope="session", params=["portable", "fused"])
 def numpy_ops(request):
     """The NumPy backend with each kind of kernel."""

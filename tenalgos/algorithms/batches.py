@@ -6,13 +6,14 @@ import numpy as np
 import pandas as pd
 
 from tenalgos.core.backend import Array, HostArray
-from tenalgos.core.checks import as_matrix, as_numbers
+from tenalgos.core.checks import as_matrix, as_numbers, refuse_dask
 from tenalgos.core.matrix import Matrix, is_sparse
 from tenalgos.core.selection import backend_holding
 
 
 def as_batch(data: Any, name: str) -> Array:
     """A checked matrix, or an array of them."""
+    refuse_dask(data, name, "this function works")
     if not (is_sparse(data) or isinstance(data, pd.DataFrame)):
         data = as_numbers(data, name)
     if data.ndim <= 2:

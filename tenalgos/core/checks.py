@@ -14,7 +14,7 @@ from scipy import sparse
 
 from tenalgos.core.backend import Array, HostArray
 from tenalgos.core.matrix import Matrix, are_sparse, csr_of, is_sparse
-from tenalgos.core.selection import backend_holding, is_array
+from tenalgos.core.selection import backend_holding, is_array, is_dask
 from tenalgos.core.transfer import to_host
 
 Random: TypeAlias = np.random.RandomState | np.random.Generator
@@ -27,6 +27,7 @@ def as_matrix(data: Any, name: str = "X", *, sparse_on_device: bool = False) -> 
 
     A sparse matrix on a device comes to the host, unless the caller takes `sparse_on_device`.
     """
+    data = data.compute() if is_dask(data) else data  # such as a start
     if isinstance(data, pd.DataFrame) and data.size and are_sparse(data.dtypes):
         data = csr_of(data, range(data.shape[1]))
     if isinstance(data, pd.DataFrame):
@@ -54,6 +55,14 @@ def as_csr(matrix: Matrix, name: str, on_host: bool = True) -> Matrix:
     elif layout == "coo" and matrix.dtype.kind in "iu":  # its repeats must add up without wrapping
         matrix = type(matrix)((matrix.data.astype(float), (matrix.row, matrix.col)), matrix.shape)
     return backend_holding(matrix).as_csr(matrix, on_host)
+
+
+def refuse_dask(data: Any, name: str, limit: str) -> None:
+    if is_dask(data):
+        raise TypeError(
+            f"{name} is a Dask collection, and {limit} in memory only; pass {name}.compute(), or "
+            "that of a sample of its rows."
+        )
 
 
 def refuse_sparse(data: Any) -> None:
@@ -94,7 +103,7 @@ def as_host_array(data: Any, name: str) -> HostArray:
 
 def as_numbers(data: Any, name: str) -> Array:
     """`data` as a dense array of real numbers, left in its own library if it has one."""
-    if is_array(data) and not isinstance(data, np.ndarray | np.generic):
+    if is_array(data) and not isinstance(data, np.ndarray | np.generic) and not is_dask(data):
         if getattr(data, "is_sparse", False):
             raise ValueError(f"{name} is a sparse tensor; pass a dense one or a SciPy matrix.")
         _refuse_complex(backend_holding(data).xp.isdtype(data.dtype, "complex floating"), name)
@@ -158,33 +167,6 @@ def check_magnitude(largest: float, name: str, may_be_tiny: bool = False) -> Non
             f"{SMALLEST_MAGNITUDE:g} to {LARGEST_MAGNITUDE:g} in which float64 holds squared "
             "distances; rescale the data."
         )
-
-
-def as_sample_weight(weights: Any, n_rows: int) -> HostArray | None:
-    """Checked weights, or None if all rows count equally."""
-    if weights is None:
-        return None
-    host = to_host(as_numbers(weights, "sample_weight"))
-    if host.ndim == 0:
-        host = np.full(n_rows, host)
-    if host.shape != (n_rows,):
-        raise ValueError(
-            f"sample_weight has shape {host.shape}; give one weight per row, {n_rows}."
-        )
-    refuse_non_finite(host, "sample_weight")
-    if host.min() < 0:
-        raise ValueError(f"sample_weight is negative at row {host.argmin()}; use 0 or more.")
-    if not host.any():
-        raise ValueError("Sample weights are all zero; give at least one row a positive weight.")
-    return host
-
-
-def in_units(weights: HostArray | None) -> tuple[HostArray | None, float]:
-    """Weights over a power of two near the largest, so that no sum overflows; and that power."""
-    if weights is None:
-        return None, 1.0
-    unit = math.ldexp(0.5, math.frexp(weights.max())[1])
-    return weights / np.float64(unit), unit
 
 
 def as_parameter(given: Any, name: str, shape: tuple[int, ...], axes: str) -> HostArray:

@@ -1,21 +1,28 @@
 """The estimator base: scikit-learn's protocol, on arrays of any library."""
 
+import inspect
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple, TypeVar
+from functools import partial, wraps
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import validate_data
 
 from tenalgos.core.backend import Backend
-from tenalgos.core.checks import as_matrix
+from tenalgos.core.checks import as_matrix, refuse_dask
+from tenalgos.core.cluster.lazy import layout_of, results_of
+from tenalgos.core.cluster.matrix import SplitMatrix, sample_of
+from tenalgos.core.cluster.parcel import on_default_device
 from tenalgos.core.matrix import Matrix, is_sparse
-from tenalgos.core.selection import BackendLike, get_backend, is_array
+from tenalgos.core.memory import chosen_limit, limited_to
+from tenalgos.core.selection import BackendLike, get_backend, is_array, is_dask, use_backend
 from tenalgos.core.transfer import Home, to_host
 
 Copy = TypeVar("Copy")
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 class Call(NamedTuple):
@@ -26,19 +33,36 @@ class Call(NamedTuple):
     home: Home
 
 
+def by_partition(method: Method) -> Method:
+    """Mark a method with a result for each row of X. For Dask input, the result is lazy."""
+
+    @wraps(method)
+    def run(self: "Estimator", *arguments: Any, **options: Any) -> Any:
+        if not self._is_lazy(arguments[0] if arguments else options.get("X")):
+            return method(self, *arguments, **options)
+        self._check_fitted()
+        given = inspect.signature(method).bind(self, *arguments, **options).arguments
+        del given["self"]
+        return self._lazily(method.__name__, given.pop("X", None), given)
+
+    return cast(Method, run)
+
+
 class Estimator(BaseEstimator):  # type: ignore[misc]
     """A subclass does its work inside `_fitting` and `_predicting`, and adds the algorithm."""
 
     backend: BackendLike
     n_features_in_: int
+    _fits_partitions: ClassVar[bool] = True  # of a Dask collection
 
     @contextmanager
     def _fitting(self, X: Any, reset: bool = True) -> Iterator[Call]:
         """Check `X` and enter the backend's scope. A fit that fails leaves the model as it was."""
         before = dict(vars(self))
         try:
-            matrix = self._as_matrix(X)
-            self._check_columns(X, matrix, reset)
+            if not self._fits_partitions:
+                refuse_dask(X, "X", f"{type(self).__name__} fits")
+            X, matrix = self._checked(X, reset)
             self._copies: dict[Hashable, tuple[Any, Any]] = {}
             with self._running(X, matrix) as call:
                 yield call
@@ -47,23 +71,68 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
             raise
 
     @contextmanager
-    def _predicting(self, X: Any) -> Iterator[Call]:
-        """Check that the model is fitted and that `X` suits it, and enter the backend's scope."""
+    def _predicting(self, X: Any, reduces: bool = False) -> Iterator[Call]:
+        """Check that the model is fitted and that `X` suits it, and enter the backend's scope.
+
+        Args:
+            reduces: The caller only sums over the rows, so they may be in partitions.
+        """
         self._check_fitted()
-        matrix = self._as_matrix(X)
-        self._check_columns(X, matrix, reset=False)
-        with self._running(X, matrix) as call:
+        if not reduces:
+            refuse_dask(X, "X", "this method works")
+        with self._running(*self._checked(X, reset=False)) as call:
             yield call
+
+    def _checked(self, X: Any, reset: bool) -> tuple[Any, Matrix]:
+        """X, or of a Dask collection its first row; and the matrix."""
+        if is_dask(X):
+            matrix = SplitMatrix.of(X, clone(self)._as_matrix)
+            X = matrix.sample
+        else:
+            matrix = self._as_matrix(X)
+        self._check_columns(X, matrix, reset)
+        return X, matrix
 
     @contextmanager
     def _running(self, X: Any, matrix: Matrix) -> Iterator[Call]:
-        held = X if is_array(X) or is_sparse(X) else matrix  # the matrix may have left its device
+        held = (
+            X if is_array(X) or is_sparse(X) else sample_of(matrix)
+        )  # it may have left its device
         call = Call(get_backend(self.backend, held), matrix, Home.of(held))
         with call.home.ops.scope(), call.ops.scope():
             yield call
 
     def _as_matrix(self, X: Any) -> Matrix:
         return as_matrix(X)
+
+    def _is_lazy(self, X: Any) -> bool:
+        return is_dask(X)
+
+    def _lazily(self, method: str, X: Any, options: dict[str, Any]) -> Any:
+        parts, lengths, made_up_row = layout_of(X)
+        answer = partial(self._for_workers(method, X), **options)
+        return results_of(answer, self._example(method, made_up_row, options), lengths, parts)
+
+    def _example(self, method: str, row: Matrix, options: dict[str, Any]) -> Any:
+        """A result for one row, which shows its form and finds faults before any task runs."""
+        return getattr(self, method)(row, **options)
+
+    def _with(self, **changes: Any) -> Self:
+        """A model that shares all other attributes."""
+        model = type(self).__new__(type(self))
+        model.__dict__ = vars(self) | changes
+        return model
+
+    def _for_workers(self, method: str, X: Any, **changes: Any) -> Callable[..., Any]:
+        """A method of the model as it is now, under today's settings, for use on any worker."""
+        ops, limit = on_default_device(get_backend(self.backend, X)), chosen_limit()
+        model = self._with(backend=None, labels_=None, _copies={}, **changes)
+
+        def answer(*arguments: Any, **options: Any) -> Any:
+            with use_backend(ops), limited_to(limit):
+                return getattr(model, method)(*arguments, **options)
+
+        return answer
 
     def _on_device(self, ops: Backend, names: str, prepare: Callable[..., Copy]) -> Copy:
         """`prepare(*attributes)`, done once for each backend and again if an attribute changes.
@@ -131,6 +200,8 @@ def _unchanged(before: Any, now: Any) -> bool:
 def _for_pickle(value: Any) -> Any:
     if isinstance(value, Backend):
         return value.name
+    if isinstance(value, SplitMatrix):
+        value = value.whole()
     if isinstance(value, list):
         return [_for_pickle(item) for item in value]
     return to_host(value) if is_array(value) and not isinstance(value, np.generic) else value

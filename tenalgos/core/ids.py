@@ -3,7 +3,7 @@
 import operator
 import struct
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import reduce
 from itertools import chain, count
@@ -78,6 +78,15 @@ def encode_ids(values: Any) -> Coded:
     ids = np.asarray(found)
     ids = ids if ids.dtype.kind in "biufO" else as_objects(ids)
     return _in_order(codes.astype(np.int32).reshape(values.shape), ids)
+
+
+def union_of(parts: Sequence[HostArray]) -> tuple[HostArray, list[HostArray]]:
+    """The ids of several parts together, and where those of each part are among them."""
+    if len(parts) == 1:
+        return parts[0], [np.arange(len(parts[0]), dtype=np.int32)]
+    is_uniform = len({ids.dtype for ids in parts}) == 1  # a common type of numbers could merge ids
+    codes, ids = encode_ids(np.concatenate(parts, dtype=None if is_uniform else object))
+    return ids, np.split(codes, np.cumsum([len(ids) for ids in parts[:-1]]))
 
 
 def _batches(groups: list[Any], checked: Check) -> Iterator[list[Any]]:

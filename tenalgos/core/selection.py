@@ -85,6 +85,8 @@ def backend_holding(data: Any) -> Backend:
     """The backend of the library and device that `data` lives on; NumPy for any host data."""
     if isinstance(data, np.ndarray):
         return _create("numpy")
+    if is_dask(data):
+        return backend_holding(getattr(data, "_meta", None))
     if not is_array(data):
         owner = sparse_library(data)
         return _package(owner).holding(data.data) if owner else _create("numpy")
@@ -104,6 +106,11 @@ def on_host(ops: Backend) -> Backend:
 def is_array(data: object) -> bool:
     """Whether `data` is a dense array of some array API library."""
     return isinstance(data, np.ndarray) or array_api_compat.is_array_api_obj(data)
+
+
+def is_dask(data: object) -> bool:
+    """Whether `data` is a Dask array, table or bag."""
+    return hasattr(type(data), "__dask_graph__") and hasattr(type(data), "to_delayed")
 
 
 def sparse_library(data: object) -> str | None:

@@ -1,6 +1,6 @@
 """Input for the estimators that take text, categories and missing cells as they are."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -38,6 +38,13 @@ def schema_of(
 
     positions = range(len(names)) if positions is None else positions
     return Schema(tuple(Column(names[at], at, kind(at)) for at in positions), len(names))
+
+
+def common_schema(of_parts: Sequence[Schema]) -> Schema:
+    """A column of text passes for numeric in a part where all its cells are missing."""
+    by_column = zip(*(schema.columns for schema in of_parts), strict=True)
+    columns = (max(each, key=lambda column: column.kind is Kind.CATEGORICAL) for each in by_column)
+    return Schema(tuple(columns), of_parts[0].width)
 
 
 def positions_of(frame: pd.DataFrame, columns: Any, parameter: str) -> set[int]:

@@ -15,12 +15,14 @@ from tenalgos.core.backend import Array, HostArray
 from tenalgos.core.checks import (
     as_host_array,
     as_numbers,
-    as_sample_weight,
     check_choice,
     refuse_non_finite,
 )
+from tenalgos.core.cluster.partitions import Partitions, beside, from_parts
+from tenalgos.core.selection import is_dask
 from tenalgos.core.text import listing
 from tenalgos.core.transfer import Home, to_host
+from tenalgos.core.weights import as_sample_weight
 
 
 def as_targets(y: Any, n_rows: int) -> HostArray:
@@ -118,14 +120,29 @@ def labels_at(home: Home, classes: HostArray, codes: Array) -> Array:
     return held.take(to_host(codes)) if held is classes else home.ops.xp.take(held, codes)
 
 
-def _warn_of_unseen(labels: HostArray, classes: HostArray) -> None:
+def _warn_of_unseen(labels: list[str], classes: HostArray) -> None:
     known = set(classes.tolist())
-    if unseen := [repr(label) for label in pd.unique(labels).tolist() if label not in known]:
+    if unseen := [repr(label) for label in dict.fromkeys(labels) if label not in known]:
         warnings.warn(
             f"Labels never seen in training count as wrong: {listing(unseen)}. If they are other "
             "spellings of the classes, TableEncoder.labels matches them.",
             stacklevel=4,
         )
+
+
+def _marked(predicted: HostArray, y: Any, weights: HostArray | None) -> tuple[float, float, Any]:
+    """The weight of the rows that are right, that of all, and the text labels of the others."""
+    actual, predicted = as_targets(y, len(predicted)), to_host(predicted)
+    if actual.size != predicted.size:
+        raise ValueError(f"y has shape {actual.shape}, but predictions have {predicted.shape}.")
+    if isinstance(actual.flat[0], str) != isinstance(predicted.flat[0], str):
+        raise ValueError("Of y and the fitted classes, one is text and one is not; convert y.")
+    right = (actual.reshape(predicted.shape) == predicted).reshape(len(actual), -1).all(axis=1)
+    is_text = isinstance(actual.flat[0], str) and actual.size == len(actual)
+    missed = pd.unique(actual.reshape(-1)[~right]).tolist() if is_text else []
+    if weights is None:
+        return float(np.count_nonzero(right)), len(right), missed
+    return weights.sum(where=right, dtype=float), weights.sum(dtype=float), missed
 
 
 class Classifier(ClassifierMixin):  # type: ignore[misc]
@@ -134,16 +151,14 @@ class Classifier(ClassifierMixin):  # type: ignore[misc]
         return self._accuracy(self.predict(X), y, sample_weight)
 
     def _accuracy(self, predictions: Array, y: Any, sample_weight: Any) -> float:
-        predicted = to_host(predictions)
-        actual = as_targets(y, len(predicted))
-        if actual.size != predicted.size:
-            raise ValueError(f"y has shape {actual.shape}, but predictions have {predicted.shape}.")
-        if isinstance(actual.flat[0], str) != isinstance(predicted.flat[0], str):
-            raise ValueError("Of y and the fitted classes, one is text and one is not; convert y.")
-        right = (actual.reshape(predicted.shape) == predicted).reshape(len(actual), -1).all(axis=1)
-        if isinstance(actual.flat[0], str) and actual.size == len(actual):
-            _warn_of_unseen(actual.reshape(-1)[~right], self.classes_)
-        return float(np.average(right, weights=as_sample_weight(sample_weight, len(right))))
+        rows = Partitions.measured(predictions)[0] if is_dask(predictions) else to_host(predictions)
+        marks = from_parts(
+            _marked, rows, beside(rows, y, "y"), as_sample_weight(sample_weight, rows)
+        )
+        right, total, missed = zip(*marks, strict=True)
+        if any(missed):
+            _warn_of_unseen([label for some in missed for label in some], self.classes_)
+        return float(sum(right) / sum(total))
 
 
 class Regressor(RegressorMixin):  # type: ignore[misc]
@@ -152,5 +167,5 @@ class Regressor(RegressorMixin):  # type: ignore[misc]
         predicted = to_host(self.predict(X))
         actual = as_regression_targets(y, len(predicted))
         return float(
-            r2_score(actual, predicted, sample_weight=as_sample_weight(sample_weight, len(actual)))
+            r2_score(actual, predicted, sample_weight=as_sample_weight(sample_weight, actual))
         )

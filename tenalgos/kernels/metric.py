@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 from tenalgos.core.backend import Array, Backend
 from tenalgos.core.checks import check_choice
+from tenalgos.core.cluster.source import rows_of
 from tenalgos.core.matrix import Matrix
-from tenalgos.core.rows import Rows
+from tenalgos.core.source import MatrixSource
 
 # Cosine distance is half the squared distance between unit vectors. Unlike 1 - cos, that does not
 # cancel for near-copies. A row of zeros has no direction: it is at distance 1 from every row.
@@ -27,16 +28,9 @@ class Metric(NamedTuple):
     def takes_root(self) -> bool:
         return self.name == "euclidean"
 
-    def rows(self, ops: Backend, matrix: Matrix, result_bytes: int = 0, once: bool = False) -> Rows:
-        """A row source whose blocks the kernels can measure in this metric."""
-        return Rows(
-            ops,
-            matrix,
-            unit_length=self.is_cosine,
-            euclidean=self.p == 2,
-            result_bytes=result_bytes,
-            once=once,
-        )
+    def rows(self, ops: Backend, matrix: Matrix, **options: Any) -> MatrixSource:
+        """A row source whose blocks the kernels can measure in this metric; see `Rows`."""
+        return rows_of(ops, matrix, unit_length=self.is_cosine, euclidean=self.p == 2, **options)
 
     def distances(self, ops: Backend, keys: Array, directed: Array | None = None) -> Array:
         """`directed` is false for the pairs that the cosine metric finds a row of zeros in."""

@@ -11,7 +11,6 @@ from sklearn.base import clone
 from tenalgos.algorithms.adaboost.samme import Learner
 from tenalgos.algorithms.trees import C45Classifier, DecisionTreeClassifier
 from tenalgos.algorithms.trees.base import Weights
-from tenalgos.core import checks
 from tenalgos.core.backend import Array, Backend, HostArray
 from tenalgos.core.block import Block
 from tenalgos.core.estimator import Call, Estimator
@@ -19,6 +18,7 @@ from tenalgos.core.rows import Rows
 from tenalgos.core.selection import is_array
 from tenalgos.core.survey import survey
 from tenalgos.core.transfer import Home, move, to_host
+from tenalgos.core.weights import as_sample_weight, in_units
 
 Ballots: TypeAlias = Callable[[Any], Array]  # from a fitted model to its class for each row
 Seeds: TypeAlias = Callable[[], dict[str, int]]  # new values for the `random_state` parameters
@@ -80,7 +80,7 @@ class AnyClassifier:
 
     def learner(self, call: Call, given: Examples, seeds: Seeds) -> Learner:
         ops, X, n_rows = call.ops, self._input(given.X), len(given.codes)
-        weights, _ = checks.in_units(checks.as_sample_weight(given.sample_weight, n_rows))
+        weights, _ = in_units(as_sample_weight(given.sample_weight, call.X))
 
         def fit(weights: Array) -> tuple[Any, Array]:
             model = clone(self._estimator).set_params(**seeds())

@@ -17,7 +17,7 @@ from tenalgos.algorithms.trees.base import TreeEstimator
 from tenalgos.algorithms.trees.columns import as_input
 from tenalgos.core import checks
 from tenalgos.core.backend import Array
-from tenalgos.core.estimator import Call, Estimator
+from tenalgos.core.estimator import Call, Estimator, by_partition
 from tenalgos.core.matrix import Matrix
 from tenalgos.core.selection import BackendLike
 from tenalgos.core.targets import Classifier, as_labels, encode_labels, labels_at, labels_for
@@ -53,6 +53,8 @@ class AdaBoostClassifier(Classifier, Estimator):
     >>> AdaBoostClassifier(n_estimators=3).fit([[0], [1], [2]], [0, 1, 0]).predict([[1], [2]])
     array([1, 0])
     """
+
+    _fits_partitions = False
 
     def __init__(
         self,
@@ -96,18 +98,22 @@ class AdaBoostClassifier(Classifier, Estimator):
             self.estimator_weights_, self.estimator_errors_ = map(call.home.receive, figures)
         return self
 
+    @by_partition
     def predict(self, X: Any) -> Array:
         """(n,) the class with the heaviest vote; of equals, the first."""
         return self._last(X, "best")
 
+    @by_partition
     def predict_proba(self, X: Any) -> Array:
         """(n, classes) in proportion to exp(the class's vote), which is what SAMME estimates."""
         return self._last(X, "posterior")
 
+    @by_partition
     def predict_log_proba(self, X: Any) -> Array:
         """The logarithms of `predict_proba`, which do not underflow."""
         return self._last(X, "log_posterior")
 
+    @by_partition
     def decision_function(self, X: Any) -> Array:
         """(n, classes) mean votes, 1 for and -1 / (classes - 1) against; of two, their gap."""
         return self._last(X, "decision")

@@ -8,14 +8,16 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from tenalgos.algorithms.apriori.counting import BasketRows
+from tenalgos.algorithms.apriori.counting import Counter
 from tenalgos.algorithms.apriori.itemsets import Itemsets
 from tenalgos.algorithms.apriori.lattice import KINDS, Lattice, check_share
 from tenalgos.core.backend import Backend, HostArray
 from tenalgos.core.baskets import Baskets, as_baskets
 from tenalgos.core.checks import check_choice, check_count
+from tenalgos.core.cluster.partitions import Partitions, from_parts, map_parts, one_each
+from tenalgos.core.ids import union_of
 from tenalgos.core.progress import Progress
-from tenalgos.core.selection import BackendLike, get_backend
+from tenalgos.core.selection import BackendLike, get_backend, is_dask
 from tenalgos.core.transfer import Home
 from tenalgos.kernels.itemsets import Level, join
 
@@ -41,8 +43,8 @@ def apriori(
 
     Args:
         baskets: Lists or sets of any hashable items, what `read_baskets` returns, or a table of
-            flags with a column for each item: an array, a DataFrame or a sparse matrix. An item
-            counts once in a basket, and None and NaN are no items.
+            flags with a column for each item: an array, a DataFrame or a sparse matrix. Or a Dask
+            collection of either. An item counts once in a basket, and None and NaN are no items.
         min_support: The least share of the baskets that hold an itemset, above 0 and at most 1.
         min_count: Or else their least number.
         max_len: The most items in an itemset.
@@ -62,7 +64,9 @@ def apriori(
     if (min_support is None) == (min_count is None):
         raise ValueError("Give either min_support, a share of the baskets, or min_count.")
     with home.ops.scope(), ops.scope():
-        data = as_baskets(baskets)
+        data = map_parts(
+            as_baskets, Partitions.measured(baskets)[0] if is_dask(baskets) else baskets
+        )
         if not 0 < len(data) <= _MOST_BASKETS:
             raise ValueError(f"There are {len(data):,} baskets; pass from 1 to {_MOST_BASKETS:,}.")
         if min_count is None:
@@ -102,51 +106,70 @@ class _Limit:
             )
 
 
-def _mine(ops: Backend, data: Baskets, least: int, limit: _Limit) -> Lattice:
-    items, counts, by_item = _frequent_items(data, least)
+def _mine(ops: Backend, data: Any, least: int, limit: _Limit) -> Lattice:
+    items, counts, matrix = _frequent_items(data, least)
     limit.add(len(items))
     singles = np.arange(len(items), dtype=np.int32)[None]
     lattice = Lattice(items, len(data), [Level(singles, 0 * singles)], [counts])
-    rows = BasketRows(ops, by_item.tocsr()) if len(items) > 1 else None
-    del by_item
+    counter = Counter(ops, matrix) if len(items) > 1 else None
     with Progress("Itemset lengths", None) as progress:
-        while rows and len(lattice.counts[-1]) > 1 and len(lattice.levels) < limit.longest:
+        while counter and len(lattice.counts[-1]) > 1 and len(lattice.levels) < limit.longest:
             limit.foresee(lattice.longest_implied())
-            if len(lattice.levels) == 1 and _has_few_pairs(rows):
-                level, counts = _gathered(_pairs(rows, least), limit)
-                rows.only(level.items)
+            if len(lattice.levels) == 1 and _has_few_pairs(counter):
+                level, counts = _gathered(_pairs(counter, least), limit)
+                counter.only(level.items)
             else:
-                level, counts = _gathered(_extensions(rows, lattice.levels[-1], least), limit)
+                level, counts = _gathered(_extensions(counter, lattice.levels[-1], least), limit)
             lattice.levels.append(level)
             lattice.counts.append(counts)
             progress.advance()
     return lattice
 
 
-def _frequent_items(data: Baskets, least: int) -> tuple[HostArray, HostArray, Any]:
-    """The items, their counts and their baskets. The rarest come first, which keeps joins small."""
-    flags = np.ones(len(data.codes), bool)
-    bounds = data.bounds.astype(sparse.get_index_dtype(maxval=len(flags)), copy=False)
-    by_item = sparse.csr_array((flags, data.codes, bounds), (len(data), len(data.items))).tocsc()
-    by_item.sum_duplicates()
-    counts = np.diff(by_item.indptr).astype(np.int32)
+def _frequent_items(data: Any, least: int) -> tuple[HostArray, HostArray, Any]:
+    """The items, their counts, and the baskets as a CSR matrix of them.
+
+    The rarest come first, which keeps joins small.
+    """
+    by_item = map_parts(_by_item, data)
+    found = from_parts(lambda part, own: (part.items, np.diff(own.indptr)[:-1]), data, by_item)
+    ids, tallies = zip(*found, strict=True)
+    items, places = union_of(ids)
+    counts = np.bincount(np.concatenate(places), np.concatenate(tallies), len(items))
     frequent = np.flatnonzero(counts >= least)
     frequent = frequent[counts[frequent].argsort(kind="stable")]
-    return data.items[frequent], counts[frequent], by_item[:, frequent]
+
+    def of_frequent(by_item: Any, places: HostArray) -> Any:
+        columns = np.full(n_items, -1)
+        columns[places] = np.arange(len(places))
+        return by_item[:, columns[frequent]].tocsr()
+
+    n_items = len(items)
+    matrix = map_parts(of_frequent, by_item, one_each(data, places))
+    return items[frequent], counts[frequent].astype(np.int32), matrix
 
 
-def _has_few_pairs(rows: BasketRows) -> bool:
+def _by_item(data: Baskets) -> Any:
+    """A CSC matrix, with a last column that stands for any item which these baskets lack."""
+    flags, shape = np.ones(len(data.codes), bool), (len(data), len(data.items) + 1)
+    bounds = data.bounds.astype(sparse.get_index_dtype(maxval=len(flags)), copy=False)
+    by_item = sparse.csr_array((flags, data.codes, bounds), shape).tocsc()
+    by_item.sum_duplicates()
+    return by_item
+
+
+def _has_few_pairs(counter: Counter) -> bool:
     """Whether listing each basket's pairs is quicker than intersecting each pair's baskets."""
-    return rows.n_pairs * _BITS_PER_INCREMENT < math.comb(rows.n_features, 2) * rows.n_rows
+    return counter.n_pairs * _BITS_PER_INCREMENT < math.comb(counter.n_items, 2) * counter.n_baskets
 
 
-def _pairs(rows: BasketRows, least: int) -> Iterator[Counted]:
-    are_rare = rows.n_pairs * _CELLS_PER_PRODUCT < math.comb(rows.n_features, 2)
-    for pairs, counts in rows.rare_pairs(least) if are_rare else rows.pairs(least):
+def _pairs(counter: Counter, least: int) -> Iterator[Counted]:
+    are_rare = counter.n_pairs * _CELLS_PER_PRODUCT < math.comb(counter.n_items, 2)
+    for pairs, counts in counter.rare_pairs(least) if are_rare else counter.pairs(least):
         yield Level(pairs, np.ascontiguousarray(pairs[::-1])), counts
 
 
-def _extensions(rows: BasketRows, level: Level, least: int) -> Iterator[Counted]:
+def _extensions(counter: Counter, level: Level, least: int) -> Iterator[Counted]:
     """The frequent itemsets of one more item, a batch of candidates at a time."""
     (k, n), n_prefixes = level.items.shape, int(level.subsets[0].max()) + 1
     sizes = np.bincount(level.prefixes, minlength=n_prefixes)
@@ -154,8 +177,8 @@ def _extensions(rows: BasketRows, level: Level, least: int) -> Iterator[Counted]
     joined = level.later_siblings(firsts, 0, n).cumsum()
     cuts = joined.searchsorted(np.arange(0, joined[-1], _CELLS_AT_ONCE // (k + 1)), "right")
     for start, stop in pairwise([0, *np.unique(cuts[1:]).tolist(), n]):
-        candidates = join(rows.host, level, firsts, start, stop)
-        counts = rows.counts(candidates.items) if candidates.items.size else candidates.prefixes
+        candidates = join(counter.host, level, firsts, start, stop)
+        counts = counter.counts(candidates.items) if candidates.items.size else candidates.prefixes
         kept = np.flatnonzero(counts >= least)
         yield candidates.at(kept), counts[kept]
 

@@ -9,17 +9,19 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transfor
 from sklearn.exceptions import ConvergenceWarning
 
 from tenalgos.algorithms.kmeans.lloyd import Clustering, assign, lloyd, unit_vectors
+from tenalgos.algorithms.kmeans.minibatch import Past, absorb
 from tenalgos.algorithms.kmeans.starts import STARTS
 from tenalgos.algorithms.pairwise import distances_between
 from tenalgos.core import checks
-from tenalgos.core.backend import Array, Backend, step
+from tenalgos.core.backend import Array, Backend, HostArray, step
 from tenalgos.core.block import Block
-from tenalgos.core.estimator import Call, Estimator
-from tenalgos.core.matrix import float_type
+from tenalgos.core.estimator import Call, Estimator, by_partition
+from tenalgos.core.matrix import Matrix, float_type
 from tenalgos.core.memory import check_result_fits
 from tenalgos.core.rows import Rows
 from tenalgos.core.selection import BackendLike
-from tenalgos.core.source import PerBlock
+from tenalgos.core.source import MatrixSource, PerBlock
+from tenalgos.core.weights import as_sample_weight, in_units
 from tenalgos.kernels.clusters import row_weights
 from tenalgos.kernels.metric import Metric, has_direction, metric_named
 from tenalgos.kernels.nearest import nearest_center
@@ -34,6 +36,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         n_clusters: The number of centres, k.
         init: "k-means++", "k-means||", "random", a (k, d) array, or a function
             `init(X, n_clusters, random_state)` that returns one.
+            On Dask input, "k-means++" runs as "k-means||".
         n_init: How many starts to try. "auto" is 10 for "random" and functions, else 1.
         max_iter: The most iterations from one start.
         tol: Stop once the centres' squared moves add up to at most this share of the mean variance
@@ -88,18 +91,13 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         """Cluster the (n, d) rows of X. A row of weight 2 counts as two rows; y is ignored."""
         with self._fitting(X) as call:
             k = checks.check_groups(self.n_clusters, "n_clusters", call.X.shape[0])
-            checks.check_choice(self.algorithm, "algorithm", ["lloyd", "elkan"])
-            self._metric = metric_named(
-                checks.check_choice(self.metric, "metric", ["euclidean", "cosine"])
-            )
+            self._metric = self._checked_metric()
             rows = self._metric.rows(call.ops, call.X)
-            weights = _Weights.of(rows, sample_weight)
-            best = self._best_of_starts(call, rows, weights.by_block)
-            self.cluster_centers_ = call.home.receive(best.centers)
-            self.labels_ = rows.collect(call.home, _label_undirected, best.labels)
-            self.inertias_ = np.array([weights.inertia(self._metric, s) for s in best.inertias])
-            self.inertia_ = float(self.inertias_[-1])
-            self.n_iter_, self.converged_, self._n_features_out = best.n_iter, best.converged, k
+            weights = _Weights.of(rows, call.X, sample_weight)
+            best = self._best_of_starts(call, X, rows, weights.by_block)
+            self._keep(call, rows, weights, best)
+            self._cluster_weights = weights.unit * call.ops.to_host(best.weights).astype(float)
+            self._remainders: HostArray | None = None
         if best.n_filled < k:
             warnings.warn(
                 f"Number of distinct clusters ({best.n_filled}) found smaller than n_clusters "
@@ -107,6 +105,35 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
                 ConvergenceWarning,
                 stacklevel=2,
             )
+        return self
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """One step of mini-batch k-means: each centre moves to the mean of all rows it ever had.
+
+        The first call starts the centres from its batch. `labels_` and `inertia_` are the batch's.
+        """
+        is_first = not self.__sklearn_is_fitted__()
+        with self._fitting(X, reset=is_first) as call:
+            ops, self._metric = call.ops, self._checked_metric()
+            rows = self._metric.rows(ops, call.X)
+            weights = _Weights.of(rows, call.X, sample_weight)
+            if is_first:
+                if isinstance(self.init, str):
+                    checks.check_groups(self.n_clusters, "n_clusters", rows.n_rows)
+                centers = self._best_of_starts(call, X, rows, weights.by_block, moves=False).centers
+                self._cluster_weights, self._remainders = np.zeros(centers.shape[0]), None
+                self.n_iter_ = 0
+            else:
+                centers = self._centers(ops)
+                if self.n_clusters != centers.shape[0]:
+                    raise ValueError(
+                        f"n_clusters is {self.n_clusters!r}, and partial_fit goes on with "
+                        f"{centers.shape[0]} centres; call fit or clone the model to start afresh."
+                    )
+            past = Past(self._cluster_weights / weights.unit, self._remainders)
+            found, (in_all, self._remainders) = absorb(rows, weights.by_block, centers, past)
+            self._cluster_weights = weights.unit * in_all
+            self._keep(call, rows, weights, found._replace(n_iter=self.n_iter_ + 1))
         return self
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
@@ -117,6 +144,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         """Fit, and return the distance from each row to each centre."""
         return self.fit(X, sample_weight=sample_weight).transform(X)
 
+    @by_partition
     def predict(self, X: Any) -> Array:
         """(n,) the exact nearest centre of each row."""
         with self._predicting(X) as (ops, matrix, home):
@@ -127,6 +155,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
                 home, lambda ops, b: _label_undirected(ops, b, nearest_center(ops, b, centers))
             )
 
+    @by_partition
     def transform(self, X: Any) -> Array:
         """(n, k) distances from each row to each centre."""
         with self._predicting(X) as (ops, matrix, home):
@@ -137,14 +166,28 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the inertia of X about the fitted centres, so that higher is better."""
-        with self._predicting(X) as (ops, matrix, _):
+        with self._predicting(X, reduces=True) as (ops, matrix, _):
             rows = self._metric.rows(ops, matrix, once=True)
-            weights = _Weights.of(rows, sample_weight)
+            weights = _Weights.of(rows, matrix, sample_weight)
             squares = ops.xp.sum(assign(rows, weights.by_block, self._centers(ops)).totals.inertia)
             return -weights.inertia(self._metric, float(squares))
 
-    def _best_of_starts(self, call: Call, rows: Rows, weights: PerBlock | None) -> Clustering:
-        max_iter = checks.check_count(self.max_iter, "max_iter")
+    def _checked_metric(self) -> Metric:
+        checks.check_choice(self.algorithm, "algorithm", ["lloyd", "elkan"])
+        return metric_named(checks.check_choice(self.metric, "metric", ["euclidean", "cosine"]))
+
+    def _keep(self, call: Call, rows: MatrixSource, weights: "_Weights", found: Clustering) -> None:
+        self.cluster_centers_ = call.home.receive(found.centers)
+        self.labels_ = rows.collect(call.home, _label_undirected, found.labels)
+        self.inertias_ = np.array([weights.inertia(self._metric, s) for s in found.inertias])
+        self.inertia_ = float(self.inertias_[-1])
+        self.n_iter_, self.converged_ = found.n_iter, found.converged
+        self._n_features_out = found.centers.shape[0]
+
+    def _best_of_starts(
+        self, call: Call, X: Any, rows: MatrixSource, weights: PerBlock | None, moves: bool = True
+    ) -> Clustering:
+        max_iter = checks.check_count(self.max_iter, "max_iter") * moves
         tol = checks.check_non_negative(self.tol, "tol")
         if weights is not None and not rows.reduce(lambda ops, _, w: ops.xp.sum(w), weights) > 0:
             raise ValueError("Every weighted row of X is zero, so the cosine metric is undefined.")
@@ -153,7 +196,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         dtype = rows.dtype if call.home.holds_float64 else call.ops.xp.float32
         best = None
         for _ in range(self._n_starts()):
-            start = call.ops.cast(self._start(call, rows, weights, random), dtype)
+            start = call.ops.cast(
+                self._start(call, X if rows.is_remote else call.X, rows, weights, random), dtype
+            )
             found = lloyd(rows, weights, start, max_iter, tol, bool(self.verbose))
             if best is None or found.inertias[-1] < _EQUAL_INERTIA * best.inertias[-1]:
                 best = found
@@ -166,12 +211,14 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
             return asked or (10 if self.init == "random" else 1)
         return (asked or 10) if callable(self.init) else 1
 
-    def _start(self, call: Call, rows: Rows, weights: PerBlock | None, random: Any) -> Array:
-        k = int(self.n_clusters)
+    def _start(
+        self, call: Call, X: Any, rows: MatrixSource, weights: PerBlock | None, random: Any
+    ) -> Array:
+        k = checks.check_count(self.n_clusters, "n_clusters")
         if isinstance(self.init, str):
             start = STARTS[checks.check_choice(self.init, "init", STARTS)]
             return start(rows, weights, k, random, bool(self.verbose))
-        given = self.init(call.X, k, random_state=random) if callable(self.init) else self.init
+        given = self.init(X, k, random_state=random) if callable(self.init) else self.init
         centers = self._checked_centers(call.ops, given, "init", k)
         if not call.ops.xp.all(call.ops.xp.isfinite(call.ops.cast(centers, rows.dtype))):
             raise ValueError("init has values too large for the float32 of X; rescale them.")
@@ -208,8 +255,8 @@ class _Weights(NamedTuple):
     undirected: float  # taken from rows of zeros, which have no direction
 
     @classmethod
-    def of(cls, rows: Rows, sample_weight: Any) -> Self:
-        given, unit = checks.in_units(checks.as_sample_weight(sample_weight, rows.n_rows))
+    def of(cls, rows: MatrixSource, matrix: Matrix, sample_weight: Any) -> Self:
+        given, unit = in_units(as_sample_weight(sample_weight, matrix))
         by_block = None if given is None else rows.split(given)
         if not rows.unit_length:
             return cls(by_block, unit, 0.0)

@@ -33,6 +33,7 @@ class Clustering(NamedTuple):
     centers: Array  # (k, d) in the type of the rows
     labels: PerBlock  # the nearest of those centres
     inertias: list[float]  # of the start, and after each iteration
+    weights: Array  # (k,) of the clusters
     n_filled: int  # clusters that have weight
     n_iter: int
     converged: bool
@@ -73,10 +74,22 @@ def lloyd(
                 centers, current = moved, assign(rows, weights, moved, current.labels)
                 settled = not current.n_changed and not refill
             progress.advance()
-    inertia, n_filled = map(float, _summary(ops, current.totals))
-    inertias.append(inertia)
+    return clustering_of(ops, centers, current, inertias, n_iter, converged or settled)
+
+
+def clustering_of(
+    ops: Backend,
+    centers: Array,
+    last: Assignment,
+    inertias: list[float],
+    n_iter: int,
+    converged: bool,
+) -> Clustering:
+    """`inertias` are those before the last assignment."""
+    inertia, n_filled = map(float, _summary(ops, last.totals))
+    inertias = [*inertias, inertia]
     return Clustering(
-        centers, current.labels, inertias, int(n_filled), n_iter, converged or settled
+        centers, last.labels, inertias, last.totals.weight, int(n_filled), n_iter, converged
     )
 
 

@@ -38,14 +38,22 @@ def random_rows(
     rows: MatrixSource, weights: PerBlock | None, k: int, random: Random, verbose: bool
 ) -> Array:
     """k different rows, drawn by weight."""
-    numbers = draw(rows, weights, None, random.uniform(size=k))
+    numbers = _draw(rows, weights, None, random.uniform(size=k))
     if weights is not None and rows.reduce(_n_weighted, weights) < k:
         return rows.take(numbers)
     while len(numbers := pd.unique(numbers)) < k:
         drawn = move(rows.ops, np.sort(np.resize(numbers, k)), rows.ops.index)
         left = rows.map(partial(_without, drawn=drawn), weights)
-        numbers = np.append(numbers, draw(rows, left, None, random.uniform(size=k - len(numbers))))
+        numbers = np.append(numbers, _draw(rows, left, None, random.uniform(size=k - len(numbers))))
     return rows.take(numbers)
+
+
+def evenly_spaced_rows(rows: MatrixSource, weights: PerBlock | None, count: int) -> Array:
+    """Of those that have any weight."""
+    places = np.linspace(0, 1, count, endpoint=False)
+    if weights is None:
+        return rows.take((places * rows.n_rows).astype(int))
+    return rows.take(_draw(rows, rows.map(_has_weight, weights), None, places))
 
 
 def greedy_plus_plus(
@@ -56,12 +64,12 @@ def greedy_plus_plus(
     Each centre is the best of a few rows drawn by their squared distance to the centres so far.
     """
     n_candidates = 2 + int(math.log(k))
-    chosen = [draw(rows, weights, None, random.uniform(size=1))[0]]
+    chosen = [_draw(rows, weights, None, random.uniform(size=1))[0]]
     newest, closest = rows.take(np.array(chosen)), None
     with Progress("k-means++ centres", k - 1, verbose) as progress:
         while len(chosen) < k:
             closest = rows.update(partial(_closest_keys, centers=newest), closest)
-            numbers = draw(rows, weights, closest, random.uniform(size=n_candidates))
+            numbers = _draw(rows, weights, closest, random.uniform(size=n_candidates))
             candidates = rows.take(numbers)
             best = _best_candidate(rows, weights, closest, candidates)
             chosen.append(numbers[best])
@@ -77,12 +85,12 @@ def parallel_plus_plus(
 
     Each round draws exactly 2k rows, where the paper draws that many on average.
     """
-    picked = [draw(rows, weights, None, random.uniform(size=1))]
+    picked = [_draw(rows, weights, None, random.uniform(size=1))]
     closest = None
     with Progress("k-means|| rounds", _PARALLEL_ROUNDS, verbose) as progress:
         for _ in range(_PARALLEL_ROUNDS):
             closest = rows.update(partial(_closest_keys, centers=rows.take(picked[-1])), closest)
-            picked.append(draw(rows, weights, closest, random.uniform(size=2 * k)))
+            picked.append(_draw(rows, weights, closest, random.uniform(size=2 * k)))
             progress.advance()
     numbers = np.concatenate(picked)
     shares = rows.reduce(partial(_weight_nearest, centers=rows.take(numbers)), weights)
@@ -106,6 +114,11 @@ STARTS = {"k-means++": plus_plus, "k-means||": parallel_plus_plus, "random": ran
 @step
 def _n_weighted(ops: Backend, block: Block, weights: Array) -> Array:
     return ops.xp.count_nonzero(weights)
+
+
+@step
+def _has_weight(ops: Backend, block: Block, weights: Array) -> Array:
+    return ops.cast(weights > 0, ops.wide)
 
 
 def _without(ops: Backend, block: Block, weights: Array | None, *, drawn: Array) -> Array:
@@ -149,7 +162,7 @@ def _best_candidate(
     return contenders(lower, upper)[0]
 
 
-def draw(
+def _draw(
     rows: MatrixSource, weights: PerBlock | None, closest: PerBlock | None, uniform: HostArray
 ) -> HostArray:
     """A row number for each uniform number, with chances in proportion to weight x `closest`."""
@@ -164,7 +177,7 @@ def draw(
     starts, masses = zip(*sorted(listed), strict=True)
     *ends, total = accumulate(masses, initial=0.0)
     if closest is not None and not 0 < total < math.inf:  # every row sits on a centre
-        return draw(rows, weights, None, uniform)
+        return _draw(rows, weights, None, uniform)
     targets, before = uniform * total, dict(zip(starts, ends, strict=True))
 
     def rows_passed(ops: Backend, block: Block, sums: Array, *state: Array | None) -> Array:

@@ -1,6 +1,7 @@
 """Exact search in a set of rows: ask each block for its nearest, and merge."""
 
 import math
+from abc import ABC, abstractmethod
 from functools import partial
 
 import numpy as np
@@ -15,12 +16,32 @@ from tenalgos.kernels.nearest import Neighbors, k_nearest, keep_nearest, merge_n
 BYTES_PER_NEIGHBOR = 48  # key, row, and their copies while they are merged and finished
 
 
-class Index:
-    """Rows to search, on one backend."""
+class Searcher(ABC):
+    ops: Backend
+    metric: Metric
 
-    def __init__(self, ops: Backend, matrix: Matrix, metric: Metric) -> None:
-        self.ops, self.matrix, self.metric, self.n_rows = ops, matrix, metric, matrix.shape[0]
-        self._rows = metric.rows(ops, matrix)
+    def nearest(self, queries: Block, k: int, without_self: bool) -> tuple[Array, Array]:
+        """(m, k) distances and rows. `without_self` says that the queries are the index's rows."""
+        found = self.search(points(self.ops, queries.values, queries.scale), k + without_self)
+        if without_self:
+            found = drop_own_row(self.ops, found, queries.start)
+        return to_distances(self.ops, found.keys, metric=self.metric), found.rows
+
+    @abstractmethod
+    def search(self, queries: Array, k: int) -> Neighbors:
+        """`k_nearest` over all rows. For the cosine metric, queries are unit vectors or zero."""
+
+
+class Index(Searcher):
+    """Rows to search, in this process. They may be one part of all, from `first_row` on."""
+
+    def __init__(
+        self, ops: Backend, matrix: Matrix, metric: Metric, first_row: int | None = None
+    ) -> None:
+        self.ops, self.metric, self.n_rows = ops, metric, matrix.shape[0]
+        self.rows = partial(metric.rows, ops, matrix, first_row=first_row)
+        self._rows, self._first_row = self.rows(), first_row or 0
+        self.largest = self._rows.largest
         self._renumbering: tuple[Array, Array] | None = None
         if metric.is_cosine:
             self._set_aside_undirected()
@@ -31,21 +52,13 @@ class Index:
         if not directed.all():
             kept, zeros = np.flatnonzero(directed), np.flatnonzero(~directed)
             self._renumbering = (
-                move(self.ops, kept, self.ops.index),
-                move(self.ops, zeros, self.ops.index),
+                move(self.ops, kept + self._first_row, self.ops.index),
+                move(self.ops, zeros + self._first_row, self.ops.index),
             )
             if len(kept):
                 self._rows = self._rows.subset(kept)
 
-    def nearest(self, queries: Block, k: int, without_self: bool) -> tuple[Array, Array]:
-        """(m, k) distances and rows. `without_self` says that the queries are the index's rows."""
-        found = self.search(points(self.ops, queries.values, queries.scale), k + without_self)
-        if without_self:
-            found = _drop_own_row(self.ops, found, queries.start)
-        return to_distances(self.ops, found.keys, metric=self.metric), found.rows
-
     def search(self, queries: Array, k: int, limit: float = math.inf) -> Neighbors:
-        """`k_nearest` over all blocks. For the cosine metric, queries are unit vectors or zero."""
         ops, p = self.ops, self.metric.p
 
         def in_block(ops: Backend, block: Block) -> Neighbors:
@@ -54,7 +67,9 @@ class Index:
         found: Neighbors = self._rows.reduce(in_block, combine=partial(merge_nearest, ops, k=k))
         if self._renumbering is not None:
             found = _add_undirected(ops, found, *self._renumbering, k=k)
-        return _answer_undirected(ops, found, queries) if self.metric.is_cosine else found
+        if self.metric.is_cosine:
+            found = _answer_undirected(ops, found, queries, self._first_row)
+        return found
 
 
 @step
@@ -63,7 +78,7 @@ def to_distances(ops: Backend, keys: Array, *, metric: Metric) -> Array:
 
 
 @step
-def _drop_own_row(ops: Backend, found: Neighbors, first_row: int) -> Neighbors:
+def drop_own_row(ops: Backend, found: Neighbors, first_row: int) -> Neighbors:
     """Leave out each query's own row; if lower copies of it crowded that out, the last place."""
     xp, (n_queries, width) = ops.xp, found.rows.shape
     own = found.rows[:, :-1] == (ops.arange(n_queries) + first_row)[:, None]
@@ -96,11 +111,11 @@ def _add_undirected(
 
 
 @step
-def _answer_undirected(ops: Backend, found: Neighbors, queries: Array) -> Neighbors:
+def _answer_undirected(ops: Backend, found: Neighbors, queries: Array, first_row: int) -> Neighbors:
     """A query of zeros is equally far from all rows, so it gets the first."""
     xp = ops.xp
     directed = has_direction(ops, queries)[:, None]
     return Neighbors(
         xp.where(directed, found.keys, NO_DIRECTION_KEY),
-        xp.where(directed, found.rows, ops.arange(found.rows.shape[1])),
+        xp.where(directed, found.rows, ops.arange(found.rows.shape[1]) + first_row),
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -10,18 +11,22 @@ from sklearn import get_config
 
 from tenalgos.algorithms.knn.index import BYTES_PER_NEIGHBOR, Index
 from tenalgos.algorithms.knn.radius import Pairs, within
+from tenalgos.algorithms.knn.sharded import Answers, ShardedIndex
 from tenalgos.algorithms.knn.stretch import Stretch
 from tenalgos.core import checks
 from tenalgos.core.backend import Array, Backend, HostArray
-from tenalgos.core.block import Block
-from tenalgos.core.estimator import Call, Estimator
+from tenalgos.core.block import Block, points
+from tenalgos.core.cluster.lazy import layout_of, results_of
+from tenalgos.core.cluster.matrix import SplitMatrix, sample_of, viewed, whole
+from tenalgos.core.estimator import Call, Estimator, by_partition
 from tenalgos.core.matrix import Matrix
 from tenalgos.core.memory import check_result_fits
 from tenalgos.core.progress import Progress
 from tenalgos.core.rows import Rows
-from tenalgos.core.selection import BackendLike
+from tenalgos.core.selection import BackendLike, get_backend, is_dask
 from tenalgos.core.transfer import Home
 from tenalgos.kernels.metric import metric_named
+from tenalgos.kernels.nearest import Neighbors
 
 
 class NeighborSearch(Estimator):
@@ -33,6 +38,7 @@ class NeighborSearch(Estimator):
     p: float
     metric_params: Mapping[str, Any] | None
 
+    @by_partition
     def kneighbors(
         self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
     ) -> Any:
@@ -72,7 +78,9 @@ class NeighborSearch(Estimator):
             )
         self._metric = metric_named(self.metric, options.get("p", self.p), self.n_features_in_)
         weights = options.get("w")
-        self._stretch = None if weights is None else Stretch.of(weights, self._metric.p, call.X)
+        self._stretch = (
+            None if weights is None else Stretch.of(weights, self._metric.p, sample_of(call.X))
+        )
         self._fit_X = self._stretched(call.X)
         self.n_samples_fit_ = call.X.shape[0]
         self.effective_metric_ = self._metric.name if self._stretch is None else "minkowski"
@@ -81,16 +89,48 @@ class NeighborSearch(Estimator):
         self._index(call.ops)
 
     def _stretched(self, matrix: Matrix) -> Matrix:
-        return matrix if self._stretch is None else self._stretch(matrix)
+        return matrix if self._stretch is None else viewed(self._stretch.apply, matrix)
 
-    def _index(self, ops: Backend) -> Index:
-        return self._on_device(ops, "_fit_X", lambda matrix: Index(ops, matrix, self._metric))
+    def _index(self, ops: Backend) -> Any:
+        if isinstance(self._fit_X, Answers):
+            return self._fit_X
+        kind: Any = ShardedIndex if isinstance(self._fit_X, SplitMatrix) else Index
+        return self._on_device(ops, "_fit_X", lambda matrix: kind(ops, matrix, self._metric))
+
+    def _is_lazy(self, X: Any) -> bool:
+        return is_dask(X) or (X is None and isinstance(getattr(self, "_fit_X", None), SplitMatrix))
+
+    def _lazily(self, method: str, X: Any, options: dict[str, Any]) -> Any:
+        """Each partition of queries visits all shards; then the method runs on what it found."""
+        if not isinstance(self._fit_X, SplitMatrix):
+            return super()._lazily(method, X, options)
+        parts, lengths, row = self._fit_X.layout() if X is None else layout_of(X)
+        k = self._checked_k(options.get("n_neighbors"), X is None, n_queries=1) + (X is None)
+        search = self._for_workers("_search_in", row, _fit_X=None)
+        found = self._index(get_backend(self.backend, row)).search_lazily(parts, search, k)
+        own_rows = np.cumsum([0, *lengths[:-1]]).tolist() if X is None else [None] * len(parts)
+        answer = partial(self._for_workers("_answer_from", row, _fit_X=None), method, options)
+        example = self._example(method, row, options)
+        return results_of(answer, example, lengths, parts, found, own_rows)
+
+    def _search_in(self, index: Index, X: Any, k: int) -> Any:
+        with self._querying(X) as call:
+            return self._queries(call, BYTES_PER_NEIGHBOR * k).collect(
+                Home(call.ops, call.ops.wide, call.ops.index),
+                lambda ops, block: index.search(points(ops, block.values, block.scale), k),
+            )
+
+    def _answer_from(
+        self, method: str, options: dict[str, Any], X: Any, found: Neighbors, own_row: int | None
+    ) -> Any:
+        answers = Answers(get_backend(self.backend, X), self._metric, found, own_row)
+        return getattr(self._with(_fit_X=answers), method)(X, **options)
 
     @contextmanager
     def _querying(self, X: Any) -> Iterator[Call]:
         """`_predicting`, with the training rows as the queries if X is None."""
         self._check_fitted()
-        with self._running(X, self._fit_X) if X is None else self._predicting(X) as call:
+        with self._running(X, whole(self._fit_X)) if X is None else self._predicting(X) as call:
             yield call if X is None else call._replace(X=self._stretched(call.X))
 
     def _checked_k(self, n_neighbors: int | None, without_self: bool, n_queries: int) -> int:
@@ -222,9 +262,8 @@ class NearestNeighbors(NeighborSearch):
         reach = checks.check_non_negative(self.radius if radius is None else radius, "radius")
         with self._querying(X) as call:
             index = self._index(call.ops)
-            parts = self._queries(call, 0).map(
-                lambda _, block: within(index, block, reach, X is None)
-            )
+            find = index.within if isinstance(index, ShardedIndex) else partial(within, index)
+            parts = self._queries(call, 0).map(lambda _, block: find(block, reach, X is None))
         pairs = Pairs.joined(parts)
         counts = np.bincount(pairs.queries, minlength=call.X.shape[0])
         if sort:

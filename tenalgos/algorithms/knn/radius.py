@@ -39,6 +39,10 @@ class Pairs(NamedTuple):
     def at(self, selection: HostArray) -> "Pairs":
         return Pairs(*(column[selection] for column in self))
 
+    def by_query(self) -> "Pairs":
+        is_sorted = np.all(self.queries[1:] >= self.queries[:-1])
+        return self if is_sorted else self.at(np.argsort(self.queries, kind="stable"))
+
 
 def within(index: Index, queries: Block, radius: float, without_self: bool) -> Pairs:
     """The pairs at most `radius` apart, by query; equally distant rows of a query by row."""
@@ -50,9 +54,7 @@ def within(index: Index, queries: Block, radius: float, without_self: bool) -> P
         parts.append(part if inside.all() else part.at(inside))
         n_found += len(parts[-1].rows)
         check_result_fits(48 * n_found, "The neighbours found so far", "use a smaller radius")
-    pairs = Pairs.joined(parts)
-    if np.any(pairs.queries[1:] < pairs.queries[:-1]):
-        pairs = pairs.at(np.argsort(pairs.queries, kind="stable"))
+    pairs = Pairs.joined(parts).by_query()
     return pairs._replace(queries=pairs.queries + queries.start)
 
 
@@ -73,13 +75,12 @@ def _candidates(index: Index, queries: Block, radius: float) -> Iterator[Pairs]:
             yield Pairs(np.repeat(batch, inside.sum(axis=1)), distances[inside], rows[inside])
         pending, k = np.concatenate(crowded), _GROWTH * k
     if len(pending):
-        all_rows = index.metric.rows(ops, index.matrix, result_bytes=4 * _MEASURED_QUERIES)
+        all_rows = index.rows(result_bytes=4 * _MEASURED_QUERIES)
         for batch, probes in _batches(ops, queries, pending, _MEASURED_QUERIES):
             measure = partial(
                 _measure, probes=probes, n_probes=len(batch), metric=index.metric, radius=radius
             )
-            found = Pairs.joined(all_rows.map(measure))
-            found = found.at(np.argsort(found.queries, kind="stable"))
+            found = Pairs.joined(all_rows.map(measure)).by_query()
             yield found._replace(queries=batch[found.queries])
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from tenalgos.algorithms.knn.neighbors import NeighborSearch
 from tenalgos.core import checks
 from tenalgos.core.backend import Array, Backend, DType, step
-from tenalgos.core.estimator import Call
+from tenalgos.core.estimator import Call, by_partition
 from tenalgos.core.memory import check_result_fits
 from tenalgos.core.selection import BackendLike
 from tenalgos.core.targets import (
@@ -51,6 +51,11 @@ class _WeightedNeighbors(NeighborSearch):
     def _remember(self, call: Call) -> None:
         self._check_weights()
         super()._remember(call)
+
+    def _example(self, method: str, row: Any, options: dict[str, Any]) -> Any:
+        """A caller's function may have no weight for the neighbours of a made-up row."""
+        self._check_weights()
+        return getattr(self._with(weights="uniform"), method)(row, **options)
 
     def _check_weights(self) -> None:
         if self.weights is not None and not callable(self.weights):
@@ -112,6 +117,7 @@ class KNeighborsClassifier(Classifier, _WeightedNeighbors):
             self.classes_ = classes if self.outputs_2d_ else classes[0]
         return self
 
+    @by_partition
     def predict(self, X: Any) -> Array:
         """The winning class for each row of X, or without X for each training row by the others."""
         with self._querying(X) as call:
@@ -121,6 +127,7 @@ class KNeighborsClassifier(Classifier, _WeightedNeighbors):
                 call.home, np.stack(labels, axis=1) if self.outputs_2d_ else labels[0]
             )
 
+    @by_partition
     def predict_proba(self, X: Any) -> Any:
         """(m, classes) shares of the vote, or a list of such arrays for several outputs.
 
@@ -176,6 +183,7 @@ class KNeighborsRegressor(Regressor, _WeightedNeighbors):
             self._remember(call)
         return self
 
+    @by_partition
     def predict(self, X: Any) -> Array:
         """The prediction for each row of X, or without X for each training row by the others."""
         with self._querying(X) as call:

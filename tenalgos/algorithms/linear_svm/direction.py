@@ -4,10 +4,8 @@ import math
 from functools import cached_property
 
 from tenalgos.core.backend import Array, Backend, HostArray, Kernel, step
-from tenalgos.core.block import Block
 from tenalgos.core.memory import within_limit
 from tenalgos.core.source import PerBlock, RowSource
-from tenalgos.core.sparse_rows import SparseRows
 from tenalgos.core.transfer import move
 from tenalgos.kernels.conjugate import Conjugate, Scaling, conjugate_step, preconditioned
 from tenalgos.kernels.gaussian import precision_factors
@@ -32,7 +30,7 @@ class Directions:
     def __init__(self, rows: RowSource, n_cells: int, k: int, constant: float) -> None:
         self._rows, self._constant, d = rows, constant, rows.n_features
         self._may_factor = 8 * k * d * d <= within_limit(_MATRIX_BYTES, share=0.1) and (
-            d <= WIDEST_FACTORED_SPARSE or not isinstance(rows, SparseRows)
+            d <= WIDEST_FACTORED_SPARSE or not rows.holds_entries
         )
         self._patience = _MOST_PRODUCTS
         if self._may_factor:  # an exact direction is worth two rough ones
@@ -42,34 +40,36 @@ class Directions:
         self._scaling: Scaling | None = None
         self._n_found = 0
 
-    def find(self, bends: PerBlock, gradient: Array, enough: HostArray) -> Array:
+    def find(self, margins: PerBlock, gradient: Array, enough: HostArray) -> Array:
         """`enough` is the (k,) squared length of a residual that is as good as none."""
         self._n_found += 1
         if not self._factors:
-            direction, is_solved = self._by_products(bends, gradient, enough)
+            direction, is_solved = self._by_products(margins, gradient, enough)
             if is_solved or not self._may_factor:
                 return direction
             self._factors = True
-        return self._by_factors(bends, gradient)
+        return self._by_factors(margins, gradient)
 
     def _by_products(
-        self, bends: PerBlock, gradient: Array, enough: HostArray
+        self, margins: PerBlock, gradient: Array, enough: HostArray
     ) -> tuple[Array, bool]:
         ops = self._rows.ops
         if self._scaling is None or self._n_found.bit_count() == 1:  # it changes less and less
-            with_constant = self._product(bends, _last_axis(ops, gradient))
+            with_constant = self._product(margins, _last_axis(ops, gradient))
             share = _CENTRED_SHARE if self._constant else _UNCENTRED_SHARE
-            self._scaling = _scaling(ops, self._summed(gram_diagonal, bends), with_constant, share)
+            self._scaling = _scaling(
+                ops, self._summed(gram_diagonal, margins), with_constant, share
+            )
         state, limits = _begin(ops, gradient, self._scaling, move(ops, enough, ops.wide))
         for _ in range(self._patience):
-            bent = self._product(bends, state.search)
+            bent = self._product(margins, state.search)
             state, is_solved = conjugate_step(ops, state, bent, self._scaling, limits)
             if is_solved:
                 return state.solution, True
         return state.solution, False
 
-    def _by_factors(self, bends: PerBlock, gradient: Array) -> Array:
-        ops, gram = self._rows.ops, self._summed(gram_matrix, bends)
+    def _by_factors(self, margins: PerBlock, gradient: Array) -> Array:
+        ops, gram = self._rows.ops, self._summed(gram_matrix, margins)
         while True:
             factors = precision_factors(ops, _hessian(ops, gram, self._identity, self._ridge))
             direction, is_finite = _solve(ops, factors, gradient)
@@ -81,28 +81,32 @@ class Directions:
     def _identity(self) -> Array:
         return self._rows.ops.identity(self._rows.n_features + 1)
 
-    def _product(self, bends: PerBlock, vectors: Array) -> Array:
-        def of_block(ops: Backend, block: Block, bends: Array) -> Array:
-            return gram_product(ops, block, bends, vectors, self._constant)
+    def _product(self, margins: PerBlock, vectors: Array) -> Array:
+        constant = self._constant
+        return self._rows.reduce(
+            lambda ops, block, found: gram_product(ops, block, found.bends, vectors, constant),
+            margins,
+        )
 
-        return self._rows.reduce(of_block, bends)
-
-    def _summed(self, kernel: Kernel, bends: PerBlock) -> Array:
-        d = self._rows.n_features
-        return self._rows.reduce(lambda *given: kernel(*given, self._constant, d=d), bends)
+    def _summed(self, kernel: Kernel, margins: PerBlock) -> Array:
+        constant, d = self._constant, self._rows.n_features
+        return self._rows.reduce(
+            lambda ops, block, found: kernel(ops, block, found.bends, constant, d=d), margins
+        )
 
 
 def _price(rows: RowSource, n_cells: int, k: int) -> float:
     """Roughly how many products take as long as making and factoring the matrices does.
 
-    The terms are nanoseconds on one core, when a third or so of the rows bend.
+    The terms are nanoseconds on one core, when a third or so of the rows bend; the last is the
+    price of starting a pass.
     """
     d = rows.n_features
-    if isinstance(rows, SparseRows):
+    if rows.holds_entries:
         product, matrix = 0.5 * n_cells, 0.12 * n_cells**2 / rows.n_rows
     else:
         product, matrix = 0.06 * n_cells, 0.006 * n_cells * d
-    return (matrix + 15 * d**2 + 0.012 * d**3) / (product + 50_000 / k)
+    return (matrix + 15 * d**2 + 0.012 * d**3) / (product + (3e7 if rows.is_remote else 5e4) / k)
 
 
 @step

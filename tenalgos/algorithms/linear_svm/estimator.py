@@ -14,7 +14,9 @@ from tenalgos.algorithms.scoring import bytes_per_row
 from tenalgos.core import checks
 from tenalgos.core.backend import Array, Backend, HostArray, step
 from tenalgos.core.block import Block, Entries
-from tenalgos.core.estimator import Call, Estimator
+from tenalgos.core.cluster.matrix import sample_of
+from tenalgos.core.cluster.source import rows_of, source_of
+from tenalgos.core.estimator import Call, Estimator, by_partition
 from tenalgos.core.matrix import Matrix, is_sparse
 from tenalgos.core.memory import check_result_fits, within_limit
 from tenalgos.core.progress import Progress
@@ -25,14 +27,14 @@ from tenalgos.core.sparse_rows import SparseRows
 from tenalgos.core.survey import cell_range
 from tenalgos.core.targets import (
     Classifier,
-    as_labels,
     class_factors,
-    encode_labels,
     labels_at,
     labels_for,
 )
 from tenalgos.core.transfer import move, to_host
+from tenalgos.core.weights import as_sample_weight, class_weights
 from tenalgos.kernels.classes import Linear, joint_scores, linear_scores
+from tenalgos.kernels.labels import tally_beside
 from tenalgos.kernels.posterior import Report, summarize
 
 _ROW_BYTES, _FEATURE_BYTES = 56, 128  # what the solver holds for each, in each problem
@@ -106,9 +108,10 @@ class LinearSVC(Classifier, Estimator):
         """Learn from the (n, d) rows of X and their labels. A row of weight 2 counts as two."""
         self._check_parameters()
         with self._fitting(X) as call:
-            classes, codes = encode_labels(as_labels(y, call.X.shape[0]))
-            weights = checks.as_sample_weight(sample_weight, len(codes))
-            kept, costs = self._costs(classes, np.bincount(codes, weights))
+            classes, codes, counts = tally_beside(call.ops, y, call.X)
+            weights = as_sample_weight(sample_weight, call.X)
+            totals = counts if weights is None else class_weights(codes, weights, len(classes))
+            kept, costs = self._costs(classes, totals)
             data = self._training(call, codes, weights)
             problems = kept[1:] if len(kept) == 2 else kept
             model, gaps, self.n_iter_ = self._solve(data, problems, costs)
@@ -119,11 +122,13 @@ class LinearSVC(Classifier, Estimator):
             self._warn_unless_converged(float(gaps.max()))
         return self
 
+    @by_partition
     def decision_function(self, X: Any) -> Array:
         """(n, classes) scores; with two classes (n,), positive for the second."""
         with self._predicting(X) as call:
             return self._scores(call, "joint")
 
+    @by_partition
     def predict(self, X: Any) -> Array:
         """(n,) the class with the highest score; of equals, the first."""
         with self._predicting(X) as call:
@@ -172,14 +177,15 @@ class LinearSVC(Classifier, Estimator):
         # As in liblinear, a class's factor counts only in its own problem.
         return kept, np.column_stack([np.full(len(kept), float(self.C)), factors])
 
-    def _training(self, call: Call, codes: HostArray, weights: HostArray | None) -> Training:
+    def _training(self, call: Call, codes: Array, weights: Array | None) -> Training:
         ops, X = call.ops, call.X
         rows: RowSource
-        if is_sparse(X):
+        if is_sparse(sample_of(X)):
             dense_bytes = 2 * X.shape[1] if X.shape[1] <= WIDEST_FACTORED_SPARSE else 0
-            rows, n_cells = SparseRows(ops, X, result_bytes=dense_bytes, reused=True), X.nnz
+            rows = source_of(ops, X, SparseRows, result_bytes=dense_bytes, reused=True)
+            n_cells = X.nnz
         else:
-            rows, n_cells = Rows(ops, X, unchecked=True), math.prod(X.shape)
+            rows, n_cells = rows_of(ops, X, unchecked=True), math.prod(X.shape)
         rows.map(_check_cells)
         return Training(
             rows,
@@ -194,6 +200,7 @@ class LinearSVC(Classifier, Estimator):
         """As many problems at a time as memory has room for."""
         k, n, d = len(problems), data.rows.n_rows, data.rows.n_features
         check_result_fits(24 * k * d, f"{k:,} x {d:,} coefficients", "use fewer features")
+        n = n // len(data.rows) if data.rows.is_remote else n  # each worker brings its own room
         room = within_limit(_BATCH_BYTES, share=0.25) // (_ROW_BYTES * n + _FEATURE_BYTES * d)
         room = min(room, data.rows.ops.tile_bytes // (32 * d))  # wide vectors would leave the cache
         with Progress("LinearSVC", None, bool(self.verbose)) as progress:

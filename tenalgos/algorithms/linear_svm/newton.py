@@ -21,6 +21,7 @@ from tenalgos.core.transfer import move
 from tenalgos.kernels.margins import (
     Examples,
     Hinge,
+    Margins,
     Totals,
     forces_at,
     hinge_margins,
@@ -56,8 +57,7 @@ class Point(NamedTuple):
 
     model: Array
     gradient: Array
-    slacks: PerBlock
-    bends: PerBlock
+    margins: PerBlock
     value: HostArray
     steepness: HostArray  # ½|gradient|²
     excess: HostArray
@@ -71,7 +71,7 @@ class Losses:
     """The k losses as they stand. A problem that is finished costs nothing, and is skipped."""
 
     def __init__(self, data: Training, classes: HostArray, costs: HostArray) -> None:
-        ops, k = data.rows.ops, len(classes)
+        ops, k, is_squared = data.rows.ops, len(classes), data.is_squared
         self._data, self._ops, self._costs = data, ops, costs
         self._stiffness = np.full(k, 2.0 if data.is_squared else _FIRST_STIFFNESS)
         self._excess, self.is_open = np.zeros(k), np.ones(k, bool)
@@ -81,7 +81,7 @@ class Losses:
         )
 
         def start(ops: Backend, block: Block, labels: Array, weights: Array | None) -> Examples:
-            anchors = None if data.is_squared else ops.full((k, labels.shape[0]), 0, ops.wide)
+            anchors = None if is_squared else ops.full((k, labels.shape[0]), 0, ops.wide)
             return Examples(labels, weights, anchors)
 
         self._examples = data.rows.map(start, data.labels, data.weights)
@@ -90,22 +90,26 @@ class Losses:
         return move(self._ops, figures, self._ops.wide)
 
     def at(self, model: Array) -> Point:
-        def of_block(ops: Backend, block: Block, examples: Examples) -> tuple[PerBlock, ...]:
-            found = hinge_margins(ops, block, examples, self._hinge, model, self._data.constant)
-            return [found.slacks], [found.bends], found.totals  # adding lists joins them
+        hinge, constant = self._hinge, self._data.constant
 
-        slacks, bends, totals = self._data.rows.reduce(of_block, self._examples)
+        def of_block(ops: Backend, block: Block, examples: Examples) -> tuple[Margins, Totals]:
+            found = hinge_margins(ops, block, examples, hinge, model, constant)
+            return found, found.totals
+
+        margins, totals = self._data.rows.map_and_add(of_block, self._examples)
         gradient, figures = _regularized(self._ops, model, totals, self._flags)
-        return Point(model, gradient, slacks, bends, *_three(self._ops, figures))
+        return Point(model, gradient, margins, *_three(self._ops, figures))
 
     def slopes(self, before: Point, after: Point, shares: HostArray) -> HostArray:
         """(2, k) derivatives of the loss, at the given shares of the way between two points."""
-        on_device = self.put(shares)
+        hinge, on_device = self._hinge, self.put(shares)
 
-        def of_block(ops: Backend, block: Block, examples: Examples, *ends: Array) -> Array:
-            return hinge_slopes(ops, block, examples, self._hinge, ends[0], ends[1], on_device)
+        def of_block(ops: Backend, block: Block, examples: Examples, *ends: Margins) -> Array:
+            return hinge_slopes(
+                ops, block, examples, hinge, ends[0].slacks, ends[1].slacks, on_device
+            )
 
-        found = self._data.rows.reduce(of_block, self._examples, before.slacks, after.slacks)
+        found = self._data.rows.reduce(of_block, self._examples, before.margins, after.margins)
         return self._ops.to_host(found)
 
     def keep(self, which: HostArray, point: Point) -> Point:
@@ -116,11 +120,12 @@ class Losses:
 
     def tighten(self, which: HostArray, point: Point) -> Point:
         """Bring the rounded hinges of some problems closer to the true one."""
-        ops, stiffness, flags = self._ops, self._hinge.stiffness, move(self._ops, which)
-        self._examples = [
-            each._replace(anchors=_moved(ops, each.anchors, stiffness, slacks, flags))
-            for each, slacks in zip(self._examples, point.slacks, strict=True)
-        ]
+        stiffness, flags = self._hinge.stiffness, move(self._ops, which)
+
+        def of_block(ops: Backend, block: Block, each: Examples, found: Margins) -> Examples:
+            return each._replace(anchors=_moved(ops, each.anchors, stiffness, found.slacks, flags))
+
+        self._examples = self._data.rows.map(of_block, self._examples, point.margins)
         stiffer = np.minimum(_STIFFENING * self._stiffness, _MOST_STIFFNESS)
         is_slow = which & (point.excess > self._excess / 2)
         self._excess = np.where(which, point.excess, self._excess)
@@ -156,7 +161,7 @@ def minimize(
             if (ripe := goes_on & (point.steepness <= _RIPE * point.excess)).any():
                 point, idle_steps = losses.tighten(ripe, point), np.where(ripe, 0, idle_steps)
             enough = _RIPE / 10 * np.maximum(enough, point.excess)
-        direction = directions.find(point.bends, point.gradient, enough)
+        direction = directions.find(point.margins, point.gradient, enough)
         before, point = point, _descend(ops, losses, point, direction, rounding)
         has_gained = before.value - point.value > rounding * abs(before.value)
         idle_steps = np.where(has_gained & goes_on, 0, idle_steps + 1)

@@ -8,8 +8,7 @@ from tenalgos.algorithms.covariance import Kind, gaussians_of
 from tenalgos.algorithms.mixture.maximize import Estimate, Mixture, maximize
 from tenalgos.core.backend import Array, Backend, DType, step
 from tenalgos.core.progress import Progress
-from tenalgos.core.rows import Rows
-from tenalgos.core.source import PerBlock
+from tenalgos.core.source import MatrixSource, PerBlock
 from tenalgos.kernels.gaussian import Gaussians, Moments, em_statistics
 
 _MOST_DRIFT = 1e4  # past this, moments about the old means lose too many digits
@@ -30,7 +29,7 @@ class Run(NamedTuple):
 class Problem:
     """The data and the model to fit to it."""
 
-    rows: Rows
+    rows: MatrixSource
     weights: PerBlock | None
     spreads: Array
     k: int

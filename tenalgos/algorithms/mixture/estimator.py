@@ -11,6 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from tenalgos.algorithms import covariance
 from tenalgos.algorithms.covariance import KINDS, Kind
+from tenalgos.algorithms.kmeans.starts import evenly_spaced_rows
 from tenalgos.algorithms.mixture.em import Problem, Run
 from tenalgos.algorithms.mixture.maximize import Estimate, Mixture, robust_spreads
 from tenalgos.algorithms.mixture.starts import STARTS, Given, start_from
@@ -18,13 +19,16 @@ from tenalgos.algorithms.scoring import bytes_per_row
 from tenalgos.core import checks
 from tenalgos.core.backend import Array, Backend, HostArray, step
 from tenalgos.core.block import Block
-from tenalgos.core.estimator import Call, Estimator
+from tenalgos.core.cluster.partitions import from_parts
+from tenalgos.core.cluster.source import rows_of
+from tenalgos.core.estimator import Call, Estimator, by_partition
 from tenalgos.core.matrix import Matrix
 from tenalgos.core.memory import check_result_fits
 from tenalgos.core.progress import Progress
 from tenalgos.core.rows import Rows
 from tenalgos.core.selection import BackendLike
 from tenalgos.core.transfer import Home, move, to_host
+from tenalgos.core.weights import as_sample_weight, in_units
 from tenalgos.kernels.clusters import row_weights
 from tenalgos.kernels.gaussian import Gaussians, gaussian_scores
 from tenalgos.kernels.posterior import Report
@@ -129,14 +133,17 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
         """Fit, and return the most probable component of each row."""
         return self.fit(X, sample_weight=sample_weight).predict(X)
 
+    @by_partition
     def predict(self, X: Any) -> Array:
         """(n,) the most probable component of each row; of equals, the first."""
         return self._report(X, "best")
 
+    @by_partition
     def predict_proba(self, X: Any) -> Array:
         """(n, k) the probability that each component made each row."""
         return self._report(X, "posterior")
 
+    @by_partition
     def score_samples(self, X: Any) -> Array:
         """(n,) the log density of the mixture at each row."""
         return self._report(X, "total")
@@ -191,16 +198,11 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
         )
         n_bytes = 8 * _COPIES * math.prod(covariance.kernel_shape(kind, k, d))
         check_result_fits(n_bytes, f"Estimating {kind} covariances", "use covariance_type='diag'")
-        weights, _ = checks.in_units(checks.as_sample_weight(sample_weight, n_rows))
-        rows = Rows(call.ops, call.X)
-        places = np.linspace(0, 1, _SAMPLED_ROWS, endpoint=False)
-        sampled = (places * (n_rows if weights is None else np.count_nonzero(weights))).astype(int)
-        spreads = robust_spreads(
-            call.ops, rows.take(sampled if weights is None else weights.nonzero()[0][sampled])
-        )
-        return Problem(
-            rows, None if weights is None else rows.split(weights), spreads, k, kind, ridge
-        )
+        weights, _ = in_units(as_sample_weight(sample_weight, call.X))
+        rows = rows_of(call.ops, call.X)
+        weights = None if weights is None else rows.split(weights)
+        spreads = robust_spreads(call.ops, evenly_spaced_rows(rows, weights, _SAMPLED_ROWS))
+        return Problem(rows, weights, spreads, k, kind, ridge)
 
     def _best_of_starts(self, problem: Problem, resumes: bool) -> Run:
         max_iter = checks.check_count(self.max_iter, "max_iter", least=0)
@@ -288,16 +290,16 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
 
     def _mean_score(self, X: Any, sample_weight: Any) -> tuple[float, float]:
         """The weighted mean log density, and the total weight."""
-        with self._predicting(X) as (ops, matrix, _):
-            gaussians, rows = self._gaussians(ops), Rows(ops, matrix, once=True)
-            weights, unit = checks.in_units(checks.as_sample_weight(sample_weight, rows.n_rows))
+        with self._predicting(X, reduces=True) as (ops, matrix, _):
+            gaussians, rows = self._gaussians(ops), rows_of(ops, matrix, once=True)
+            weights, unit = in_units(as_sample_weight(sample_weight, matrix))
 
             def of_block(ops: Backend, block: Block, weights: Array | None) -> Array:
                 totals = gaussian_scores(ops, block, gaussians, report="total", dtype=ops.wide)
                 return _weighted_sum(ops, block, weights, totals)
 
             total = rows.reduce(of_block, None if weights is None else rows.split(weights))
-            count = rows.n_rows if weights is None else float(weights.sum())
+            count = rows.n_rows if weights is None else float(sum(from_parts(np.sum, weights)))
             return float(total) / count, count * unit
 
     def _n_parameters(self) -> int:

@@ -7,7 +7,7 @@ import numpy as np
 from tenalgos.algorithms import covariance
 from tenalgos.algorithms.covariance import Kind, kernel_shape
 from tenalgos.algorithms.kmeans.lloyd import assign, lloyd
-from tenalgos.algorithms.kmeans.starts import greedy_plus_plus, random_rows
+from tenalgos.algorithms.kmeans.starts import plus_plus, random_rows
 from tenalgos.algorithms.mixture.em import Problem
 from tenalgos.algorithms.mixture.maximize import Estimate, Mixture
 from tenalgos.core import checks
@@ -22,7 +22,7 @@ from tenalgos.kernels.gaussian import Moments, moments_of, rows_per_tile
 def _from_kmeans(problem: Problem, random: Random) -> Estimate:
     """One component for each cluster of k-means with its defaults."""
     rows, weights, ops = problem.rows, problem.weights, problem.rows.ops
-    seeds = greedy_plus_plus(rows, weights, problem.k, random, verbose=False)
+    seeds = plus_plus(rows, weights, problem.k, random, verbose=False)
     centers = lloyd(rows, weights, seeds, max_iter=300, tol=1e-4, verbose=False).centers
     # Under equal Gaussians as narrow as this, each row belongs wholly to its nearest centre.
     spikes = _spikes(ops, centers, problem.spreads, rows.largest or 1.0, kind=problem.kind)
@@ -35,12 +35,16 @@ def _from_random_shares(problem: Problem, random: Random) -> Estimate:
     origins = _overall_mean(problem)
     shape = kernel_shape(problem.kind, k, rows.n_features)
 
+    # Workers cannot share one stream of numbers, so there each block gets its own.
+    seed = random.bytes(16) if rows.is_remote else None
+
     def of_block(ops: Backend, block: Block, weights: Array | None) -> Moments:
+        stream = random if seed is None else np.random.default_rng([*seed, block.start])
         total, left = None, block.length
         arrays = block.values, row_weights(ops, block, weights)
         for values, weights in tiles(rows_per_tile(ops, origins, shape), arrays):
             draws, n_real = np.ones((values.shape[0], k)), max(min(values.shape[0], left), 0)
-            draws[:n_real], left = random.uniform(size=(n_real, k)), left - n_real
+            draws[:n_real], left = stream.uniform(size=(n_real, k)), left - n_real
             draws = move(ops, draws, ops.wide)
             moments = _shared_out(ops, values, weights, draws, origins, shape=shape)
             total = moments if total is None else add(total, moments)
@@ -57,7 +61,7 @@ def _from_random_rows(problem: Problem, random: Random) -> Estimate:
 
 
 def _from_plus_plus(problem: Problem, random: Random) -> Estimate:
-    seeds = greedy_plus_plus(problem.rows, problem.weights, problem.k, random, verbose=False)
+    seeds = plus_plus(problem.rows, problem.weights, problem.k, random, verbose=False)
     return _on_rows(problem, seeds)
 
 

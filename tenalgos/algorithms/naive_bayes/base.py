@@ -7,12 +7,14 @@ import numpy as np
 import pandas as pd
 
 from tenalgos.core.backend import Array, HostArray
-from tenalgos.core.checks import as_host_array, as_sample_weight, as_shares, in_units
-from tenalgos.core.estimator import Call, Estimator
+from tenalgos.core.checks import as_host_array, as_shares
+from tenalgos.core.cluster.partitions import map_parts
+from tenalgos.core.estimator import Call, Estimator, by_partition
 from tenalgos.core.source import PerBlock, RowSource
 from tenalgos.core.targets import Classifier, encode_labels, labels_at, labels_for
 from tenalgos.core.transfer import to_host
-from tenalgos.kernels.labels import tally_labels
+from tenalgos.core.weights import as_sample_weight, class_weights, in_units
+from tenalgos.kernels.labels import tally_beside
 from tenalgos.kernels.posterior import Report
 
 
@@ -20,16 +22,16 @@ class Batch(NamedTuple):
     """The labels and weights of some training rows."""
 
     classes: HostArray  # (k,)
-    codes: Array  # (n,) positions in `classes`, on the host or on the device
+    codes: Array  # (n,) positions in `classes`, on the host, the device or the workers
     counts: HostArray  # (k,) of the rows
-    weights: HostArray | None  # (n,) in units
+    weights: Array | None  # (n,) in units
     unit: float
     is_first: bool  # whether the model starts afresh
 
     def class_weights(self) -> HostArray:
         if self.weights is None:
             return self.counts.astype(np.float64)
-        return self.unit * np.bincount(to_host(self.codes), self.weights, len(self.classes))
+        return self.unit * class_weights(self.codes, self.weights, len(self.classes))
 
     def by_block(self, rows: RowSource) -> tuple[PerBlock | None, PerBlock]:
         weights = None if self.weights is None else rows.split(self.weights)
@@ -42,8 +44,8 @@ class NaiveBayes(Classifier, Estimator, ABC):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn from the (n, d) rows of X and their labels. A row of weight 2 counts as two."""
         with self._fitting(X) as call:
-            tally = tally_labels(call.ops, y, call.X.shape[0])
-            weights = in_units(as_sample_weight(sample_weight, call.X.shape[0]))
+            tally = tally_beside(call.ops, y, call.X)
+            weights = in_units(as_sample_weight(sample_weight, call.X))
             self._absorb(call, Batch(*tally, *weights, is_first=True))
         return self
 
@@ -52,35 +54,39 @@ class NaiveBayes(Classifier, Estimator, ABC):
         is_first = not self.__sklearn_is_fitted__()
         with self._fitting(X, reset=is_first) as call:
             known = self._known_classes(classes, is_first)
-            present, codes, counts = tally_labels(call.ops, y, call.X.shape[0])
+            present, codes, counts = tally_beside(call.ops, y, call.X)
             places = pd.Index(known.astype(object)).get_indexer(present.astype(object))
             if places.min() < 0:
                 raise ValueError(
                     f"The target label(s) {present[places < 0].tolist()} in y do not exist in the "
                     f"initial classes {known.tolist()}; list them in the first call of partial_fit."
                 )
-            weights = in_units(as_sample_weight(sample_weight, call.X.shape[0]))
+            weights = in_units(as_sample_weight(sample_weight, call.X))
             if len(present) < len(known):
-                codes = places.astype(np.int32)[to_host(codes)]
+                codes = map_parts(lambda part: places.astype(np.int32)[to_host(part)], codes)
                 counts = np.bincount(places, counts, len(known))
             self._absorb(call, Batch(known, codes, counts, *weights, is_first))
         return self
 
+    @by_partition
     def predict(self, X: Any) -> Array:
         """(n,) the most probable class of each row; of equals, the first."""
         with self._predicting(X) as call:
             return labels_at(call.home, to_host(self.classes_), self._scores(call, "best"))
 
+    @by_partition
     def predict_proba(self, X: Any) -> Array:
         """(n, classes) the probability of each class, given each row."""
         with self._predicting(X) as call:
             return self._scores(call, "posterior")
 
+    @by_partition
     def predict_log_proba(self, X: Any) -> Array:
         """The logarithms of `predict_proba`, which do not underflow."""
         with self._predicting(X) as call:
             return self._scores(call, "log_posterior")
 
+    @by_partition
     def predict_joint_log_proba(self, X: Any) -> Array:
         """(n, classes) log P(class) + log P(row | class)."""
         with self._predicting(X) as call:

@@ -18,6 +18,7 @@ from tenalgos.algorithms.scoring import bytes_per_row
 from tenalgos.core import checks
 from tenalgos.core.backend import Array, Backend, HostArray
 from tenalgos.core.block import Block
+from tenalgos.core.cluster.source import rows_of
 from tenalgos.core.estimator import Call
 from tenalgos.core.rows import Rows
 from tenalgos.core.selection import BackendLike
@@ -96,8 +97,8 @@ class CategoricalNB(DiscreteNB):
     def _count(self, call: Call, batch: Batch) -> list[HostArray]:
         """For each feature, the batch's weight by class and code, up to the last code with any."""
         k, remedy = len(batch.classes), "number each feature's categories from 0, or use MixedNB"
-        rows = Rows(call.ops, call.X, result_bytes=8 * call.X.shape[1], unchecked=True)
-        sizes = rows.reduce(_checked_sizes, combine=np.maximum)
+        rows = rows_of(call.ops, call.X, result_bytes=8 * call.X.shape[1], unchecked=True)
+        sizes = _sizes(rows.reduce(_checked_limits, combine=np.maximum))
         check_table_fits(k, int(sizes.sum()), remedy)
         starts = _starts(sizes)
         on_device, shape = move(call.ops, starts), (k, max(int(starts[-1]), 1))
@@ -120,7 +121,7 @@ class CategoricalNB(DiscreteNB):
             return model, move(call.ops, _starts(np.array([table.shape[1] for table in tables])))
 
         def of_block(ops: Backend, block: Block) -> Array:
-            _checked_sizes(ops, block)
+            _sizes(_checked_limits(ops, block))
             return model.scores(
                 ops, block._replace(values=one_hot(ops, block, starts)), None, report
             )
@@ -137,11 +138,17 @@ class CategoricalNB(DiscreteNB):
         return tags
 
 
-def _checked_sizes(ops: Backend, block: Block) -> HostArray:
-    """(d,) how many categories the block's codes reach to."""
-    highest, negated, fractions = ops.to_host(code_limits(ops, block)).astype(np.float64)
+def _checked_limits(ops: Backend, block: Block) -> HostArray:
+    limits = ops.to_host(code_limits(ops, block)).astype(np.float64)
+    highest, negated, _ = limits
     if negated.any() or highest.max() == np.inf:
         survey(ops, block, non_negative=True)  # which names the cell
+    return limits
+
+
+def _sizes(limits: HostArray) -> HostArray:
+    """(d,) how many categories the codes reach to."""
+    highest, _, fractions = limits
     if fractions.any():
         warnings.warn(
             f"Column {fractions.argmax()} of X has values that are not whole numbers; they are "

@@ -16,9 +16,10 @@ from tenalgos.algorithms.scoring import bytes_per_row
 from tenalgos.core import checks
 from tenalgos.core.backend import Array, Backend, HostArray, step
 from tenalgos.core.block import Block, cells_of, with_cells
+from tenalgos.core.cluster.matrix import sample_of
+from tenalgos.core.cluster.source import rows_of, source_of
 from tenalgos.core.estimator import Call
 from tenalgos.core.matrix import Matrix, is_sparse
-from tenalgos.core.rows import Rows
 from tenalgos.core.selection import BackendLike
 from tenalgos.core.source import RowSource
 from tenalgos.core.sparse_rows import SparseRows
@@ -38,9 +39,9 @@ class _CountingNB(DiscreteNB):
         return checks.as_matrix(X, sparse_on_device=True)
 
     def _rows(self, call: Call, result_bytes: int = 0) -> RowSource:
-        if is_sparse(call.X):
-            return SparseRows(call.ops, call.X, result_bytes=result_bytes)
-        return Rows(call.ops, call.X, result_bytes=result_bytes, once=True, unchecked=True)
+        if is_sparse(sample_of(call.X)):
+            return source_of(call.ops, call.X, SparseRows, result_bytes=result_bytes)
+        return rows_of(call.ops, call.X, result_bytes=result_bytes, once=True, unchecked=True)
 
     def _counts(self, ops: Backend, block: Block) -> Block:
         return block
@@ -154,10 +155,10 @@ class BernoulliNB(_CountingNB):
         self.binarize = binarize
 
     def _rows(self, call: Call, result_bytes: int = 0) -> RowSource:
-        if not is_sparse(call.X):
+        if not is_sparse(sample_of(call.X)):
             return super()._rows(call, result_bytes + 4 * call.X.shape[1])  # for the flags
         # A threshold applies to a cell, not to its parts.
-        return SparseRows(call.ops, call.X, result_bytes=result_bytes, whole_cells=True)
+        return source_of(call.ops, call.X, SparseRows, result_bytes=result_bytes, whole_cells=True)
 
     def _counts(self, ops: Backend, block: Block) -> Block:
         if self.binarize is None:

@@ -10,12 +10,14 @@ from tenalgos.algorithms.scoring import bytes_per_row
 from tenalgos.core import checks
 from tenalgos.core.backend import Array, Backend, HostArray, leafwise
 from tenalgos.core.block import Block
+from tenalgos.core.cluster.source import rows_of
 from tenalgos.core.estimator import Call
 from tenalgos.core.rows import Rows
 from tenalgos.core.selection import BackendLike
+from tenalgos.core.source import MatrixSource
 from tenalgos.core.survey import survey
 from tenalgos.core.transfer import move, to_host
-from tenalgos.kernels.classes import ClassMoments, class_moments
+from tenalgos.kernels.classes import class_moments
 from tenalgos.kernels.gaussian import Gaussians, gaussian_scores, log_heights
 from tenalgos.kernels.posterior import Report
 
@@ -55,7 +57,7 @@ class GaussianNB(NaiveBayes):
     def _learn(self, call: Call, batch: Batch) -> None:
         smoothing = checks.check_amount(self.var_smoothing, "var_smoothing")
         priors = self._priors(self.priors)
-        spread = _Spread.of(Rows(call.ops, call.X, once=True, unchecked=True), batch)
+        spread = _Spread.of(rows_of(call.ops, call.X, once=True, unchecked=True), batch)
         self._spread: _Spread = spread if batch.is_first else self._spread.joined(spread)
         means, variances, added = self._spread.smoothed(smoothing)
         fits_float32 = np.all((variances == 0) | ((variances > 1e-37) & (variances < 1e37)))
@@ -95,19 +97,20 @@ class _Spread(NamedTuple):
     variance: HostArray
 
     @classmethod
-    def of(cls, rows: Rows, batch: Batch) -> "_Spread":
+    def of(cls, rows: MatrixSource, batch: Batch) -> "_Spread":
         """One pass about the first row; while that cancels too much, more about the means."""
-        ops, state, magnitudes = rows.ops, batch.by_block(rows), []
+        ops, state = rows.ops, batch.by_block(rows)
 
         def about(origins: HostArray) -> tuple[_Spread, bool]:
             on_device = move(ops, origins, ops.wide)
 
-            def of_block(ops: Backend, block: Block, *state: Array) -> ClassMoments:
+            def of_block(ops: Backend, block: Block, *state: Array) -> tuple[Any, list[float]]:
                 moments = class_moments(ops, block, state[0], state[1], on_device)
-                magnitudes.append(survey(ops, block).largest)
-                return leafwise(lambda a: ops.to_host(a).astype(np.float64), moments)  # type: ignore[no-any-return]
+                on_host = leafwise(lambda a: ops.to_host(a).astype(np.float64), moments)
+                return on_host, [survey(ops, block).largest]  # adding lists joins them
 
-            weight, first, second = rows.reduce(of_block, *state)
+            (weight, first, second), magnitudes = rows.reduce(of_block, *state)
+            checks.check_magnitude(max(magnitudes), "X")
             shift, square = _over(first, weight), _over(second, weight)
             variance, limits = square - shift * shift, ops.xp.finfo(ops.wide)
             has_cancelled = bool((shift * shift > _MOST_CANCELLED[limits.bits] * variance).any())
@@ -116,7 +119,6 @@ class _Spread(NamedTuple):
 
         first_row = np.nan_to_num(ops.to_host(rows.take(np.zeros(1, np.int64))))
         spread, has_cancelled = about(np.repeat(first_row, len(batch.classes), axis=0))
-        checks.check_magnitude(max(magnitudes), "X")
         for _ in range(_MOST_PASSES):
             if not has_cancelled:
                 break

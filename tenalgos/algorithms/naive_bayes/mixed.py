@@ -2,8 +2,10 @@
 
 import copy
 import math
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,12 +18,15 @@ from tenalgos.algorithms.scoring import bytes_per_row
 from tenalgos.core import checks
 from tenalgos.core.backend import Array, Backend, HostArray
 from tenalgos.core.block import Block
+from tenalgos.core.cluster.matrix import viewed
+from tenalgos.core.cluster.partitions import from_parts
 from tenalgos.core.estimator import Call
+from tenalgos.core.matrix import Matrix
 from tenalgos.core.memory import within_limit
 from tenalgos.core.rows import Rows
-from tenalgos.core.schema import Kind, Schema
+from tenalgos.core.schema import Column, Kind, Schema
 from tenalgos.core.selection import BackendLike
-from tenalgos.core.table import as_table, numbers_in, schema_of
+from tenalgos.core.table import as_table, common_schema, numbers_in, schema_of
 from tenalgos.core.transfer import Home, to_host
 from tenalgos.kernels.posterior import Report, summarize
 
@@ -81,13 +86,13 @@ class MixedNB(NaiveBayes):
         self.class_prior_ = call.home.receive(priors)
         self._describe_columns(call.X, batch)
 
-        numbers, codes = self._encode(call.X)
+        numbers, codes = self._coding.encode(call.X)
         # The priors must enter the product once, so they go to one part.
         gaussian = {"priors": priors if codes is None else np.full(k, 1 / k)}
         gaussian_options = gaussian | {"var_smoothing": self.var_smoothing}
         categorical_options = {"class_prior": priors, "alpha": self.alpha}
 
-        def updated(part: Any, matrix: HostArray | None, options: dict[str, Any]) -> Any:
+        def updated(part: Any, matrix: Matrix | None, options: dict[str, Any]) -> Any:
             if matrix is None:
                 return None
             part = copy.copy(part).set_params(backend=self.backend, **options)
@@ -102,47 +107,47 @@ class MixedNB(NaiveBayes):
         self.gaussian_: GaussianNB | None = updated(parts[0], numbers, gaussian_options)
         self.categorical_: CategoricalNB | None = updated(parts[1], codes, categorical_options)
 
-    def _describe_columns(self, frame: pd.DataFrame, batch: Batch) -> None:
+    def _describe_columns(self, table: Matrix, batch: Batch) -> None:
         """The first batch fixes the kinds and the bins; any batch may bring new categories."""
-        counted = slice(None) if batch.weights is None or batch.weights.all() else batch.weights > 0
         if batch.is_first:
-            self._schema: Schema = schema_of(frame, self.categorical_features)
+            declared = self.categorical_features
+            self._schema: Schema = common_schema(
+                from_parts(lambda f: schema_of(f, declared), table)
+            )
             self._edges: dict[int, HostArray] = {}
         if batch.is_first and self.n_bins is not None:
             n_bins = checks.check_count(self.n_bins, "n_bins", least=2)
-            codes = to_host(batch.codes)[counted]
-            weights = None if batch.weights is None else batch.unit * batch.weights[counted]
+
+            def whole(function: Callable[[Any], HostArray], rows: Any) -> HostArray:
+                parts = from_parts(lambda part, w: function(part)[_counted(w)], rows, batch.weights)
+                return np.concatenate(parts)
+
+            codes = whole(to_host, batch.codes)
+            weights = None if batch.weights is None else batch.unit * whole(to_host, batch.weights)
             for column in self._schema.of_kind(Kind.NUMERIC):
-                values = numbers_in(frame, column).astype(np.float64)[counted]
+                values = whole(partial(numbers_in, column=column), table).astype(np.float64)
                 self._edges[column.position] = entropy_cuts(values, codes, weights, n_bins)
-        self._schema = self._schema.extended(frame.iloc[counted])
+        columns = self._schema.of_kind(Kind.CATEGORICAL)
+
+        def distinct(frame: pd.DataFrame, weights: HostArray | None) -> list[pd.Series]:
+            return [frame.iloc[_counted(weights), c.position].drop_duplicates() for c in columns]
+
+        found = zip(columns, *from_parts(distinct, table, batch.weights), strict=True)
+        extended = {column.position: column.extended(pd.concat(parts)) for column, *parts in found}
+        self._schema = replace(
+            self._schema, columns=tuple(extended.get(c.position, c) for c in self._schema.columns)
+        )
         self._show_columns()
+
+    @property
+    def _coding(self) -> "_Coding":
+        return _Coding(self._schema, self._edges)
 
     def _show_columns(self) -> None:
         self.categories_ = {
             c.name: list(c.categories) for c in self._schema.of_kind(Kind.CATEGORICAL)
         }
         self.bin_edges_ = {self._schema.columns[at].name: cuts for at, cuts in self._edges.items()}
-
-    def _encode(self, frame: pd.DataFrame, first_row: int = 0) -> tuple[HostArray | None, ...]:
-        """The Gaussian columns and the coded ones, each as a matrix with NaN for what drops out."""
-        numbers, codes = [], []
-        for column in self._schema.columns:
-            if column.kind is Kind.CATEGORICAL:
-                found = column.codes(frame.iloc[:, column.position])
-                codes.append(np.where(found < 0, np.nan, found))
-                continue
-            values = numbers_in(frame, column, first_row)
-            if (edges := self._edges.get(column.position)) is None:
-                numbers.append(values)
-            else:
-                codes.append(np.where(np.isnan(values), np.nan, np.searchsorted(edges, values)))
-        most = max((len(column.categories) for column in self._schema.columns), default=0)
-        code_type = np.float32 if most <= 2**24 else np.float64
-        return (
-            np.stack(numbers, axis=1) if numbers else None,
-            np.stack(codes, axis=1, dtype=code_type) if codes else None,
-        )
 
     def _scores(self, call: Call, report: Report) -> Array:
         (n_rows, n_features), k = call.X.shape, len(self._classes)
@@ -161,7 +166,7 @@ class MixedNB(NaiveBayes):
 
     def _joint(self, call: Call, start: int, stop: int, relative: bool) -> HostArray:
         """Scores of a range of rows. If `relative`, some class of each row is possible."""
-        numbers, codes = self._encode(call.X.iloc[start:stop], start)
+        numbers, codes = self._coding.encode(call.X.iloc[start:stop], start)
         on_host, joint = call._replace(home=Home.of(None)), []
         if self.gaussian_ is not None:
             joint.append(self.gaussian_._scores(on_host._replace(X=numbers), "joint"))
@@ -175,3 +180,39 @@ class MixedNB(NaiveBayes):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = False
         return tags
+
+
+class _Coding(NamedTuple):
+    schema: Schema
+    edges: dict[int, HostArray]  # of the binned columns, by position
+
+    def encode(self, table: Matrix, first_row: int = 0) -> tuple[Matrix | None, ...]:
+        """The Gaussian columns and the coded ones, each as a matrix with NaN for what drops out."""
+        gaussian = [c for c in self.schema.of_kind(Kind.NUMERIC) if c.position not in self.edges]
+        positions = {column.position for column in gaussian}
+        coded = [column for column in self.schema.columns if column.position not in positions]
+        most = max((len(column.categories) for column in coded), default=0)
+
+        def matrix(columns: list[Column], dtype: Any, frame: pd.DataFrame) -> HostArray:
+            return np.stack([self._cells(frame, c, first_row) for c in columns], 1, dtype=dtype)
+
+        return tuple(
+            viewed(partial(matrix, columns, dtype), table) if columns else None
+            for columns, dtype in (
+                (gaussian, None),
+                (coded, np.float32 if most <= 2**24 else float),
+            )
+        )
+
+    def _cells(self, frame: pd.DataFrame, column: Column, first_row: int) -> HostArray:
+        if column.kind is Kind.CATEGORICAL:
+            found = column.codes(frame.iloc[:, column.position])
+            return np.where(found < 0, np.nan, found)
+        values = numbers_in(frame, column, first_row)
+        if (edges := self.edges.get(column.position)) is None:
+            return values
+        return np.where(np.isnan(values), np.nan, np.searchsorted(edges, values))
+
+
+def _counted(weights: HostArray | None) -> Any:
+    return slice(None) if weights is None or weights.all() else weights > 0

@@ -10,9 +10,18 @@ from scipy import sparse
 
 from tenalgos.core.backend import HostArray
 from tenalgos.core.checks import as_csr, as_host_array, as_numbers
-from tenalgos.core.ids import MOST_IDS, Coded, as_ids, as_objects, encode_ids, encode_members
+from tenalgos.core.cluster.partitions import Partitions, beside, one_each
+from tenalgos.core.ids import (
+    MOST_IDS,
+    Coded,
+    as_ids,
+    as_objects,
+    encode_ids,
+    encode_members,
+    union_of,
+)
 from tenalgos.core.matrix import is_sparse
-from tenalgos.core.selection import is_array
+from tenalgos.core.selection import is_array, is_dask
 from tenalgos.core.transfer import to_host
 
 _WEIGHT, _SOURCES, _TARGETS = "weight", ["source", "src", "from"], ["target", "dst", "to"]
@@ -33,7 +42,33 @@ class Graph(NamedTuple):
         return Graph(nodes, *ends, None if weights is None else np.append(weights, weights[turned]))
 
 
-def as_graph(data: Any, weights: Any, nodes: Any, directed: bool) -> Graph:
+def nodes_and_edges(data: Any, weights: Any, nodes: Any, directed: bool) -> tuple[HostArray, Any]:
+    """The edges are a `Graph`, or for a Dask collection partitions that each hold one."""
+    rows = Partitions.measured(data)[0] if is_dask(data) else None
+    if not rows:
+        graph = as_graph(data if rows is None else [], weights, nodes, directed)
+        return graph.nodes, graph
+    is_named = weights is None or np.isscalar(weights)
+    name, numbers = (weights, None) if is_named else (None, beside(rows, weights, "weights"))
+
+    def of_part(edges: Any, own: Any) -> Graph:
+        if is_sparse(edges):
+            raise TypeError("A Dask graph must list its edges, not be an adjacency matrix.")
+        return as_graph(edges, name if own is None else own, None, directed, is_part=True)
+
+    def renumbered(part: Graph, places: HostArray) -> Graph:
+        return Graph(np.empty(0), places[part.sources], places[part.targets], part.weights)
+
+    parts = rows.map(of_part, numbers)
+    ids, places = union_of(parts.fetch(lambda part: part.nodes))
+    if nodes is not None:
+        found, ids = ids, _listed_nodes(nodes)
+        among_listed = places_of(found, ids, "An edge").astype(np.int32)
+        places = [among_listed[each] for each in places]
+    return ids, parts.map(renumbered, one_each(parts, places))
+
+
+def as_graph(data: Any, weights: Any, nodes: Any, directed: bool, is_part: bool = False) -> Graph:
     listed = None if nodes is None else _listed_nodes(nodes)
     if is_sparse(data):
         return _of_matrix(data, weights, listed, directed)
@@ -51,8 +86,8 @@ def as_graph(data: Any, weights: Any, nodes: Any, directed: bool) -> Graph:
         codes, ids = places_of(ids, listed, "An edge").astype(np.int32)[codes], listed
     if len(ids) == 0:
         raise ValueError("The graph has no nodes; pass at least one edge, or list them in nodes.")
-    graph = Graph(ids, codes[:, 0], codes[:, 1], None)
-    return _weighted(graph, weights) if directed else _weighted(graph, weights).both_ways()
+    graph = _weighted(Graph(ids, codes[:, 0], codes[:, 1], None), weights, is_part)
+    return graph if directed else graph.both_ways()
 
 
 def places_of(ids: HostArray, nodes: HostArray, holder: str) -> HostArray:
@@ -168,7 +203,8 @@ def _of_matrix(data: Any, weights: Any, nodes: HostArray | None, directed: bool)
     return graph if (used != used.T).nnz == 0 else graph.both_ways()
 
 
-def _weighted(graph: Graph, given: Any) -> Graph:
+def _weighted(graph: Graph, given: Any, is_part: bool = False) -> Graph:
+    """Equal weights are dropped, unless other parts of the graph may have others."""
     if given is None or given is False:
         return graph
     if isinstance(given, str | bool | Mapping):
@@ -184,4 +220,4 @@ def _weighted(graph: Graph, given: Any) -> Graph:
             f"The edge from {source!r} to {target!r} has the weight {weights[edge]}; weights must "
             "be finite, and 0 or more."
         )
-    return graph if 0 < lowest == highest else graph._replace(weights=weights)
+    return graph if 0 < lowest == highest and not is_part else graph._replace(weights=weights)

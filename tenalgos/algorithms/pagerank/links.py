@@ -1,13 +1,16 @@
 """A graph's edges as a row source, and the step of a surfer who follows one."""
 
-from functools import cached_property
+from functools import cached_property, partial, reduce
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 from tenalgos.algorithms.pagerank.graph import Graph
 from tenalgos.core.backend import Array, Backend, HostArray, step
 from tenalgos.core.block import Block
+from tenalgos.core.cluster.partitions import from_parts, map_parts
+from tenalgos.core.cluster.source import source_of
 from tenalgos.core.local_source import LocalSource, Span
 from tenalgos.core.memory import Budget, Scratch, within_limit
 from tenalgos.kernels.edges import Edges, out_weights, spread
@@ -16,44 +19,48 @@ _EDGE_BYTES = 16
 _SAFE_WEIGHTS = 1e-15, 1e15  # sums and inverses of these stay within any float type
 
 
-class Links(LocalSource):
-    """Blocks of `Edges`. Nodes are padded to `n_features`, with some that have no edges."""
+class Links:
+    """Nodes are padded to `width`, with some that have no edges.
 
-    def __init__(self, ops: Backend, graph: Graph) -> None:
-        self.ops, self.n_rows, self.n_features = (
-            ops,
-            len(graph.sources),
-            ops.padded(len(graph.nodes)),
-        )
-        self._columns = graph.sources, graph.targets, _in_range(graph)
-        # Each block gives a sum for every node, so it should have several edges for each.
-        most = max(within_limit(ops.block_bytes, share=0.25) // 8, 4 * self.n_features)
-        budget = Budget(
-            within_limit(4 * _EDGE_BYTES * (self.n_rows + self.n_features), share=0.5), self.n_rows
-        )
-        cuts = pairwise(ops.cuts(self.n_rows, most))
-        self._spans = [Span(a, b, None, Scratch(budget)) for a, b in cuts if b > a]
-        totals = ops.full((self.n_features,), 0, ops.wide)
-        if self._spans:
-            totals = self.reduce(lambda ops, b: out_weights(ops, b, n_nodes=self.n_features))
+    Args:
+        edges: A `Graph`, or partitions that each hold one.
+    """
+
+    def __init__(self, ops: Backend, edges: Any, n_nodes: int) -> None:
+        self.ops, self.width = ops, ops.padded(n_nodes)
+        self.n_edges = sum(from_parts(lambda graph: len(graph.sources), edges))
+        self._rows = source_of(ops, _in_range(edges, n_nodes), EdgeRows, width=self.width)
+        totals = ops.full((self.width,), 0, ops.wide)
+        if self.n_edges:
+            totals = self._rows.reduce(partial(out_weights, n_nodes=self.width))
         self._inverse_totals = _inverses(ops, totals)
 
     def followed(self, scores: Array) -> Array:
         """(b, n) what each node gets if all share their scores among their edges, by weight."""
         amounts = _times(self.ops, scores, self._inverse_totals)
-        return (
-            self.reduce(lambda ops, block: spread(ops, block, amounts)) if self._spans else amounts
-        )
+        if not self.n_edges:
+            return amounts
+        return self._rows.reduce(lambda ops, block: spread(ops, block, amounts))
 
     @cached_property
     def degrees(self) -> Array:
         """(n,) how many edges begin or end at each node."""
+        return self._rows.reduce(partial(_degrees, width=self.width))
 
-        def of_block(ops: Backend, block: Block) -> Array:
-            ends = (block._replace(values=Edges(end, end, None)) for end in block.values[:2])
-            return sum(out_weights(ops, side, n_nodes=self.n_features) for side in ends)
 
-        return self.reduce(of_block)
+class EdgeRows(LocalSource):
+    """Blocks of `Edges` among `width` nodes."""
+
+    def __init__(self, ops: Backend, graph: Graph, width: int, first_row: int = 0) -> None:
+        self.ops, self.n_rows, self.n_features = ops, len(graph.sources), width
+        self._columns = graph.sources, graph.targets, graph.weights
+        # Each block gives a sum for every node, so it should have several edges for each.
+        most = max(within_limit(ops.block_bytes, share=0.25) // 8, 4 * width)
+        budget = Budget(
+            within_limit(4 * _EDGE_BYTES * (self.n_rows + width), share=0.5), self.n_rows
+        )
+        cuts = pairwise(ops.cuts(self.n_rows, most))
+        self._spans = [Span(a, b, None, Scratch(budget)) for a, b in cuts if b > a]
 
     def _block(self, span: Span) -> Block:
         edges, length = span.scratch.get("edges"), span.stop - span.start
@@ -68,17 +75,31 @@ class Links(LocalSource):
         return Block(edges, None, length, span.start, span.scratch)
 
 
-def _in_range(graph: Graph) -> HostArray | None:
+def _degrees(ops: Backend, block: Block, *, width: int) -> Array:
+    ends = (block._replace(values=Edges(end, end, None)) for end in block.values[:2])
+    return sum(out_weights(ops, side, n_nodes=width) for side in ends)
+
+
+def _in_range(edges: Any, n_nodes: int) -> Any:
     """Only the ratios of one node's weights count, so extreme ones become shares of its largest."""
+    if all(from_parts(_has_safe_weights, edges)):
+        return edges
+
+    def largest_of(graph: Any) -> HostArray:
+        largest = np.zeros(n_nodes, np.result_type(graph.weights, np.float32))
+        np.maximum.at(largest, graph.sources, graph.weights)
+        return largest
+
+    largest = reduce(np.maximum, from_parts(largest_of, edges))
+    largest[largest == 0] = 1
+    return map_parts(lambda g: g._replace(weights=g.weights / largest[g.sources]), edges)
+
+
+def _has_safe_weights(graph: Graph) -> bool:
     weights, (least, most) = graph.weights, _SAFE_WEIGHTS
     if weights is None or weights.dtype.kind != "f":
-        return weights
-    if float(weights.max()) < most and float(weights.min(where=weights > 0, initial=1)) > least:
-        return weights
-    largest = np.zeros(len(graph.nodes), weights.dtype)
-    np.maximum.at(largest, graph.sources, weights)
-    relative: HostArray = weights / np.where(largest > 0, largest, 1)[graph.sources]
-    return relative
+        return True
+    return float(weights.max()) < most and float(weights.min(where=weights > 0, initial=1)) > least
 
 
 @step

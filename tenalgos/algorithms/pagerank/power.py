@@ -43,7 +43,7 @@ class Walk(NamedTuple):
         """
         ops = self.links.ops
         ulp = float(ops.xp.finfo(ops.wide).eps) / (1 - self.damping)
-        terms = 2 * self.links.n_rows * float(ops.xp.max(scores))
+        terms = 2 * self.links.n_edges * float(ops.xp.max(scores))
         if terms * ulp > negligible:
             terms = float(ops.xp.max(dots(ops, scores, self.links.degrees[None, :])))
         return (terms + _ROUNDINGS) * ulp

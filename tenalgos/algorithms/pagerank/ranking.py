@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from tenalgos.algorithms.pagerank import power
-from tenalgos.algorithms.pagerank.graph import as_graph, places_of
+from tenalgos.algorithms.pagerank.graph import nodes_and_edges, places_of
 from tenalgos.algorithms.pagerank.links import Links
 from tenalgos.core import checks
 from tenalgos.core.backend import Array, Backend, HostArray
@@ -80,8 +80,8 @@ def pagerank(
 
     Args:
         graph: An (m, 2) array of sources and targets, pairs of any hashable ids, a DataFrame, a
-            sparse adjacency matrix whose rows are sources, or a NetworkX graph. Repeated edges
-            add up.
+            sparse adjacency matrix whose rows are sources, a NetworkX graph, or a Dask
+            collection of edges. Repeated edges add up.
         damping: The chance of following an edge and not restarting: 0 or more, and under 1.
         tol: The most that the scores may be off by, all together (in L1).
         weights: One for each edge, the name of a column or attribute, or False for none. By
@@ -107,19 +107,19 @@ def pagerank(
     cap = power.automatic_cap(damping, tol) if max_iter == "auto" else max_iter
     cap = checks.check_count(cap, "max_iter")
     with home.ops.scope(), ops.scope():
-        edges = as_graph(graph, weights, nodes, checks.check_flag(directed, "directed"))
-        ids, n = edges.nodes, len(edges.nodes)
+        ids, edges = nodes_and_edges(graph, weights, nodes, checks.check_flag(directed, "directed"))
+        n = len(ids)
         restart = _vectors(personalization, "personalization", ids)
         first = restart if start is None else _vectors(start, "start", ids)
         if first.ndim == restart.ndim == 2 and len(first) != len(restart):
             raise ValueError(f"start has {len(first)} vectors, and personalization {len(restart)}.")
         shape = np.broadcast_shapes(restart.shape, first.shape)
         restart, first = (np.broadcast_to(a, shape).reshape(-1, n) for a in (restart, first))
-        links, outcomes = Links(ops, edges), []
+        links, outcomes = Links(ops, edges, n), []
         at_once = ops.tile_rows(8 * n)
         for row in range(0, len(restart), at_once):
             restarts, starts = (_put(ops, a[row : row + at_once], links) for a in (restart, first))
-            is_even = personalization is None and links.n_features == n
+            is_even = personalization is None and links.width == n
             walk = power.Walk(links, restarts[:1, :1] if is_even else restarts, damping)
             found = (
                 power.iterate(walk, starts, n_iter)
@@ -174,7 +174,7 @@ def _vectors(given: Any, name: str, nodes: HostArray) -> HostArray:
 
 
 def _put(ops: Backend, vectors: HostArray, links: Links) -> Array:
-    return move(ops, np.pad(vectors, ((0, 0), (0, links.n_features - vectors.shape[1]))), ops.wide)
+    return move(ops, np.pad(vectors, ((0, 0), (0, links.width - vectors.shape[1]))), ops.wide)
 
 
 def _received(ops: Backend, home: Home, parts: list[Array], shape: tuple[int, ...]) -> Array:

@@ -31,6 +31,7 @@ class KernelMachine(Estimator):
     cache_size: float
     verbose: bool | int
     max_iter: int | str
+    _fits_partitions = False
 
     @property
     def coef_(self) -> Array:

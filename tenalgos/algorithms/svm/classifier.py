@@ -12,6 +12,7 @@ from tenalgos.algorithms.svm.pairs import solve_pairs
 from tenalgos.algorithms.svm.training import training_of
 from tenalgos.core import checks
 from tenalgos.core.backend import Array, Backend, HostArray, step
+from tenalgos.core.estimator import by_partition
 from tenalgos.core.selection import BackendLike
 from tenalgos.core.targets import (
     Classifier,
@@ -21,6 +22,7 @@ from tenalgos.core.targets import (
     labels_at,
     labels_for,
 )
+from tenalgos.core.weights import as_sample_weight, in_units
 from tenalgos.kernels.similarity import pairs_of_classes
 
 
@@ -100,8 +102,8 @@ class SVC(Classifier, KernelMachine):
         with self._fitting(X) as call, self._progress() as progress:
             n_rows = call.X.shape[0]
             classes, codes = encode_labels(as_labels(y, n_rows))
-            weights = checks.as_sample_weight(sample_weight, n_rows)
-            shares, _ = checks.in_units(weights)
+            weights = as_sample_weight(sample_weight, call.X)
+            shares, _ = in_units(weights)
             factors = class_factors(self.class_weight, classes, np.bincount(codes, shares))
             costs = self.C * (factors[codes] if weights is None else factors[codes] * weights)
             rows, sizes = _by_class(codes, costs > 0, classes)
@@ -122,6 +124,7 @@ class SVC(Classifier, KernelMachine):
             self.n_iter_ = call.home.receive(solution.steps)
         return self
 
+    @by_partition
     def decision_function(self, X: Any) -> Array:
         """(n,) for two classes, positive for the second; else (n, classes) or (n, pairs)."""
         with self._predicting(X) as call:
@@ -134,6 +137,7 @@ class SVC(Classifier, KernelMachine):
                 return self._decide(call, lambda ops, decisions: decisions)
             return self._decide(call, partial(_standings, k=k, with_margins=True))
 
+    @by_partition
     def predict(self, X: Any) -> Array:
         """The class that wins most of its pairs."""
         with self._predicting(X) as call:

@@ -11,8 +11,10 @@ from tenalgos.algorithms.svm.solver import Problems, solve
 from tenalgos.algorithms.svm.training import training_of
 from tenalgos.core import checks
 from tenalgos.core.backend import Array, HostArray
+from tenalgos.core.estimator import by_partition
 from tenalgos.core.selection import BackendLike
 from tenalgos.core.targets import Regressor, as_labels, as_regression_targets
+from tenalgos.core.weights import as_sample_weight, in_units
 
 
 class SVR(Regressor, KernelMachine):
@@ -63,8 +65,8 @@ class SVR(Regressor, KernelMachine):
         with self._fitting(X) as call, self._progress() as progress:
             n_rows = call.X.shape[0]
             targets = as_regression_targets(as_labels(y, n_rows), n_rows).astype(np.float64)
-            weights = checks.as_sample_weight(sample_weight, n_rows)
-            shares, _ = checks.in_units(weights)
+            weights = as_sample_weight(sample_weight, call.X)
+            shares, _ = in_units(weights)
             costs = (
                 np.full(n_rows, float(self.C))
                 if weights is None
@@ -93,6 +95,7 @@ class SVR(Regressor, KernelMachine):
             self.n_iter_ = int(solution.steps[0])
         return self
 
+    @by_partition
     def predict(self, X: Any) -> Array:
         with self._predicting(X) as call:
             return self._decide(call, lambda ops, decisions: decisions[:, 0])

@@ -17,12 +17,13 @@ from tenalgos.algorithms.trees.walking import Walker
 from tenalgos.core import checks
 from tenalgos.core.backend import Array, Backend, HostArray
 from tenalgos.core.block import Block
-from tenalgos.core.estimator import Call, Estimator
+from tenalgos.core.estimator import Call, Estimator, by_partition
 from tenalgos.core.matrix import Matrix
 from tenalgos.core.rows import Rows
 from tenalgos.core.survey import survey
 from tenalgos.core.targets import Classifier, encode_labels, labels_at, labels_for
 from tenalgos.core.transfer import Home, host_dtype, to_host
+from tenalgos.core.weights import as_sample_weight, in_units
 
 
 class Targets(NamedTuple):
@@ -41,6 +42,7 @@ class TreeEstimator(Estimator, ABC):
 
     categorical_features: Any
     tree_: Tree
+    _fits_partitions = False
     _preference: HostArray | None = None  # the order in which classes win ties, if not their own
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -49,6 +51,7 @@ class TreeEstimator(Estimator, ABC):
             self._grow(*self._training(call, y, sample_weight))
         return self
 
+    @by_partition
     def apply(self, X: Any) -> Array:
         """(n,) the leaf that each row reaches, or in C4.5 the node whose value it lacks."""
         with self._predicting(X) as call:
@@ -58,6 +61,7 @@ class TreeEstimator(Estimator, ABC):
 
     def decision_path(self, X: Any) -> sparse.csr_matrix:
         """(n, nodes) with 1 for each node on a row's way to `apply`'s."""
+        checks.refuse_dask(X, "X", "decision_path works")
         nodes, parents = to_host(self.apply(X)), self.tree_.parents
         depths = np.searchsorted(self.tree_.level_starts, nodes, side="right")
         bounds = np.append(0, depths.cumsum())
@@ -133,11 +137,11 @@ class TreeEstimator(Estimator, ABC):
         return as_input(X, self.categorical_features is not None)
 
     def _training(self, call: Call, y: Any, sample_weight: Any) -> tuple[Training, Weights]:
-        targets, n_rows = self._targets(call, y), call.X.shape[0]
-        weights, unit = checks.in_units(checks.as_sample_weight(sample_weight, n_rows))
+        targets = self._targets(call, y)
+        weights, unit = in_units(as_sample_weight(sample_weight, call.X))
         if targets.factors is not None:
             product = targets.factors if weights is None else targets.factors * weights
-            weights, further_unit = checks.in_units(checks.as_sample_weight(product, n_rows))
+            weights, further_unit = in_units(as_sample_weight(product, call.X))
             unit *= further_unit
         counted = None if weights is None or weights.all() else weights.nonzero()[0]
         self._columns, matrix = Columns.of(call.X, self.categorical_features, counted)
@@ -177,6 +181,7 @@ class TreeEstimator(Estimator, ABC):
 
 
 class TreeClassifier(Classifier, TreeEstimator):
+    @by_partition
     def predict(self, X: Any) -> Array:
         """(n,) or (n, outputs) the most probable class of each row."""
         with self._predicting(X) as call:
@@ -192,6 +197,7 @@ class TreeClassifier(Classifier, TreeEstimator):
             ]
             return labels_for(call.home, np.stack(labels, axis=1))
 
+    @by_partition
     def predict_proba(self, X: Any) -> Any:
         """(n, classes) the classes' shares of each row's leaf, or a list of these for each output.
 
@@ -202,6 +208,7 @@ class TreeClassifier(Classifier, TreeEstimator):
             spans = zip(starts_of(widths).tolist(), widths.cumsum().tolist(), strict=True)
             return shares if len(widths) == 1 else [shares[:, start:stop] for start, stop in spans]
 
+    @by_partition
     def predict_log_proba(self, X: Any) -> Any:
         """The logarithms of `predict_proba`."""
         shares, home = self.predict_proba(X), Home.of(X)

@@ -18,10 +18,11 @@ from tenalgos.algorithms.trees.growth import grow
 from tenalgos.algorithms.trees.training import Training
 from tenalgos.core import checks
 from tenalgos.core.backend import Array, HostArray
-from tenalgos.core.estimator import Call
+from tenalgos.core.estimator import Call, by_partition
 from tenalgos.core.schema import is_mostly_distinct
 from tenalgos.core.selection import BackendLike
 from tenalgos.core.targets import Regressor, as_regression_targets, as_targets, listed_weights
+from tenalgos.core.weights import in_units
 from tenalgos.kernels.cases import Sums
 from tenalgos.kernels.criteria import Criterion
 
@@ -272,6 +273,7 @@ class DecisionTreeRegressor(Regressor, _Cart):
 
     _criteria: ClassVar = {"squared_error": "squares"}
 
+    @by_partition
     def predict(self, X: Any) -> Array:
         """(n,) or (n, outputs) the mean target of each row's leaf."""
         with self._predicting(X) as call:
@@ -281,5 +283,5 @@ class DecisionTreeRegressor(Regressor, _Cart):
     def _targets(self, call: Call, y: Any) -> Targets:
         given = as_regression_targets(y, call.X.shape[0])
         values = given.reshape(len(given), -1).T.astype(np.float64)
-        self._target_unit = checks.in_units(abs(values))[1]  # so that no square overflows
+        self._target_unit = in_units(abs(values))[1]  # so that no square overflows
         return Targets(values / self._target_unit, ())

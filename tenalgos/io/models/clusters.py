@@ -14,6 +14,7 @@ from tenalgos.kernels.metric import metric_named
 def _restore_kmeans(model: KMeans, values: Values) -> None:
     model._metric = metric_named(values["metric"])
     model._n_features_out = len(model.cluster_centers_)
+    model._cluster_weights, model._remainders = values["cluster_weights"], None
     model.inertia_ = float(model.inertias_[-1])
 
 
@@ -21,12 +22,13 @@ KMEANS = Layout(
     {
         "metric": f.one_of(["euclidean", "cosine"]),
         "cluster_centers_": f.floats("clusters features"),
+        "cluster_weights": f.floats("clusters", finite=False, least=0),
         "labels_": f.integers("rows", below="clusters"),
         "inertias_": f.floats("inertias", finite=False),
         "n_iter_": f.whole(),
         "converged_": f.flag,
     },
-    lambda model: {"metric": model._metric.name},
+    lambda model: {"metric": model._metric.name, "cluster_weights": model._cluster_weights},
     _restore_kmeans,
 )
 

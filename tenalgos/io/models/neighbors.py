@@ -7,6 +7,7 @@ from scipy import sparse
 from tenalgos.algorithms.knn import KNeighborsClassifier, KNeighborsRegressor
 from tenalgos.algorithms.knn.neighbors import NeighborSearch
 from tenalgos.algorithms.knn.stretch import Stretch
+from tenalgos.core.cluster.matrix import whole
 from tenalgos.core.matrix import Matrix, dense, float_type
 from tenalgos.core.selection import backend_holding
 from tenalgos.core.transfer import host_dtype, to_host
@@ -37,7 +38,7 @@ def _plain(rows: Matrix) -> Matrix:
 
 
 def _describe(model: NeighborSearch) -> Values:
-    rows, stretch = _plain(model._fit_X), None
+    rows, stretch = _plain(whole(model._fit_X)), None
     if model._stretch is not None:
         factors, origin = model._stretch
         stretch = {"factors": factors, "origin": None if origin is None else origin[0]}

@@ -1,0 +1,163 @@
+"""A pass over partitions, as a Dask graph.
+
+Each task is pure and runs beside its partition. Dask keeps the graph behind every result that is
+held, so it recomputes whatever a dead worker had.
+"""
+
+import operator
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import reduce
+from typing import Any, NamedTuple, TypeAlias
+
+from tenalgos.core.backend import Backend, add
+from tenalgos.core.cluster.parcel import Parcel
+
+Task: TypeAlias = Any  # a `dask.delayed` value
+Place: TypeAlias = tuple[str, ...]  # the workers that hold a partition; none without a cluster
+Combine: TypeAlias = Callable[[Any, Any], Any]
+
+joined: Combine = operator.concat  # of lists, in row order
+
+_FAN_IN = 8  # results that one task combines
+# A pass sends the model to each worker, and Dask would warn of a large one every time.
+_QUIET = {"distributed.admin.large-graph-warning-threshold": "1 PB"}
+
+
+class Outcome(NamedTuple):
+    """What a pass makes of one partition."""
+
+    kept: Any = None  # which stays beside it
+    share: Any = None  # which is combined with those of the others
+
+
+class Pass:
+    """`function(partition, *its items of the columns)`, which gives an `Outcome`, for each one.
+
+    A column holds tasks. Of those that an earlier pass kept, the function gets what was kept.
+
+    Args:
+        ops: The backend under whose scope shares are combined.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Outcome],
+        parts: Sequence[Task],
+        *columns: Sequence[Task],
+        ops: Backend | None = None,
+    ) -> None:
+        self._ops, self._places = ops, _places_of(parts)
+        self._tasks = []
+        copies: dict[Place, Task] = {}  # so that it travels once for each worker
+        for place, *arguments in zip(self._places, parts, *columns, strict=True):
+            with _near(place):
+                if place not in copies:
+                    copies[place] = constant(function)
+                self._tasks.append(lazily(_call, copies[place], *arguments))
+
+    def total(self, combine: Combine = add) -> Any:
+        """The shares, added up on each worker first, or else combined in order."""
+        return _total(self._ops, combine, *computed(self._subtotals(combine)))
+
+    def kept_and_total(self, combine: Combine = add) -> tuple[list[Task], Any]:
+        held, n_parts = persisted([*self._tasks, *self._subtotals(combine)]), len(self._tasks)
+        return held[:n_parts], _total(self._ops, combine, *computed(held[n_parts:]))
+
+    def lazy_total(self, combine: Combine) -> Task:
+        """A task whose value is kept for a later one."""
+        return lazily(_kept_total, constant((self._ops, combine)), *self._subtotals(combine))
+
+    def _subtotals(self, combine: Combine) -> list[Task]:
+        groups: dict[Place, list[Task]] = defaultdict(list)
+        for place, task in zip(self._places, self._tasks, strict=True):
+            groups[place if combine is add else ()].append(task)
+        subtotals = []
+        for place, tasks in groups.items():
+            with _near(place):
+                how = constant((self._ops, combine))
+                while True:
+                    runs = (tasks[i : i + _FAN_IN] for i in range(0, len(tasks), _FAN_IN))
+                    if len(tasks := [lazily(_subtotal, how, *run) for run in runs]) == 1:
+                        break
+            subtotals += tasks
+        return subtotals
+
+
+def constant(value: Any) -> Task:
+    import dask
+
+    return dask.delayed(Parcel(Outcome(value)), pure=False, traverse=False)
+
+
+def lazily(function: Callable[..., Any], *arguments: Any) -> Task:
+    import dask
+
+    return dask.delayed(function, pure=False)(*arguments)
+
+
+def opened(value: Any) -> Any:
+    """What a task gave: the value of a `constant`, what a pass kept, or else just that."""
+    return value.value.kept if isinstance(value, Parcel) else value
+
+
+def persisted(tasks: Sequence[Task]) -> list[Task]:
+    import dask
+
+    with dask.config.set(_QUIET):
+        return list(dask.persist(*tasks, optimize_graph=False))
+
+
+def computed(tasks: Sequence[Task]) -> list[Any]:
+    import dask
+
+    if futures := _futures_of(tasks):
+        return futures[0].client.gather(futures)  # type: ignore[no-any-return]
+    with dask.config.set(_QUIET):
+        return list(dask.compute(*tasks, optimize_graph=False))
+
+
+def current_client() -> Any:
+    """The `distributed.Client` that Dask would compute with, if any."""
+    from dask.base import get_scheduler
+
+    owner = getattr(get_scheduler(), "__self__", None)
+    return owner if hasattr(owner, "who_has") else None
+
+
+def _futures_of(tasks: Sequence[Task]) -> list[Any]:
+    """One for each task, if they are all held on a cluster."""
+    found = [task.dask[task.key] for task in tasks]
+    return found if all(hasattr(each, "client") for each in found) else []
+
+
+def _places_of(parts: Sequence[Task]) -> list[Place]:
+    if not (futures := _futures_of(parts)):
+        return [()] * len(parts)
+    holders = futures[0].client.who_has(futures)
+    return [tuple(sorted(holders.get(future.key, ()))) for future in futures]
+
+
+def _near(place: Place) -> AbstractContextManager[object]:
+    import dask
+
+    return dask.annotate(workers=place, allow_other_workers=True) if place else nullcontext()
+
+
+def _call(function: Parcel, *arguments: Any) -> Parcel:
+    return Parcel(opened(function)(*map(opened, arguments)))
+
+
+def _total(ops: Backend | None, combine: Combine, *parcels: Parcel) -> Any:
+    shares = [parcel.value.share for parcel in parcels]
+    with ops.scope() if ops else nullcontext():
+        return None if shares[0] is None else reduce(combine, shares)
+
+
+def _subtotal(how: Parcel, *parcels: Parcel) -> Parcel:
+    return Parcel(Outcome(share=_total(*opened(how), *parcels)))
+
+
+def _kept_total(how: Parcel, *parcels: Parcel) -> Parcel:
+    return Parcel(Outcome(kept=_total(*opened(how), *parcels)))
