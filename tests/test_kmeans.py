@@ -170,3 +170,58 @@ def test_edited_centres_are_used_and_checked(backend):
         model.cluster_centers_ = np.array(centers)
         with pytest.raises(ValueError, match=message):
             model.predict([[1]])
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_partial_fit_is_scikit_learns_mini_batch_step(weighted):
+    from sklearn.cluster import MiniBatchKMeans
+
+    random = np.random.default_rng(0)
+    start = random.standard_normal((6, 3))
+    ours = ta.KMeans(6, init=start)
+    theirs = MiniBatchKMeans(6, init=start, n_init=1, reassignment_ratio=0)
+    for size in 50, 1, 3, 200, 40:
+        batch = random.standard_normal((size, 3))
+        weights = random.integers(1, 9, size) if weighted else None
+        for model in ours, theirs:
+            model.partial_fit(batch, sample_weight=weights)
+        np.testing.assert_allclose(ours.cluster_centers_, theirs.cluster_centers_, 1e-12)
+        np.testing.assert_array_equal(ours.labels_, theirs.labels_)
+        assert ours.inertia_ == pytest.approx(theirs.inertia_)
+    assert ours.n_iter_ == 5
+
+
+def test_partial_fit_adds_steps_that_are_smaller_than_float32s_rounding():
+    model = ta.KMeans(1).fit(np.full((1, 1), 1e4, np.float32), sample_weight=[5000])
+    for _ in range(500):
+        model.partial_fit(np.full((1, 1), 1e4 + 1, np.float32))
+    assert model.cluster_centers_[0, 0] == np.float32(1e4 + 500 / 5500)
+
+
+@pytest.mark.parametrize("backend", ["numpy", "jax"])
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_partial_fit_finds_blobs_and_goes_on_from_a_file(metric, backend, tmp_path):
+    random, centers = np.random.default_rng(0), 10 * np.eye(4)
+    batches = centers[random.integers(4, size=(20, 64))] + random.standard_normal((20, 64, 4))
+    model = ta.KMeans(4, metric=metric, random_state=0, backend=backend)
+    for batch in batches[:-1]:
+        model.partial_fit(batch)
+    ta.save(model, tmp_path / "model")
+    found = model.partial_fit(batches[-1]).cluster_centers_
+    resumed = ta.load(tmp_path / "model").partial_fit(batches[-1])
+    np.testing.assert_allclose(resumed.cluster_centers_, found, 1e-12)
+    scale = 10 if metric == "cosine" else 1
+    np.testing.assert_allclose(scale * found[found.argmax(axis=0)], centers, atol=0.2)
+
+
+def test_partial_fit_refuses_what_it_cannot_go_on_from():
+    rows = np.arange(12.0).reshape(6, 2)
+    with pytest.raises(ValueError, match="n_clusters=7 exceeds"):
+        ta.KMeans(7).partial_fit(rows)
+    model = ta.KMeans(2, random_state=0).partial_fit(rows)
+    before = model.cluster_centers_.copy()
+    with pytest.raises(ValueError, match="NaN"):
+        model.partial_fit(rows * np.nan)
+    with pytest.raises(ValueError, match="goes on with 2 centres"):
+        model.set_params(n_clusters=3).partial_fit(rows)
+    np.testing.assert_array_equal(model.cluster_centers_, before)

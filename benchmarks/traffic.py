@@ -1,0 +1,76 @@
+"""The bytes that a Dask cluster sends in each iteration: `python -m benchmarks.traffic`."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from distributed import Client, LocalCluster
+from distributed.comm.tcp import TCP
+
+import tenalgos as ta
+from benchmarks.workload import noise
+
+
+def _sent_here() -> int:
+    """All that this process has written to Dask's connections since it was first asked."""
+    if not hasattr(TCP, "n_sent"):
+        write = TCP.write
+
+        async def counting(*arguments: Any, **options: Any) -> int:
+            n_bytes = await write(*arguments, **options)
+            TCP.n_sent += n_bytes
+            return n_bytes
+
+        TCP.write, TCP.n_sent = counting, 0
+    return TCP.n_sent
+
+
+def bytes_sent(client: Client, call: Callable[[], object]) -> int:
+    """By the client and the scheduler, which must share a process, and by the workers."""
+
+    def so_far() -> int:
+        return _sent_here() + sum(client.run(_sent_here).values())
+
+    before = so_far()
+    call()
+    return so_far() - before
+
+
+def per_iteration(client: Client, fit: Callable[[int], object], few: int, many: int) -> float:
+    """`fit(n)` must run n iterations."""
+    fit(1)
+    first, second = (bytes_sent(client, lambda n=n: fit(n)) for n in (few, many))
+    return (second - first) / (many - few)
+
+
+def fits(n_rows: int, n_blocks: int, d: int, k: int, n_nodes: int) -> dict[str, Any]:
+    """Fits of a given number of iterations, on rows that the workers hold."""
+    random = da.random.default_rng(0)
+    X = random.standard_normal((n_rows, d), chunks=(n_rows // n_blocks, d), dtype="f4").persist()
+    y = ((X[:, 0] + X[:, 1] ** 2) > 1).persist()
+    edges = random.integers(n_nodes, size=(n_rows, 2), chunks=(n_rows // n_blocks, 2)).persist()
+    start, even = noise(k, d), {"tol": 0, "random_state": 0, "init_params": "random_from_data"}
+    return {
+        "k-means": lambda n: ta.KMeans(k, init=start, max_iter=n, tol=0).fit(X),
+        "EM": lambda n: ta.GaussianMixture(k // 16, max_iter=n, **even).fit(X),
+        "LinearSVC": lambda n: ta.LinearSVC(loss="hinge", max_iter=n, tol=1e-12).fit(X, y),
+        "PageRank": lambda n: ta.pagerank(edges, n_iter=n, nodes=np.arange(n_nodes)),
+    }
+
+
+def main() -> None:
+    warnings.filterwarnings("ignore", ".*did not converge")
+    local = LocalCluster(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+    )
+    with local, Client(local) as client:
+        for n_rows, n_blocks in (100_000, 8), (1_000_000, 8), (1_000_000, 64):
+            jobs = fits(n_rows, n_blocks, d=64, k=256, n_nodes=100_000).items()
+            cells = (f"{name} {per_iteration(client, fit, 2, 8) / 1e3:,.0f}" for name, fit in jobs)
+            print(f"{n_rows:,} rows in {n_blocks} blocks, kB:", ", ".join(cells), flush=True)
+
+
+if __name__ == "__main__":
+    main()

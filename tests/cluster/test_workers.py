@@ -1,0 +1,111 @@
+"""What a fit asks of the cluster, and what it survives."""
+
+import gc
+import os
+import signal
+import time
+
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+from distributed import LocalCluster
+from numpy.testing import assert_allclose
+
+import tenalgos as ta
+from benchmarks.traffic import fits, per_iteration
+from tenalgos.core.cluster import passes, shards
+from tests.cluster.splitting import blobs
+
+X, Y = blobs(4000)
+EDGES = np.random.default_rng(0).integers(300, size=(4000, 2))
+ONCE = {"init_params": "random_from_data", "random_state": 0, "max_iter": 4, "tol": 0}
+
+JOBS = {
+    "k-means": lambda cut: ta.KMeans(5, init=X[:5], max_iter=6).fit(cut(X)).cluster_centers_,
+    "k-means||": lambda cut: (
+        ta.KMeans(5, init="k-means||", max_iter=2, random_state=0).fit(cut(X)).labels_
+    ),
+    "EM": lambda cut: ta.GaussianMixture(3, **ONCE).fit(cut(X)).covariances_,
+    "hinge": lambda cut: ta.LinearSVC(loss="hinge", max_iter=6).fit(cut(X), cut(Y > 0)).coef_,
+    "kNN": lambda cut: ta.NearestNeighbors().fit(cut(X)).kneighbors(X[:9])[1],
+    "Apriori": lambda cut: [count for _, count in ta.apriori(cut(X > 0), 0.01)],
+    "PageRank": lambda cut: ta.pagerank(cut(EDGES), n_iter=5).scores,
+}
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+
+
+def in_eight(values):
+    return da.from_array(values, chunks=(len(values) // 8, *values.shape[1:]))
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    """This module's own, since it gets damaged. No partition moves to even out the load."""
+    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    settings = {"scheduler.work-stealing": False, "deploy.lost-worker-timeout": "10 minutes"}
+    settings = {f"distributed.{name}": value for name, value in settings.items()}
+    with dask.config.set(settings):
+        with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster:
+            yield cluster
+
+
+@pytest.fixture
+def client(client):
+    client.wait_for_workers(2, timeout=60)
+    return client
+
+
+@pytest.mark.parametrize(
+    ("name", "doomed_pass"),
+    [("k-means||", 17), ("EM", 7), ("hinge", 18), ("kNN", 4), ("Apriori", 10), ("PageRank", 12)],
+)
+def test_a_killed_worker_costs_time_only(name, doomed_pass, client, monkeypatch):
+    pids, compute, held = client.run(os.getpid), passes.computed, []
+
+    def compute_while_one_dies(tasks):
+        held.append(client.has_what())
+        if len(held) == doomed_pass:
+            os.kill(pids[max(held[-1], key=lambda worker: len(held[-1][worker]))], signal.SIGKILL)
+        return compute(tasks)
+
+    monkeypatch.setattr(passes, "computed", compute_while_one_dies)
+    found = np.asarray(JOBS[name](in_eight))
+    assert len(held) >= doomed_pass
+    assert set(client.nthreads()) != set(pids)
+    assert_allclose(found, JOBS[name](np.asarray), rtol=1e-8)
+
+
+@pytest.mark.parametrize("name", ["k-means", "EM", "LinearSVC", "PageRank"])
+def test_traffic_does_not_grow_with_the_rows(name, client):
+    few, many = (
+        per_iteration(client, fits(n_rows, 4, d=4, k=32, n_nodes=100)[name], 1, 5)
+        for n_rows in (4000, 1_000_000)
+    )
+    assert few > 1000
+    assert (
+        many < few + 200_000
+    )  # which allows for heartbeats, and is a fifth of a byte for each row
+
+
+def test_a_fit_leaves_only_its_labels_on_the_workers(client):
+    model = ta.KMeans(3, init=X[:3], max_iter=3).fit(in_eight(X))
+
+    def wait_until_held(count):
+        deadline = time.monotonic() + 60
+        while (held := sum(map(len, client.has_what().values()))) != count:
+            assert time.monotonic() < deadline, held
+            gc.collect()
+            time.sleep(0.05)
+
+    wait_until_held(8)
+    del model
+    wait_until_held(0)
+
+
+def test_workers_that_are_short_of_memory_open_their_shards_for_each_pass(client, monkeypatch):
+    expected = [JOBS[name](np.asarray) for name in ("k-means", "hinge", "Apriori")]
+    monkeypatch.setattr(shards, "has_room", lambda n_bytes: False)
+    for name, values in zip(("k-means", "hinge", "Apriori"), expected, strict=True):
+        assert_allclose(JOBS[name](in_eight), values, rtol=1e-8)
