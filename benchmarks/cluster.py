@@ -4,6 +4,7 @@ Run `python -m benchmarks.cluster`. The data is on the workers before any clock 
 """
 
 import argparse
+import warnings
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
@@ -12,10 +13,11 @@ from typing import Any, NamedTuple
 
 import dask.array as da
 import numpy as np
-from distributed import Client, LocalCluster, wait
+from distributed import Client, wait
 
 import tenalgos as ta
 from benchmarks import measure
+from benchmarks.workers import two_workers
 from benchmarks.workload import noise
 
 _BLOCKS = 8
@@ -73,12 +75,10 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--no-peer", action="store_true", help="skip dask-ml, which takes minutes")
     options = parser.parse_args()
+    warnings.filterwarnings("ignore", ".*did not converge")
     X = noise(options.rows, 64)
     y = (X[:, :8].sum(axis=1) + noise(len(X), seed=1) > 0).astype(np.int8)
-    local = LocalCluster(
-        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
-    )
-    with local, Client(local) as client:
+    with two_workers() as workers, Client(workers) as client:
         spread = _placed(client, X), _placed(client, y)
         print("| Work | Cluster | In process | Share | dask-ml | Ratio |\n" + "|---" * 6 + "|")
         for name, job in _jobs(X).items():

@@ -6,10 +6,11 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
-from distributed import Client, LocalCluster
+from distributed import Client
 from distributed.comm.tcp import TCP
 
 import tenalgos as ta
+from benchmarks.workers import two_workers
 from benchmarks.workload import noise
 
 
@@ -62,10 +63,7 @@ def fits(n_rows: int, n_blocks: int, d: int, k: int, n_nodes: int) -> dict[str, 
 
 def main() -> None:
     warnings.filterwarnings("ignore", ".*did not converge")
-    local = LocalCluster(
-        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
-    )
-    with local, Client(local) as client:
+    with two_workers() as workers, Client(workers) as client:
         for n_rows, n_blocks in (100_000, 8), (1_000_000, 8), (1_000_000, 64):
             jobs = fits(n_rows, n_blocks, d=64, k=256, n_nodes=100_000).items()
             cells = (f"{name} {per_iteration(client, fit, 2, 8) / 1e3:,.0f}" for name, fit in jobs)

@@ -41,10 +41,9 @@ def data():
 @pytest.fixture(scope="session")
 def cluster():
     """Two worker processes on loopback. No test computes on it unless it opens a client."""
-    from distributed import LocalCluster
+    from benchmarks.workers import two_workers
 
-    options = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_port": 0}
-    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster:
+    with two_workers() as cluster:
         yield cluster
 
 

@@ -9,11 +9,11 @@ import dask
 import dask.array as da
 import numpy as np
 import pytest
-from distributed import LocalCluster
 from numpy.testing import assert_allclose
 
 import tenalgos as ta
 from benchmarks.traffic import fits, per_iteration
+from benchmarks.workers import two_workers
 from tenalgos.core.cluster import passes, shards
 from tests.cluster.splitting import blobs
 
@@ -43,12 +43,10 @@ def in_eight(values):
 @pytest.fixture(scope="module")
 def cluster():
     """This module's own, since it gets damaged. No partition moves to even out the load."""
-    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
     settings = {"scheduler.work-stealing": False, "deploy.lost-worker-timeout": "10 minutes"}
     settings = {f"distributed.{name}": value for name, value in settings.items()}
-    with dask.config.set(settings):
-        with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster:
-            yield cluster
+    with dask.config.set(settings), two_workers(silence_logs=50) as cluster:
+        yield cluster
 
 
 @pytest.fixture
