@@ -2,6 +2,7 @@
 
 import gc
 import os
+import pickle
 import signal
 import time
 
@@ -14,7 +15,8 @@ from numpy.testing import assert_allclose
 import tenalgos as ta
 from benchmarks.traffic import fits, per_iteration
 from benchmarks.workers import two_workers
-from tenalgos.core.cluster import passes, shards
+from tenalgos.core.cluster import parcel, passes, shards
+from tenalgos.core.cluster.parcel import Parcel
 from tests.cluster.splitting import blobs
 
 X, Y = blobs(4000)
@@ -107,3 +109,15 @@ def test_workers_that_are_short_of_memory_open_their_shards_for_each_pass(client
     monkeypatch.setattr(shards, "has_room", lambda n_bytes: False)
     for name, values in zip(("k-means", "hinge", "Apriori"), expected, strict=True):
         assert_allclose(JOBS[name](in_eight), values, rtol=1e-8)
+
+
+def test_a_scheduler_needs_no_backend(monkeypatch):
+    """It unpickles the graph, and pickles each task again for its worker."""
+    ops = ta.get_backend("jax")
+    with ops.scope():
+        sent = pickle.dumps(Parcel((ops, ops.from_host(np.array([1 + 1e-12])))))
+    with monkeypatch.context() as patch:
+        patch.setattr(parcel, "_local_backend", None)
+        passed_on = pickle.dumps(pickle.loads(sent))
+    arrived_ops, array = pickle.loads(passed_on).value
+    assert (arrived_ops, array.tolist()) == (ops, [1 + 1e-12])

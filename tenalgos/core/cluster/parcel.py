@@ -13,20 +13,32 @@ from tenalgos.core.selection import backend_holding, get_backend, is_array
 
 
 class Parcel:
-    """A value that Dask does not look into. Its backend and arrays arrive on the local device."""
+    """A value that Dask does not look into. Its backend and arrays arrive on the local device.
 
-    def __init__(self, value: Any) -> None:
-        self.value = value
+    It is unpacked only when it is used: the scheduler, which handles it too, may have no device.
+    """
+
+    def __init__(self, value: Any = None, packed: bytes | None = None) -> None:
+        self._contents = value, packed
+
+    @property
+    def value(self) -> Any:
+        value, packed = self._contents
+        if packed is not None:
+            self._contents = (value := pickle.loads(packed)), None
+        return value
 
     def __reduce__(self) -> tuple[Any, ...]:
-        packed = io.BytesIO()
-        _pickler()(packed, pickle.HIGHEST_PROTOCOL).dump(self.value)
-        return _unpacked, (packed.getvalue(),)
+        value, packed = self._contents
+        if packed is None:
+            _pickler()(file := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump(value)
+            packed = file.getvalue()
+        return Parcel, (None, packed)
 
     def __sizeof__(self) -> int:
         from dask.sizeof import sizeof
 
-        return int(sizeof(self.value))
+        return int(sizeof(self._contents))
 
 
 class _Settings(NamedTuple):
@@ -67,10 +79,6 @@ def _pickler() -> Any:
             return super().reducer_override(value)
 
     return Pickler
-
-
-def _unpacked(packed: bytes) -> Parcel:
-    return Parcel(pickle.loads(packed))
 
 
 @cache
