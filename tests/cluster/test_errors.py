@@ -115,3 +115,16 @@ def test_nothing_brings_the_rows_to_the_client_unasked():
     ):
         with pytest.raises(TypeError, match="in memory only"):
             call(uneven(X))
+
+
+def test_rows_whose_order_is_not_repeatable_are_refused():
+    features = dd.from_pandas(pd.DataFrame(X, columns=list("abcde")).reset_index(), 4)
+    labels = dd.from_pandas(pd.DataFrame({"y": Y}).reset_index()[::-1], 4, sort=False)
+    joined = features.merge(labels, on="index", broadcast=False, shuffle_method="disk")
+    with dask.config.set(scheduler="threads"):
+        for rows in joined[list("abcde")], joined[list("abcde")].to_dask_array():
+            with pytest.raises(ValueError, match="orders them anew each time"):
+                ta.GaussianNB().fit(rows, joined["y"])
+        held = joined.persist()
+        model = ta.GaussianNB().fit(held[list("abcde")], held["y"])
+    np.testing.assert_allclose(model.theta_, ta.GaussianNB().fit(X, Y).theta_)

@@ -20,6 +20,9 @@ from tenalgos.core.selection import is_dask
 from tenalgos.core.transfer import to_host
 
 
+_DISK_SHUFFLE = "zpartd-"  # in the key of its store
+
+
 class Measure(NamedTuple):
     length: int
     n_bytes: int
@@ -155,12 +158,18 @@ def beside(rows: Any, values: Any, name: str) -> Any:
 def tasks_of(collection: Any) -> list[Task]:
     """One for each run of whole rows."""
     blocks = getattr(collection, "numblocks", None)
-    if blocks is None:
-        return list(collection.to_delayed())
-    if not blocks:
+    if blocks == ():
         raise ValueError("The Dask array is a single number; pass one with a row for each sample.")
-    whole_rows = {axis: -1 for axis, count in enumerate(blocks) if axis and count > 1}
-    return list((collection.rechunk(whole_rows) if whole_rows else collection).to_delayed().flat)
+    if whole_rows := {axis: -1 for axis, count in enumerate(blocks or ()) if axis and count > 1}:
+        collection = collection.rechunk(whole_rows)
+    tasks = list(collection.to_delayed().flat if blocks else collection.to_delayed())
+    if tasks and any(_DISK_SHUFFLE in str(key) for key in tasks[0].dask):
+        raise ValueError(
+            "The rows come from a merge or shuffle on disk, which orders them anew each time, so "
+            "they would not line up with labels or results. Call persist() on the table first, or "
+            "start a distributed.Client."
+        )
+    return tasks
 
 
 def length_of(part: Any) -> int:
