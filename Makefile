@@ -5,7 +5,14 @@ BIN := $(VENV)/bin
 BENCHMARK := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE
 PYTEST := $(BIN)/pytest -q -n auto
 
-.PHONY: demo test test-triton test-real-data lint bench gpu-report
+# The versions that the GPU backend is written for, and the tests that they are likeliest to break.
+REFERENCE_PYTHON ?= python3.12
+REFERENCE_VENV := $(VENV)-reference
+REFERENCE_VERSIONS := numpy==2.5.2 jax==0.11.2 triton==3.6.0 'cupy-cuda12x==14.2.*'
+REFERENCE_TESTS := tests/test_estimator_protocol.py tests/test_device_budgets.py \
+	tests/test_selection.py tests/test_docs.py tests/models/test_fixtures.py
+
+.PHONY: demo test test-triton test-real-data test-install test-reference lint docs bench gpu-report
 
 demo: $(VENV)/with-core
 	$(BIN)/tenalgos kmeans sample:iris --k 3 --seed 42
@@ -13,7 +20,7 @@ demo: $(VENV)/with-core
 	$(BIN)/python examples/cluster_and_search.py
 
 test: $(VENV)/with-test
-	$(PYTEST) -m "not triton and not real_data"
+	$(PYTEST) -m "not (triton or real_data or install or site)"
 
 test-triton: $(VENV)/with-test $(VENV)/with-dev
 	$(PYTEST) -m triton
@@ -21,11 +28,23 @@ test-triton: $(VENV)/with-test $(VENV)/with-dev
 test-real-data: $(VENV)/with-test $(VENV)/with-oracles
 	$(PYTEST) -m real_data
 
+test-install: $(VENV)/with-test $(VENV)/with-dev
+	$(PYTEST) tests/test_install.py
+
+test-reference: $(VENV)/with-dev
+	$(BIN)/uv venv -q --allow-existing --no-python-downloads -p $(REFERENCE_PYTHON) $(REFERENCE_VENV)
+	$(BIN)/uv pip install -q -p $(REFERENCE_VENV) -e ".[test]" $(REFERENCE_VERSIONS)
+	$(REFERENCE_VENV)/bin/pytest -q -n auto -m "not real_data" $(REFERENCE_TESTS)
+
 lint: $(VENV)/with-test $(VENV)/with-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/with-test $(VENV)/with-docs
+	$(BIN)/mkdocs build --strict
+	$(BIN)/pytest -q tests/test_site.py
 
 bench: $(VENV)/with-bench
 	$(BIN)/tenalgos check
