@@ -1,82 +1,188 @@
-"""The examples in the docs and docstrings run."""
+"""The examples in the docs and docstrings run, and the pages agree with the code."""
 
+import ast
 import doctest
 import importlib
+import inspect
+import json
 import pkgutil
 import re
 import runpy
 import shlex
+import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
+from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 from typer.testing import CliRunner
 
-import tenalgos
+import tenalgos as ta
+from benchmarks import chart
 from tenalgos.cli import app
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-NOT_STANDING_ALONE = {"files.md", "gpu.md", "tutorial.md"}
-EXAMPLES = {
-    f"{page.name}:{number}": code
-    for page in PAGES
-    if page.name not in NOT_STANDING_ALONE
-    for number, code in enumerate(
-        re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
-    )
+# The files that examples name: these from their folders of the public data, and `made_up_files`.
+PUBLIC_FILES = {
+    "adult": ["adult.data", "adult.test"],
+    "baskets": ["groceries.csv"],
+    "graphs": ["wiki-Vote.txt.gz"],
+    "libsvm": ["a9a.gz", "a9a.t.gz"],
+    "tabular": ["abalone.csv"],
+}
+SCRIPTS = {
+    "backend_from_config.py": (["jax"], "Accuracy 0.98"),
+    "cluster_and_search.py": ([], "Rows nearest to centre 0: ["),
+    "embeddings_on_a_gpu.py": (["--backend", "numpy", "--rows", "3000"], "own topic: 100%"),
+}
+PARAMETERS_OF = {
+    "adaboost.md": "AdaBoostClassifier",
+    "apriori.md": "apriori",
+    "c45.md": "C45Classifier",
+    "cart.md": "DecisionTreeClassifier DecisionTreeRegressor",
+    "kmeans.md": "KMeans",
+    "knn.md": "NearestNeighbors KNeighborsClassifier KNeighborsRegressor",
+    "linear_svm.md": "LinearSVC",
+    "mixture.md": "GaussianMixture",
+    "naive_bayes.md": "GaussianNB MultinomialNB BernoulliNB CategoricalNB MixedNB",
+    "pagerank.md": "pagerank",
+    "svm.md": "SVC SVR",
 }
 
 
-@pytest.mark.parametrize("name", EXAMPLES)
-def test_page_example(name, capsys):
-    exec(EXAMPLES[name], {})
-    assert capsys.readouterr().out
+def blocks_of(page):
+    return re.findall(r"^```(\w*)\n(.*?)^```", page.read_text("utf-8"), re.S | re.M)
+
+
+def public_files_of(page):
+    words = {word for _, code in blocks_of(page) for word in re.split(r'[\s"]', code)}
+    return [Path(home, name) for home, names in PUBLIC_FILES.items() for name in words & {*names}]
+
+
+@pytest.fixture
+def made_up_files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    iris = ta.read_table("sample:iris")
+    iris[::2].to_csv("train.csv", index=False)
+    iris[1::2].to_csv("test.csv", index=False)
+    species = iris.pop("species")
+    iris.to_csv("new.csv", index=False)
+    ta.save(ta.GaussianNB().fit(iris, species), "model.safetensors")
+    Path("sales.csv").write_text("item,price\ncafé,2.5\ntea,2\n", "cp1252")
+
+
+def run_line(line):
+    """Run one line of a shell block or, if it is slow or needs a card, check what it names."""
+    match shlex.split(line, comments=True):
+        case ["tenalgos", *words]:
+            only_parsed = words[0] == "check" or "cupy" in words
+            result = CliRunner().invoke(app, [*words, "--help"] if only_parsed else words)
+            assert (result.exit_code, result.stderr) == (0, ""), line
+            return result.stdout
+        case ["make", target, *_]:
+            assert f"\n{target}:" in (ROOT / "Makefile").read_text("utf-8")
+        case ["pip", "install", path]:
+            project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+            assert re.fullmatch(r"\.(\[.*\])?", path)
+            extras = re.findall(r"\w+", "".join(re.findall(r"\[.*?\]", line)))
+            assert set(extras) <= project["optional-dependencies"].keys()
+        case ["pytest", path, *_]:
+            assert (ROOT / path).exists()
+        case words:
+            assert words[:3] in ([], ["python3", "-m", "venv"]), f"Nothing checks: {line}"
+    return ""
+
+
+@pytest.mark.usefixtures("made_up_files")
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, marks=[pytest.mark.real_data] if public_files_of(page) else [])
+        for page in PAGES
+        if blocks_of(page)
+    ],
+    ids=lambda page: page.name,
+)
+def test_a_page_runs_and_prints_what_it_shows(page, request, capsys):
+    for path in public_files_of(page):
+        shutil.copy(request.getfixturevalue("data") / path, ".")
+    names, printed = {"ta": ta, "X": np.random.default_rng(0).random((2000, 4))}, ""
+    for kind, text in blocks_of(page):
+        if kind == "python":
+            names = {} if "import " in text else names
+            exec(text.replace('"cupy"', '"numpy"'), names)
+            printed = capsys.readouterr().out
+            assert printed or "print(" not in text
+        elif kind == "sh":
+            printed = "".join(run_line(line) for line in text.splitlines())
+        elif kind == "json":
+            assert json.loads(text)
+        else:
+            assert set(text.splitlines()) <= set(printed.splitlines()), printed
 
 
 def test_docstring_examples():
-    found = pkgutil.walk_packages(tenalgos.__path__, "tenalgos.")
+    found = pkgutil.walk_packages(ta.__path__, "tenalgos.")
     names = [module.name for module in found if not module.name.endswith("__main__")]
     results = [doctest.testmod(importlib.import_module(name)) for name in names]
     assert sum(result.attempted for result in results) >= 5
     assert sum(result.failed for result in results) == 0
 
 
-def test_the_tutorial_runs_and_prints_what_it_shows(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    blocks = re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/tutorial.md").read_text("utf-8"), re.S)
-    names, printed = {}, ""
-    for kind, text in blocks:
-        if kind == "python":
-            exec(text, names)
-            printed = capsys.readouterr().out
-        elif kind == "sh":
-            lines = (shlex.split(line, comments=True)[1:] for line in text.splitlines())
-            results = [CliRunner().invoke(app, line) for line in lines]
-            assert {(result.exit_code, result.stderr) for result in results} == {(0, "")}
-            printed = "".join(result.stdout for result in results)
-        else:
-            assert set(text.splitlines()) <= set(printed.splitlines()), printed
-    assert {kind for kind, _ in blocks} == {"python", "sh", "text"}
+@pytest.mark.parametrize("name", sorted(path.name for path in ROOT.glob("examples/*.py")))
+def test_example_script(name, monkeypatch, capsys):
+    path = ROOT / "examples" / name
+    if name.startswith("test_"):
+        command = [sys.executable, "-m", "pytest", "-q", path]
+        assert b"5 passed" in subprocess.run(command, capture_output=True, check=False).stdout
+    else:
+        arguments, expected = SCRIPTS[name]
+        monkeypatch.setattr(sys, "argv", [name, *arguments])
+        runpy.run_path(str(path), run_name="__main__")
+        assert expected in capsys.readouterr().out
 
 
-@pytest.mark.parametrize(
-    ("arguments", "expected"),
-    [
-        (["embeddings_on_a_gpu.py", "--backend", "numpy", "--rows", "3000"], "own topic: 100%"),
-        (["backend_from_config.py", "jax"], "Accuracy 0.98"),
-    ],
-)
-def test_example_script(arguments, expected, monkeypatch, capsys):
-    monkeypatch.setattr(sys, "argv", arguments)
-    runpy.run_path(str(ROOT / "examples" / arguments[0]), run_name="__main__")
-    assert expected in capsys.readouterr().out
+@pytest.mark.parametrize("name", PARAMETERS_OF)
+def test_a_table_of_parameters_agrees_with_the_signatures(name):
+    defaults = {}
+    for owner in PARAMETERS_OF[name].split():
+        for parameter in inspect.signature(getattr(ta, owner)).parameters.values():
+            defaults.setdefault(parameter.name, set()).add(parameter.default)
+    text = (ROOT / "docs" / name).read_text("utf-8")
+    table = text.partition("| Parameter | Default | Meaning |\n")[2].partition("\n\n")[0]
+    listed = []
+    for row in table.splitlines()[1:]:
+        names, shown = row.split("|")[1:3]
+        names = re.findall(r"`(\w+)`", re.sub(r"\(.*?\)", "", names))
+        listed += names
+        if re.match(r" [`\d]", shown):  # else it is in words, or has no effect
+            values = re.split("[,;] ", re.sub(r"`|,(?=\d)", "", shown.strip()))
+            expected = set().union(*(defaults[each] for each in names))
+            assert set(map(ast.literal_eval, values)) == expected, row
+    assert sorted(listed) == sorted(defaults)
 
 
-def test_the_example_of_tests_passes():
-    command = [sys.executable, "-m", "pytest", "-q", ROOT / "examples/test_without_a_gpu.py"]
-    assert b"5 passed" in subprocess.run(command, capture_output=True, check=False).stdout
+def test_the_chart_shows_the_table_of_the_readme():
+    ratios = {work: ratio for work, _, ratio in chart.headline()}
+    assert chart.CHART.read_text("utf-8") == chart.draw(ratios), "Run python -m benchmarks.chart"
+    picture = ElementTree.parse(chart.CHART)
+    labels = [text.text for text in picture.iterfind("{*}text")][-2 * len(ratios) :]
+    assert dict(zip(labels[::2], map(float, labels[1::2]), strict=True)) == ratios
+    widths = np.array([float(bar.get("width")) for bar in picture.iterfind("{*}rect")])
+    logarithms = np.log(list(ratios.values()))
+    assert widths == pytest.approx(logarithms * widths.max() / logarithms.max(), abs=1)
+
+
+def test_the_figures_of_the_readme_are_those_of_the_benchmarks():
+    page = (ROOT / "docs/benchmarks.md").read_text("utf-8")
+    measured = re.findall(r"\| ([\d.]+) \| [^|]+ \| ([\d.]+)x \|", page)
+    for work, seconds, ratio in chart.headline():
+        times = [float(time) for time, its_ratio in measured if float(its_ratio) == ratio]
+        assert pytest.approx(seconds, rel=0.05) in times, work
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
