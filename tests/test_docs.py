@@ -81,7 +81,7 @@ def run_line(line):
         case ["tenalgos", *words]:
             only_parsed = words[0] == "check" or "cupy" in words
             result = CliRunner().invoke(app, [*words, "--help"] if only_parsed else words)
-            assert (result.exit_code, result.stderr) == (0, ""), line
+            assert (result.exit_code, result.stderr) == (0, ""), (line, result.exception)
             return result.stdout
         case ["make", target, *_]:
             assert f"\n{target}:" in (ROOT / "Makefile").read_text("utf-8")
