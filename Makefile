@@ -3,14 +3,16 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # These two variables, where a machine sets them, put the peers on slow BLAS kernels.
 BENCHMARK := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE
-PYTEST := $(BIN)/pytest -q -n auto
+WORKERS ?= auto
+PYTEST := $(BIN)/pytest -q -n $(WORKERS)
 
 # The versions that the GPU backend is written for, and the tests that they are likeliest to break.
 REFERENCE_PYTHON ?= python3.12
 REFERENCE_VENV := $(VENV)-reference
 REFERENCE_VERSIONS := numpy==2.5.2 jax==0.11.2 triton==3.6.0 'cupy-cuda12x==14.2.*'
 REFERENCE_TESTS := tests/test_estimator_protocol.py tests/test_device_budgets.py \
-	tests/test_selection.py tests/test_docs.py tests/models/test_fixtures.py
+	tests/test_selection.py tests/test_docs.py tests/models/test_fixtures.py \
+	tests/gpu/test_compiled.py -m 'not real_data' -k 'not (fused or sm_80)'
 
 .PHONY: demo test test-triton test-real-data test-install test-reference lint docs bench gpu-report
 
@@ -34,7 +36,7 @@ test-install: $(VENV)/with-test $(VENV)/with-dev
 test-reference: $(VENV)/with-dev
 	$(BIN)/uv venv -q --allow-existing --no-python-downloads -p $(REFERENCE_PYTHON) $(REFERENCE_VENV)
 	$(BIN)/uv pip install -q -p $(REFERENCE_VENV) -e ".[test]" $(REFERENCE_VERSIONS)
-	$(REFERENCE_VENV)/bin/pytest -q -n auto -m "not real_data" $(REFERENCE_TESTS)
+	$(REFERENCE_VENV)/bin/pytest -q -n $(WORKERS) $(REFERENCE_TESTS)
 
 lint: $(VENV)/with-test $(VENV)/with-dev
 	$(BIN)/ruff check .
