@@ -113,7 +113,16 @@ def test_every_imported_package_is_declared():
                 imported |= {alias.name.partition(".")[0] for alias in node.names}
             elif isinstance(node, ast.ImportFrom) and not node.level:
                 imported.add(node.module.partition(".")[0])
-    of_extras = {"cloudpickle", "cupy", "cupyx", "dask", "distributed", "jax", "matplotlib", "triton"}
+    of_extras = {
+        "cloudpickle",
+        "cupy",
+        "cupyx",
+        "dask",
+        "distributed",
+        "jax",
+        "matplotlib",
+        "triton",
+    }
     foreign = imported - sys.stdlib_module_names - {path.name for path in PACKAGES} - of_extras
     owners = packages_distributions()
     assert {owners[name][0].lower().replace("_", "-") for name in foreign} == required
