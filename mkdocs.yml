@@ -21,6 +21,8 @@ nav:
   - Backends:
       - Choosing and using: backends.md
       - gpu.md
+      - streaming.md
+      - dask.md
   - Commands:
       - command.md
       - mining_commands.md

@@ -39,7 +39,9 @@ def test_scores_equal_scikit_learns_on_the_written_predictions():
     assert result["f1"] == pytest.approx(metrics.f1_score(*sides, average="macro"))
     assert 0.5 < result["accuracy"] == metrics.accuracy_score(*sides) < 0.9
     ours = [[each[key] for each in result["per_class"]] for key in ("precision", "recall", "f1")]
-    np.testing.assert_allclose(ours, metrics.precision_recall_fscore_support(*sides)[:3])
+    np.testing.assert_allclose(
+        ours, metrics.precision_recall_fscore_support(*sides, average=None)[:3]
+    )
 
 
 def test_the_confusion_matrix_is_printed_with_unseen_labels_last():

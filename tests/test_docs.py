@@ -54,6 +54,9 @@ PARAMETERS_OF = {
 }
 
 
+UNCHECKED = [], ["python3", "-m", "venv"], ["dask", "cuda", "worker"]
+
+
 def blocks_of(page):
     return re.findall(r"^```(\w*)\n(.*?)^```", page.read_text("utf-8"), re.S | re.M)
 
@@ -90,10 +93,12 @@ def run_line(line):
             assert re.fullmatch(r"\.(\[.*\])?", path)
             extras = re.findall(r"\w+", "".join(re.findall(r"\[.*?\]", line)))
             assert set(extras) <= project["optional-dependencies"].keys()
+        case ["dask", "scheduler" | "worker" as name, *words]:
+            importlib.import_module(f"distributed.cli.dask_{name}").main.make_context(name, words)
         case ["pytest", path, *_]:
             assert (ROOT / path).exists()
         case words:
-            assert words[:3] in ([], ["python3", "-m", "venv"]), f"Nothing checks: {line}"
+            assert words[:3] in UNCHECKED, f"Nothing checks: {line}"
     return ""
 
 
@@ -113,7 +118,7 @@ def test_a_page_runs_and_prints_what_it_shows(page, request, capsys):
     names, printed = {"ta": ta, "X": np.random.default_rng(0).random((2000, 4))}, ""
     for kind, text in blocks_of(page):
         if kind == "python":
-            names = {} if "import " in text else names
+            names = {"__name__": "__main__"} if "import " in text else names
             exec(text.replace('"cupy"', '"numpy"'), names)
             printed = capsys.readouterr().out
             assert printed or "print(" not in text
