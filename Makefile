@@ -54,7 +54,7 @@ bench: $(VENV)/with-bench
 
 # Installs nothing: $(PYTHON) must already have the dependencies, CuPy and Triton.
 gpu-report:
-	PYTHONPATH=.:backends $(BENCHMARK) $(PYTHON) -m benchmarks.gpu_report
+	PYTHONPATH=.:backends $(BENCHMARK) $(PYTHON) -m benchmarks.gpu_report $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

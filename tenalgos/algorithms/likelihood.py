@@ -58,7 +58,7 @@ def gaussian_log_likelihood(
     batch = batch_shape(**dict(zip(("X", "means", "covariances"), axes, strict=True)))
     n_problems = math.prod(batch)
     bytes_per_row("joint", n_problems * n, k)
-    with home.ops.scope(), ops.scope(), backend_holding(means).scope():
+    with home.ops.scope(), backend_holding(means).scope(), ops.scope():
         matrix, model = stacked(batches), _checked_gaussians(ops, means, covariances, kind)
         which = [members(tuple(each), batch) for each in axes]
         if model.means.shape[0] == model.factors.shape[0] == 1:  # then it is all one problem

@@ -99,7 +99,8 @@ def take_rows(matrix: Matrix, rows: HostArray) -> Matrix:
     if isinstance(matrix, np.ndarray) or sparse.issparse(matrix):
         return matrix[rows]
     source = backend_holding(matrix)
-    return source.xp.take(matrix, move(source, rows, source.index), axis=0)
+    with source.scope():
+        return source.xp.take(matrix, move(source, rows, source.index), axis=0)
 
 
 def _take_from_frame(frame: pd.DataFrame, rows: HostArray) -> pd.DataFrame:

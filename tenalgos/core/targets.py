@@ -117,7 +117,8 @@ def labels_for(home: Home, labels: HostArray) -> Array:
 def labels_at(home: Home, classes: HostArray, codes: Array) -> Array:
     """`classes[codes]` as `labels_for` gives labels, for codes in an array of the caller's."""
     held = labels_for(home, classes)
-    return held.take(to_host(codes)) if held is classes else home.ops.xp.take(held, codes)
+    with home.ops.scope():
+        return held.take(to_host(codes)) if held is classes else home.ops.xp.take(held, codes)
 
 
 def _warn_of_unseen(labels: list[str], classes: HostArray) -> None:

@@ -36,8 +36,9 @@ class Stretch(NamedTuple):
         if self.origin is None and sparse.issparse(matrix):
             return matrix @ sparse.diags_array(self.factors)
         ops = backend_holding(matrix)
-        stretched = ops.xp.astype(dense(matrix, _FLOAT64), ops.wide)
-        if self.origin is not None:
-            stretched -= move(ops, self.origin, ops.wide)
-        stretched *= move(ops, self.factors, ops.wide)
+        with ops.scope():
+            stretched = ops.xp.astype(dense(matrix, _FLOAT64), ops.wide)
+            if self.origin is not None:
+                stretched -= move(ops, self.origin, ops.wide)
+            stretched *= move(ops, self.factors, ops.wide)
         return stretched

@@ -210,7 +210,8 @@ def _weights(ops: Backend, distances: Array, *, inverse: bool) -> Array:
 
 
 def _own_weights(call: Call, function: Callable[[Array], Array], distances: Array) -> Array:
-    weights = to_host(function(call.home.receive(distances)))
+    with call.home.ops.scope():
+        weights = to_host(function(call.home.receive(distances)))
     if weights.shape != distances.shape or not np.all(np.isfinite(weights) & (weights >= 0)):
         raise ValueError("The weights function must give each distance a finite weight, 0 or more.")
     if not weights.any(axis=1).all():
