@@ -225,3 +225,17 @@ def test_partial_fit_refuses_what_it_cannot_go_on_from():
     with pytest.raises(ValueError, match="goes on with 2 centres"):
         model.set_params(n_clusters=3).partial_fit(rows)
     np.testing.assert_array_equal(model.cluster_centers_, before)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize("first", ["fit", "partial_fit"])
+def test_one_centre_does_not_depend_on_the_batches(metric, first):
+    rows = np.array([[1, 0], [-1, 0.2], [1, 0], [-1, 0.2], [1, 0]])
+    model = getattr(ta.KMeans(1, metric=metric), first)(rows[:4]).partial_fit(rows[4:])
+    expected = ta.KMeans(1, metric=metric).fit(rows).cluster_centers_
+    np.testing.assert_allclose(model.cluster_centers_, expected)
+
+
+def test_a_float64_batch_widens_the_centres():
+    model = ta.KMeans(1).partial_fit(np.ones((1, 1), np.float32)).partial_fit([[1e50]])
+    assert model.cluster_centers_[0, 0] == 5e49

@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import validate_data
 
-from tenalgos.core.backend import Backend
+from tenalgos.core.backend import Backend, leafwise
 from tenalgos.core.checks import as_matrix, refuse_dask
 from tenalgos.core.cluster.lazy import layout_of, results_of
 from tenalgos.core.cluster.matrix import SplitMatrix, sample_of
@@ -115,7 +115,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
     def _example(self, method: str, row: Matrix, options: dict[str, Any]) -> Any:
         """A result for one row, which shows its form and finds faults before any task runs."""
-        return getattr(self, method)(row, **options)
+        return _plain(self, method)(row, **options)
 
     def _with(self, **changes: Any) -> Self:
         """A model that shares all other attributes."""
@@ -124,13 +124,13 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         return model
 
     def _for_workers(self, method: str, X: Any, **changes: Any) -> Callable[..., Any]:
-        """A method of the model as it is now, under today's settings, for use on any worker."""
+        """A method for use on any worker, which no later fit or change of settings affects."""
         ops, limit = on_default_device(get_backend(self.backend, X)), chosen_limit()
         model = self._with(backend=None, labels_=None, _copies={}, **changes)
 
         def answer(*arguments: Any, **options: Any) -> Any:
             with use_backend(ops), limited_to(limit):
-                return getattr(model, method)(*arguments, **options)
+                return _plain(model, method)(*arguments, **options)
 
         return answer
 
@@ -184,6 +184,11 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
         return state | {"_copies": {}} if "_copies" in state else state
 
 
+def _plain(model: Estimator, method: str) -> Callable[..., Any]:
+    """A method without the wrapper by which `set_output` would make a table of each partition."""
+    return partial(inspect.unwrap(getattr(type(model), method)), model)
+
+
 def _snapshot(value: Any) -> Any:
     if isinstance(value, list):
         return [_snapshot(item) for item in value]
@@ -202,6 +207,8 @@ def _for_pickle(value: Any) -> Any:
         return value.name
     if isinstance(value, SplitMatrix):
         value = value.whole()
+    if isinstance(value, tuple):
+        return leafwise(_for_pickle, value)
     if isinstance(value, list):
         return [_for_pickle(item) for item in value]
     return to_host(value) if is_array(value) and not isinstance(value, np.generic) else value

@@ -18,7 +18,7 @@ from tenalgos.core.checks import (
     check_choice,
     refuse_non_finite,
 )
-from tenalgos.core.cluster.partitions import Partitions, beside, from_parts
+from tenalgos.core.cluster.partitions import Partitions, beside, fetched, from_parts, joined_arrays
 from tenalgos.core.selection import is_dask
 from tenalgos.core.text import listing
 from tenalgos.core.transfer import Home, to_host
@@ -143,7 +143,7 @@ def _marked(predicted: HostArray, y: Any, weights: HostArray | None) -> tuple[fl
     missed = pd.unique(actual.reshape(-1)[~right]).tolist() if is_text else []
     if weights is None:
         return float(np.count_nonzero(right)), len(right), missed
-    return weights.sum(where=right, dtype=float), weights.sum(dtype=float), missed
+    return np.multiply(right, weights, dtype=float).sum(), weights.sum(dtype=float), missed
 
 
 class Classifier(ClassifierMixin):  # type: ignore[misc]
@@ -165,7 +165,12 @@ class Classifier(ClassifierMixin):  # type: ignore[misc]
 class Regressor(RegressorMixin):  # type: ignore[misc]
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The coefficient of determination, R²."""
-        predicted = to_host(self.predict(X))
+        predicted = self.predict(X)
+        if is_dask(predicted):
+            rows = Partitions.measured(predicted)[0]
+            y, sample_weight = fetched(rows, y, "y"), fetched(rows, sample_weight, "sample_weight")
+            predicted = joined_arrays(rows.fetch(to_host))
+        predicted = to_host(predicted)
         actual = as_regression_targets(y, len(predicted))
         return float(
             r2_score(actual, predicted, sample_weight=as_sample_weight(sample_weight, actual))

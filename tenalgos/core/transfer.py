@@ -9,11 +9,12 @@ from array_api_compat import is_writeable_array
 
 from tenalgos.core.backend import Array, Backend, DType, HostArray, leafwise
 from tenalgos.core.block import pad
-from tenalgos.core.selection import backend_holding, is_array
+from tenalgos.core.selection import backend_holding, is_array, is_dask
 
 
 def to_host(data: Any) -> HostArray:
     """`data` as a NumPy array, wherever it lives."""
+    data = data.compute() if is_dask(data) else data
     if isinstance(data, np.ndarray) or not is_array(data):
         return np.asarray(data)
     return backend_holding(data).to_host(data)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tenalgos.core.backend import Array, Backend, HostArray, kernel
-from tenalgos.core.cluster.partitions import Partitions, beside, length_of
+from tenalgos.core.cluster.partitions import Partitions, beside, joined_arrays, length_of
 from tenalgos.core.selection import on_host
 from tenalgos.core.targets import as_labels, encode_labels
 
@@ -29,9 +29,7 @@ def tally_beside(ops: Backend, y: Any, rows: Any) -> Tally:
         return tally_labels(ops, y, length_of(rows))
     host = on_host(ops)
     each = beside(rows, y, "y").map(lambda part: tally_labels(host, part, len(part)))
-    found, counts = map(
-        np.concatenate, zip(*each.fetch(lambda t: (t.classes, t.counts)), strict=True)
-    )
-    classes, places = encode_labels(found)
+    found, counts = zip(*each.fetch(lambda t: (t.classes, t.counts)), strict=True)
+    classes, places = encode_labels(joined_arrays(found))
     codes = each.map(lambda t: np.searchsorted(classes, t.classes).astype(np.int32)[t.codes])
-    return Tally(classes, codes, np.bincount(places, counts).astype(np.int64))
+    return Tally(classes, codes, np.bincount(places, np.concatenate(counts)).astype(np.int64))

@@ -66,6 +66,10 @@ def test_blocks_that_differ_in_other_ways():
         ta.KMeans().fit(glued(X.astype(np.float32), X))
     with pytest.raises(ValueError, match="X is sparse, and the first partition dense"):
         ta.KMeans().fit(glued(X, sparse.csr_array(X)))
+    halves = [da.from_delayed(dask.delayed(y), (1000,), int) for y in (Y, Y.astype(str))]
+    for kind in ta.GaussianNB, ta.KNeighborsClassifier:
+        with pytest.raises(ValueError, match="use all text or all whole numbers"):
+            kind().fit(glued(X, X), da.concatenate(halves))
     frame = pd.DataFrame(X[:, :2], columns=["a", "b"])
     parts = [dask.delayed(frame), dask.delayed(frame.rename(columns={"b": "c"}))]
     with pytest.raises(ValueError, match=r"'a', 'c'|columns in the computed data do not match"):

@@ -3,6 +3,7 @@
 import pickle
 
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -182,4 +183,42 @@ def test_a_model_is_saved_whole(model, tmp_path, client):
     client.close()
     for copy in ta.load(tmp_path / "model"), pickle.loads(pickled):
         assert_array_equal(copy.predict(X), expected)
-        assert isinstance(getattr(copy, "labels_", expected), np.ndarray)
+        assert getattr(copy, "labels_", None) is None
+    if isinstance(model, ta.KMeans):
+        ta.save(model, tmp_path / "later")
+        assert_array_equal(ta.load(tmp_path / "later").predict(X), expected)
+    else:
+        with pytest.raises(RuntimeError, match="client has been closed"):
+            model.predict(X)
+
+
+@pytest.mark.parametrize(
+    "reorder",
+    [
+        lambda rows: rows.merge(pd.DataFrame({"key": range(7)}), on="key", how="right"),
+        lambda rows: rows.sort_values("key"),
+    ],
+)
+def test_columns_of_one_table_stay_in_line(reorder, tmp_path):
+    """Left to itself, Dask reads few columns in fewer partitions than many."""
+    names = list("abcde")
+    frame = pd.DataFrame(X, columns=names).assign(y=Y, key=np.arange(len(X)) % 7)
+    dd.from_pandas(frame, 16).to_parquet(tmp_path)
+    rows, expected = reorder(dd.read_parquet(tmp_path)), ta.GaussianNB().fit(X, Y)
+    model = ta.GaussianNB().fit(rows[names], rows["y"])
+    assert_same(expected, model, "theta_")
+    assert model.score(rows[names], rows["y"]) == expected.score(X, Y)
+    for kind in ta.KNeighborsClassifier, ta.KNeighborsRegressor:
+        assert kind(1).fit(rows[names], rows["y"]).score(frame[names], Y) == 1
+    assert ta.KNeighborsRegressor(1).fit(frame[names], Y).score(rows[names], rows["y"]) == 1
+    held = rows.dropna().persist()
+    joined = held.assign(found=model.predict(held[names])).compute()
+    assert_array_equal(joined["found"], model.predict(joined[names]))
+
+
+def test_fits_inside_tasks_do_not_take_up_their_workers(client):
+    def inertia(k):
+        return ta.KMeans(k, init=X[:k], max_iter=1).fit(uneven(X)).inertia_
+
+    found = [future.result(timeout=120) for future in client.map(inertia, [2, 3])]
+    assert_allclose(found, [ta.KMeans(k, init=X[:k], max_iter=1).fit(X).inertia_ for k in (2, 3)])

@@ -2,6 +2,7 @@
 
 import dask
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
@@ -120,3 +121,16 @@ def test_tasks_use_the_backend_that_was_selected_at_the_call():
         lazy = model.predict(da.from_array(X, chunks=(250, 5)))
     lazy.compute(scheduler="threads")
     assert seen == ["jax", "jax"]
+
+
+def test_columns_may_have_any_name_and_hold_numbers_as_objects():
+    frame = pd.DataFrame(X[:, :3], columns=["client", "chunks", "numblocks"])
+    expected = ta.GaussianNB().fit(frame, Y).predict(frame)
+    with dask.config.set({"dataframe.convert-string": False}):
+        rows = dd.from_pandas(frame.astype({"chunks": object}), 3)
+    assert_array_equal(ta.GaussianNB().fit(rows, Y).predict(rows).compute(), expected)
+
+
+def test_pandas_output():
+    model = ta.KMeans(3, random_state=0).fit(X).set_output(transform="pandas")
+    pd.testing.assert_frame_equal(model.transform(uneven(X)), model.transform(X))

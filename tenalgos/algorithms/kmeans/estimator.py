@@ -9,17 +9,17 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transfor
 from sklearn.exceptions import ConvergenceWarning
 
 from tenalgos.algorithms.kmeans.lloyd import Clustering, assign, lloyd, unit_vectors
-from tenalgos.algorithms.kmeans.minibatch import Past, absorb
+from tenalgos.algorithms.kmeans.minibatch import Past, absorb, past_of
 from tenalgos.algorithms.kmeans.starts import STARTS
 from tenalgos.algorithms.pairwise import distances_between
 from tenalgos.core import checks
-from tenalgos.core.backend import Array, Backend, HostArray, step
+from tenalgos.core.backend import Array, Backend, step
 from tenalgos.core.block import Block
 from tenalgos.core.estimator import Call, Estimator, by_partition
 from tenalgos.core.matrix import Matrix, float_type
 from tenalgos.core.memory import check_result_fits
 from tenalgos.core.rows import Rows
-from tenalgos.core.selection import BackendLike
+from tenalgos.core.selection import BackendLike, is_dask
 from tenalgos.core.source import MatrixSource, PerBlock
 from tenalgos.core.weights import as_sample_weight, in_units
 from tenalgos.kernels.clusters import row_weights
@@ -96,8 +96,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
             weights = _Weights.of(rows, call.X, sample_weight)
             best = self._best_of_starts(call, X, rows, weights.by_block)
             self._keep(call, rows, weights, best)
-            self._cluster_weights = weights.unit * call.ops.to_host(best.weights).astype(float)
-            self._remainders: HostArray | None = None
+            self._past = past_of(call.ops, best.totals, weights.unit)
         if best.n_filled < k:
             warnings.warn(
                 f"Number of distinct clusters ({best.n_filled}) found smaller than n_clusters "
@@ -121,18 +120,17 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
                 if isinstance(self.init, str):
                     checks.check_groups(self.n_clusters, "n_clusters", rows.n_rows)
                 centers = self._best_of_starts(call, X, rows, weights.by_block, moves=False).centers
-                self._cluster_weights, self._remainders = np.zeros(centers.shape[0]), None
-                self.n_iter_ = 0
+                self._past, self.n_iter_ = Past.none(*centers.shape), 0
             else:
                 centers = self._centers(ops)
+                if call.home.holds_float64:
+                    centers = ops.cast(centers, ops.xp.result_type(centers.dtype, rows.dtype))
                 if self.n_clusters != centers.shape[0]:
                     raise ValueError(
                         f"n_clusters is {self.n_clusters!r}, and partial_fit goes on with "
                         f"{centers.shape[0]} centres; call fit or clone the model to start afresh."
                     )
-            past = Past(self._cluster_weights / weights.unit, self._remainders)
-            found, (in_all, self._remainders) = absorb(rows, weights.by_block, centers, past)
-            self._cluster_weights = weights.unit * in_all
+            found, self._past = absorb(rows, weights.by_block, weights.unit, centers, self._past)
             self._keep(call, rows, weights, found._replace(n_iter=self.n_iter_ + 1))
         return self
 
@@ -242,6 +240,11 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         if self._metric.is_cosine and k and not ops.xp.all(has_direction(ops, centers)):
             raise ValueError(f"A row of {name} is zero; the cosine metric needs a direction.")
         return centers
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Labels that lie on a cluster stay there."""
+        is_remote = is_dask(getattr(self, "labels_", None))
+        return Estimator.__getstate__(self._with(labels_=None) if is_remote else self)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

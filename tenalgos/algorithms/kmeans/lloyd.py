@@ -33,7 +33,7 @@ class Clustering(NamedTuple):
     centers: Array  # (k, d) in the type of the rows
     labels: PerBlock  # the nearest of those centres
     inertias: list[float]  # of the start, and after each iteration
-    weights: Array  # (k,) of the clusters
+    totals: Totals  # about those centres
     n_filled: int  # clusters that have weight
     n_iter: int
     converged: bool
@@ -88,9 +88,7 @@ def clustering_of(
     """`inertias` are those before the last assignment."""
     inertia, n_filled = map(float, _summary(ops, last.totals))
     inertias = [*inertias, inertia]
-    return Clustering(
-        centers, last.labels, inertias, last.totals.weight, int(n_filled), n_iter, converged
-    )
+    return Clustering(centers, last.labels, inertias, last.totals, int(n_filled), n_iter, converged)
 
 
 def assign(

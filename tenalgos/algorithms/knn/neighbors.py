@@ -106,7 +106,7 @@ class NeighborSearch(Estimator):
             return super()._lazily(method, X, options)
         parts, lengths, row = self._fit_X.layout() if X is None else layout_of(X)
         k = self._checked_k(options.get("n_neighbors"), X is None, n_queries=1) + (X is None)
-        search = self._for_workers("_search_in", row, _fit_X=None)
+        search = self._for_workers("_search_in", row, _fit_X=None, _codes=None, _targets=None)
         found = self._index(get_backend(self.backend, row)).search_lazily(parts, search, k)
         own_rows = np.cumsum([0, *lengths[:-1]]).tolist() if X is None else [None] * len(parts)
         answer = partial(self._for_workers("_answer_from", row, _fit_X=None), method, options)

@@ -35,7 +35,7 @@ class ShardedIndex(Searcher):
         """For each partition of queries, the merged results of `search(shard, partition, k)`."""
 
         def of_shard(index: Index, search: Any, part: Any, number: int) -> Outcome:
-            with naming_partition(f"numbered {number:,}"):
+            with naming_partition(number=number):
                 return Outcome(share=search(index, part, k) if length_of(part) else None)
 
         merge, n_shards = partial(merge_nearest, self.ops, k=k), len(self._shards)

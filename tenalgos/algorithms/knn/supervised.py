@@ -8,6 +8,7 @@ import numpy as np
 from tenalgos.algorithms.knn.neighbors import NeighborSearch
 from tenalgos.core import checks
 from tenalgos.core.backend import Array, Backend, DType, step
+from tenalgos.core.cluster.partitions import fetched
 from tenalgos.core.estimator import Call, by_partition
 from tenalgos.core.memory import check_result_fits
 from tenalgos.core.selection import BackendLike
@@ -55,7 +56,7 @@ class _WeightedNeighbors(NeighborSearch):
     def _example(self, method: str, row: Any, options: dict[str, Any]) -> Any:
         """A caller's function may have no weight for the neighbours of a made-up row."""
         self._check_weights()
-        return getattr(self._with(weights="uniform"), method)(row, **options)
+        return NeighborSearch._example(self._with(weights="uniform"), method, row, options)
 
     def _check_weights(self) -> None:
         if self.weights is not None and not callable(self.weights):
@@ -105,7 +106,7 @@ class KNeighborsClassifier(Classifier, _WeightedNeighbors):
     def fit(self, X: Any, y: Any) -> Self:
         """Remember the (n, d) rows of X and their labels, (n,) or (n, outputs)."""
         with self._fitting(X) as call:
-            labels = as_targets(y, call.X.shape[0])
+            labels = as_targets(fetched(call.X, y, "y"), call.X.shape[0])
             warn_if_column(labels)
             self._classes, codes = zip(
                 *map(encode_labels, labels.reshape(len(labels), -1).T), strict=True
@@ -179,7 +180,7 @@ class KNeighborsRegressor(Regressor, _WeightedNeighbors):
     def fit(self, X: Any, y: Any) -> Self:
         """Remember the (n, d) rows of X and their targets, (n,) or (n, outputs)."""
         with self._fitting(X) as call:
-            self._targets = as_regression_targets(y, call.X.shape[0]).copy()
+            self._targets = as_regression_targets(fetched(call.X, y, "y"), call.X.shape[0]).copy()
             self._remember(call)
         return self
 

@@ -118,14 +118,16 @@ class MixedNB(NaiveBayes):
         if batch.is_first and self.n_bins is not None:
             n_bins = checks.check_count(self.n_bins, "n_bins", least=2)
 
-            def whole(function: Callable[[Any], HostArray], rows: Any) -> HostArray:
+            def counted(function: Callable[[Any], HostArray], rows: Any) -> HostArray:
                 parts = from_parts(lambda part, w: function(part)[_counted(w)], rows, batch.weights)
                 return np.concatenate(parts)
 
-            codes = whole(to_host, batch.codes)
-            weights = None if batch.weights is None else batch.unit * whole(to_host, batch.weights)
+            codes = counted(to_host, batch.codes)
+            weights = (
+                None if batch.weights is None else batch.unit * counted(to_host, batch.weights)
+            )
             for column in self._schema.of_kind(Kind.NUMERIC):
-                values = whole(partial(numbers_in, column=column), table).astype(np.float64)
+                values = counted(partial(numbers_in, column=column), table).astype(np.float64)
                 self._edges[column.position] = entropy_cuts(values, codes, weights, n_bins)
         columns = self._schema.of_kind(Kind.CATEGORICAL)
 

@@ -6,12 +6,13 @@ from typing import Any
 from uuid import uuid4
 
 import numpy as np
+import pandas as pd
 
 from tenalgos.core.backend import Array
 from tenalgos.core.cluster import passes
 from tenalgos.core.cluster.partitions import length_of, naming_partition, tasks_of
 from tenalgos.core.cluster.passes import Task
-from tenalgos.core.selection import backend_holding
+from tenalgos.core.selection import backend_holding, is_array
 
 
 def results_of(
@@ -32,13 +33,13 @@ def results_of(
     def on_part(number: int, part: Any, *rest: Any) -> Sequence[Array]:
         if not length_of(part):
             return nothing
-        with naming_partition(f"numbered {number:,}"):
+        with naming_partition(number=number):
             result = function(part, *rest)
         return result if is_several else [result]
 
     shared = passes.constant(on_part)
     tasks = [
-        passes.lazily(_call, shared, number, *arguments)
+        passes.lazily(passes.called, shared, number, *arguments)
         for number, arguments in enumerate(zip(parts, *columns, strict=True))
     ]
     arrays = [array_of(tasks, lengths, empty, i) for i, empty in enumerate(nothing)]
@@ -61,18 +62,17 @@ def array_of(
 def layout_of(collection: Any) -> tuple[list[Task], Sequence[float], Any]:
     """Its partitions, their lengths, which may be NaN, and a made-up row. Nothing is computed."""
     parts = tasks_of(collection)
-    if not hasattr(collection, "chunks"):
-        return parts, [math.nan] * len(parts), collection._meta_nonempty.iloc[:1]
+    if not is_array(collection):
+        if not isinstance(row := getattr(collection, "_meta_nonempty", None), pd.DataFrame):
+            raise ValueError("X must be 2-D, one row per sample; pass a Dask array or DataFrame.")
+        # Dask makes up cells of the type object that are neither numbers nor text.
+        return parts, [math.nan] * len(parts), row[:1].mask(np.array([row.dtypes == "O"]), 0)
     shape = 1, *collection.shape[1:]
     if any(map(math.isnan, shape)):
         raise ValueError("The columns of X are of unknown number; pass X.compute_chunk_sizes().")
     ops = backend_holding(collection)
     with ops.scope():
         return parts, collection.chunks[0], ops.from_host(np.zeros(shape, collection.dtype))
-
-
-def _call(function: Any, *arguments: Any) -> Any:
-    return passes.opened(function)(*map(passes.opened, arguments))
 
 
 def _chunk(value: Any, item: int | None) -> Array:

@@ -44,7 +44,7 @@ class SplitMatrix(Partitions):
             raise ValueError("X is empty: none of its partitions has a row. Pass at least one.")
         samples, cells = zip(*of_each, strict=True)
         for first_row, sample in zip(found.bounds, samples, strict=False):
-            with naming_partition(f"that starts at row {first_row:,}"):
+            with naming_partition(first_row):
                 _check_alike(sample, samples[0])
         parts = found.parts, found.lengths, found.n_bytes, check
         return cls(*parts, sample=samples[0], given_row=samples[0], nnz=sum(cells))

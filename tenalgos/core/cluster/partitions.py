@@ -13,10 +13,11 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from tenalgos.core.backend import HostArray
 from tenalgos.core.cluster import passes
 from tenalgos.core.cluster.passes import Outcome, Pass, Task
 from tenalgos.core.memory import within_limit
-from tenalgos.core.selection import is_dask
+from tenalgos.core.selection import is_array, is_dask
 from tenalgos.core.transfer import to_host
 
 _DISK_SHUFFLE = "zpartd-"  # in the key of its store
@@ -108,7 +109,7 @@ class Partitions:
         views = [None if each is None else each.view for each in (self, *others)]
 
         def on_part(part: Any, first_row: int, *rest: Any) -> Outcome:
-            with naming_partition(f"that starts at row {first_row:,}"):
+            with naming_partition(first_row):
                 pairs = zip(views, (part, *rest), strict=True)
                 return function(*(view(value) if view else value for view, value in pairs))
 
@@ -154,14 +155,33 @@ def beside(rows: Any, values: Any, name: str) -> Any:
     return Partitions(kept, rows.lengths, 8 * len(rows))
 
 
+def fetched(rows: Any, values: Any, name: str) -> Any:
+    """A value for each row, in this process."""
+    if not (is_dask(values) and isinstance(rows, Partitions)):
+        return values
+    return joined_arrays(beside(rows, values, name).fetch(lambda part: part))
+
+
+def joined_arrays(parts: Sequence[Any]) -> HostArray:
+    """NumPy itself would spell out numbers that are joined with text."""
+    arrays = list(map(to_host, parts))
+    is_mixed = len({array.dtype.kind in "SU" for array in arrays}) > 1
+    return np.concatenate(arrays, dtype=object if is_mixed else None)
+
+
 def tasks_of(collection: Any) -> list[Task]:
     """One for each run of whole rows."""
-    blocks = getattr(collection, "numblocks", None)
-    if blocks == ():
-        raise ValueError("The Dask array is a single number; pass one with a row for each sample.")
-    if whole_rows := {axis: -1 for axis, count in enumerate(blocks or ()) if axis and count > 1}:
-        collection = collection.rechunk(whole_rows)
-    tasks = list(collection.to_delayed().flat if blocks else collection.to_delayed())
+    if is_array(collection):
+        if not collection.ndim:
+            raise ValueError("The Dask array is one number; pass one with a row for each sample.")
+        split = {axis: -1 for axis, count in enumerate(collection.numblocks) if axis and count > 1}
+        tasks = list((collection.rechunk(split) if split else collection).to_delayed().flat)
+    elif hasattr(type(collection), "simplify"):
+        # A table's full optimisation joins files by how many columns are read. After a merge or a
+        # sort, X and y of one table would then have their rows in different orders.
+        tasks = collection.simplify().to_delayed(optimize_graph=False)
+    else:
+        tasks = collection.to_delayed()
     if tasks and any(_DISK_SHUFFLE in str(key) for key in tasks[0].dask):
         raise ValueError(
             "The rows come from a merge or shuffle on disk, which orders them anew each time, so "
@@ -187,14 +207,15 @@ def has_room(n_bytes: int) -> bool:
 
 
 @contextmanager
-def naming_partition(which: str) -> Iterator[None]:
+def naming_partition(first_row: int = 0, number: int | None = None) -> Iterator[None]:
     """The row numbers in an error count from the start of the partition."""
     try:
         yield
     except (ValueError, TypeError) as error:
+        which = f"that starts at row {first_row:,}" if number is None else f"numbered {number:,}"
         kind = ValueError if isinstance(error, ValueError) else TypeError
         raise kind(f"In the partition {which}: {error}") from error
 
 
 def _joined(cut: slice, *parts: Any) -> Any:
-    return np.concatenate([to_host(part) for part in parts])[cut]
+    return joined_arrays(parts)[cut]

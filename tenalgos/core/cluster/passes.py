@@ -62,8 +62,8 @@ class Pass:
         return _total(self._ops, combine, *computed(self._subtotals(combine)))
 
     def kept_and_total(self, combine: Combine = add) -> tuple[list[Task], Any]:
-        held, n_parts = persisted([*self._tasks, *self._subtotals(combine)]), len(self._tasks)
-        return held[:n_parts], _total(self._ops, combine, *computed(held[n_parts:]))
+        self._tasks = persisted(self._tasks)
+        return self._tasks, self.total(combine)
 
     def lazy_total(self, combine: Combine) -> Task:
         """A task whose value is kept for a later one."""
@@ -112,8 +112,6 @@ def persisted(tasks: Sequence[Task]) -> list[Task]:
 def computed(tasks: Sequence[Task]) -> list[Any]:
     import dask
 
-    if futures := _futures_of(tasks):
-        return futures[0].client.gather(futures)  # type: ignore[no-any-return]
     with dask.config.set(_QUIET):
         return list(dask.compute(*tasks, optimize_graph=False))
 
@@ -126,16 +124,16 @@ def current_client() -> Any:
     return owner if hasattr(owner, "who_has") else None
 
 
-def _futures_of(tasks: Sequence[Task]) -> list[Any]:
-    """One for each task, if they are all held on a cluster."""
-    found = [task.dask[task.key] for task in tasks]
-    return found if all(hasattr(each, "client") for each in found) else []
-
-
 def _places_of(parts: Sequence[Task]) -> list[Place]:
-    if not (futures := _futures_of(parts)):
+    futures = [part.dask[part.key] for part in parts]
+    if not futures or any(type(each).__module__ != "distributed.client" for each in futures):
         return [()] * len(parts)
-    holders = futures[0].client.who_has(futures)
+    if (client := futures[0].client) is None or client.status == "closed":
+        raise RuntimeError(
+            "The rows are on a Dask cluster whose client has been closed. Fit again, and use or "
+            "save the model while the client is open."
+        )
+    holders = client.who_has(futures)
     return [tuple(sorted(holders.get(future.key, ()))) for future in futures]
 
 
@@ -145,8 +143,13 @@ def _near(place: Place) -> AbstractContextManager[object]:
     return dask.annotate(workers=place, allow_other_workers=True) if place else nullcontext()
 
 
+def called(function: Parcel, *arguments: Any) -> Any:
+    """The task that applies a `constant` function."""
+    return opened(function)(*map(opened, arguments))
+
+
 def _call(function: Parcel, *arguments: Any) -> Parcel:
-    return Parcel(opened(function)(*map(opened, arguments)))
+    return Parcel(called(function, *arguments))
 
 
 def _total(ops: Backend | None, combine: Combine, *parcels: Parcel) -> Any:

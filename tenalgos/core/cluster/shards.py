@@ -45,7 +45,7 @@ class Shards:
             box = box or _Box()
             with ops.scope(), limited_to(limit):
                 if box.shard is None:
-                    with naming_partition(f"that starts at row {first_row:,}"):
+                    with naming_partition(first_row):
                         part = view(part) if view else part
                     box.shard = open_shard(ops, part, first_row=first_row)
                 return function(box.shard, *state)

@@ -4,8 +4,10 @@ import numpy as np
 
 from tenalgos.algorithms import covariance
 from tenalgos.algorithms.kmeans import KMeans
+from tenalgos.algorithms.kmeans.minibatch import Past
 from tenalgos.algorithms.mixture import GaussianMixture
 from tenalgos.core.checks import as_numbers, as_shares
+from tenalgos.core.selection import is_dask
 from tenalgos.io.models import fields as f
 from tenalgos.io.models.fields import Layout, Values
 from tenalgos.kernels.metric import metric_named
@@ -14,21 +16,28 @@ from tenalgos.kernels.metric import metric_named
 def _restore_kmeans(model: KMeans, values: Values) -> None:
     model._metric = metric_named(values["metric"])
     model._n_features_out = len(model.cluster_centers_)
-    model._cluster_weights, model._remainders = values["cluster_weights"], None
+    model._past = Past(values["cluster_weights"], values["mean_offsets"])
     model.inertia_ = float(model.inertias_[-1])
 
+
+_LABELS = f.optional(f.integers("rows", below="clusters"))  # those on a cluster stay there
 
 KMEANS = Layout(
     {
         "metric": f.one_of(["euclidean", "cosine"]),
         "cluster_centers_": f.floats("clusters features"),
         "cluster_weights": f.floats("clusters", finite=False, least=0),
-        "labels_": f.integers("rows", below="clusters"),
+        "mean_offsets": f.floats("clusters features"),
+        "labels_": lambda labels, known: _LABELS(None if is_dask(labels) else labels, known),
         "inertias_": f.floats("inertias", finite=False),
         "n_iter_": f.whole(),
         "converged_": f.flag,
     },
-    lambda model: {"metric": model._metric.name, "cluster_weights": model._cluster_weights},
+    lambda model: {
+        "metric": model._metric.name,
+        "cluster_weights": model._past.weights,
+        "mean_offsets": model._past.offsets,
+    },
     _restore_kmeans,
 )
 
