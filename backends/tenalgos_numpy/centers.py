@@ -3,6 +3,7 @@
 Between calls each row keeps a *margin*: a lower bound on how much farther its second nearest
 centre is than its nearest. While the centres' moves have not used it up, the row is skipped. This
 is Hamerly's method ("Making k-means even faster", 2010) with his two bounds held as one.
+A margin takes two bytes: the upper half of a float32, in units of the first centres' spread.
 """
 
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ import numpy as np
 from tenalgos.core.backend import Backend, HostArray
 from tenalgos.core.block import Block
 from tenalgos_numpy import simd, threads
-from tenalgos_numpy.jit import compiled, frozen, inline, signed, unsigned
+from tenalgos_numpy.jit import compiled, frozen, inline
 from tenalgos_numpy.levels import Level, ceiling, floor, ladder
 from tenalgos_numpy.rowwise import wide
 from tenalgos_numpy.simd import Vector, convert, fill, maximum, minimum, sqrt, where
@@ -28,6 +29,7 @@ from tenalgos_numpy.tile import (
 )
 
 _SAFETY = 1e-6  # covers the rounding of margins, and of the reference
+_LEAST_LOSS, _LARGEST_MARGIN = 1e-30, 1e30  # in units, well inside the range of float32
 _SPARE_IDS = 128  # two panels
 
 
@@ -35,6 +37,7 @@ class _State(NamedTuple):
     centers: HostArray
     labels: HostArray
     margins: HostArray
+    per_unit: float
 
 
 def nearest_center(ops: Backend, block: Block, centers: HostArray) -> HostArray:
@@ -42,10 +45,14 @@ def nearest_center(ops: Backend, block: Block, centers: HostArray) -> HostArray:
     before: _State | None = block.scratch.pop("margins")
     if before is not None and before.centers.shape != probes.shape:
         before = None
-    margins = np.empty(block.length) if before is None else before.margins
-    losses = np.empty(len(probes))
-    if before is not None:
-        _margin_losses(before.centers, probes, losses)
+    block.scratch.pop("marks")  # the seeding is over
+    losses = np.empty(len(probes), np.float32)
+    if before is None:
+        margins = np.empty(block.length, np.int16)
+        per_unit = 1 / max(float(np.abs(probes - probes[0]).max()) or 1.0, 1e-150)
+    else:
+        margins, per_unit = before.margins, before.per_unit
+        _margin_losses(before.centers, probes, per_unit, losses)
     first, *later = ladder(block, centers, 2, iterating=True)
     quickest = first(probes)
 
@@ -56,26 +63,32 @@ def nearest_center(ops: Backend, block: Block, centers: HostArray) -> HostArray:
         else:
             ids = np.empty(count + _SPARE_IDS, np.int32)
             count = _expired(before.labels, losses, part.start, part.stop, labels, margins, ids)
-        count = _assign(quickest, new_panel(quickest), ids, count, labels, margins)
+        count = _assign(quickest, new_panel(quickest), ids, count, labels, margins, per_unit)
         for rung in later:
             if count:
                 level = rung(probes)
-                count = _assign(level, new_panel(level), ids, count, labels, margins)
+                count = _assign(level, new_panel(level), ids, count, labels, margins, per_unit)
 
     threads.run(task, threads.ranges(block.length, probes.size + 32 * probes.shape[1] + 256))
-    block.scratch.keep("margins", _State(frozen(probes.copy()), labels, margins), 12 * block.length)
+    if not block.scratch.budget.reused:
+        return labels
+    labels = block.scratch.budget.hold(labels)  # the caller keeps them too
+    state = _State(frozen(probes.copy()), labels, margins, per_unit)
+    block.scratch.keep("margins", state, margins.nbytes + probes.nbytes, is_copy=False)
     return labels
 
 
 @compiled
-def _margin_losses(before: HostArray, after: HostArray, losses: HostArray) -> None:
+def _margin_losses(before: HostArray, after: HostArray, per_unit: float, losses: HostArray) -> None:
     """What a row of each cluster may have lost: its own centre's move and the largest other."""
     largest = second = 0.0
     for j in range(len(after)):
         squares = 0.0
         for f in range(after.shape[1]):
             squares += (after[j, f] - before[j, f]) * (after[j, f] - before[j, f])
-        losses[j] = move = np.sqrt(squares) * (1 + _SAFETY)
+        move = np.sqrt(squares) * per_unit * (1 + _SAFETY)
+        losses[j] = move + _LEAST_LOSS * (squares > 0)
+        move = losses[j]
         largest, second = max(largest, move), max(second, min(largest, move))
     for j in range(len(after)):
         losses[j] += second if losses[j] == largest else largest
@@ -92,13 +105,25 @@ def _expired(
     ids: HostArray,
 ) -> Any:
     """Carry labels and margins forward, and list the rows whose margin is gone."""
-    count = unsigned(0)
-    for row in range(unsigned(start), unsigned(stop)):
-        label = labels[row] = old[row]
-        margin = margins[row] = margins[row] - losses[unsigned(label)]
-        ids[count] = row
-        count += unsigned(not margin > 0)
-    return signed(count)
+    like, count = simd.panel_zeros(labels), 0
+    for at in range(start, stop, simd.lanes_of(like)):
+        label = simd.load_part(old, at, like)
+        bits = convert(simd.load_part(margins, at, like), np.int32) * 2**16
+        margin = simd.reinterpret(bits, np.float32) * (1 - _SAFETY) - simd.look_up(losses, label)
+        simd.store_part(labels, at, label)
+        simd.store_part(margins, at, _halved(margin))
+        expired = simd.unset_bits(margin > 0) & first_bits(stop - at)
+        while expired:
+            lane, expired = next_bit(expired)
+            ids[count] = at + lane
+            count += 1
+    return count
+
+
+@inline
+def _halved(margins: Vector) -> Vector:
+    """The upper halves of float32, which rounds towards 0; and 0 for any that is not above it."""
+    return convert(simd.upper_half(simd.reinterpret(maximum(margins, 0), np.int32)), np.int16)
 
 
 @inline
@@ -116,10 +141,11 @@ def _assign(
     count: int,
     labels: HostArray,
     margins: HostArray,
+    per_unit: float,
 ) -> int:
     """Label rows `ids[:count]`. Those left in doubt move to the front; returns how many."""
     error, k, n_doubtful = level.error, len(level.probes), 0
-    unit_length = np.sqrt(error.unit)
+    unit_length = np.sqrt(error.unit) * per_unit
     for length in level.probe_lengths:
         if np.isnan(length):
             return count
@@ -146,7 +172,8 @@ def _assign(
         rest = floor(error, minimum(second, error.largest))
         margin = sqrt(maximum(rest, 0)) * (1 - _SAFETY) - sqrt(nearest)
         simd.put(labels, ids, at, label)
-        simd.put(margins, ids, at, convert(margin, np.float64) * unit_length)
+        kept = minimum(_LARGEST_MARGIN, convert(margin, np.float64) * unit_length)
+        simd.put(margins, ids, at, _halved(convert(kept, np.float32)))
         doubtful = simd.unset_bits(margin > 0) & first_bits(count - at)
         while doubtful:
             lane, doubtful = next_bit(doubtful)

@@ -25,6 +25,7 @@ _FEWEST_FEATURES, _MOST_FEATURES = 10, 2**16  # between which the quick levels p
 _LEAST_QUANTIZED_WORK = 2**19  # multiply-adds; fewer take less time than quantizing the probes
 _PROBES_PER_READ = 16  # reading the rows from memory takes as long as this many probes do
 _PROBES_THAT_REPAY_QUANTIZING = 96
+_PROBE_BYTES_THAT_REPAY_A_PANEL = 40  # the probes times the size of a cell
 _NO_LENGTHS = frozen(np.empty(0, np.float32))
 _EPS32, _TINY32, _MAX32 = 2.0**-23, 2.0**-126, float(np.finfo(np.float32).max)
 _EPS64, _MAX64 = sys.float_info.epsilon, sys.float_info.max
@@ -50,6 +51,7 @@ class Level(NamedTuple):
     probes: HostArray
     probe_lengths: HostArray
     error: Error
+    frame: Frame = Frame(NOTHING, 1.0)  # if the rows are floats, quantized as they fill a panel
 
 
 @inline
@@ -80,8 +82,8 @@ def ladder(block: Block, probes: HostArray, p: float, iterating: bool = False) -
     `iterating` says that a block which is reused at all will meet many more such probes.
     """
     source, rungs = source_of(block), list[Rung]()
-    if p == 2 and (quantized := _quantized_rows(block, source, len(probes), iterating)):
-        rungs.append(partial(_int16_level, *quantized))
+    if p == 2 and (quantized := _quantized_rung(block, source, len(probes), iterating)):
+        rungs.append(quantized)
     # Rounding float64 probes to float32 is harmless only for unit vectors.
     narrow = block.scale is not None or probes.dtype == np.float32
     if block.values.dtype == np.float32 and narrow and probes.shape[1] <= _MOST_FEATURES:
@@ -91,23 +93,26 @@ def ladder(block: Block, probes: HostArray, p: float, iterating: bool = False) -
     return [*rungs, partial(float64_level, source, p)]
 
 
-def _quantized_rows(
-    block: Block, source: Source, n_probes: int, iterating: bool
-) -> tuple[Frame, Quantized] | None:
-    """The block's quantized copy, made once enough probes have come to repay it."""
-    suitable = HAS_INTEGER_PRODUCTS and _FEWEST_FEATURES <= source.values.shape[1] <= _MOST_FEATURES
+def _quantized_rung(block: Block, source: Source, n_probes: int, iterating: bool) -> Rung | None:
+    """On a quantized copy, once enough probes have come to repay it; with no room, without one."""
+    scratch, (n_rows, n_features) = block.scratch, source.values.shape
+    suitable = HAS_INTEGER_PRODUCTS and _FEWEST_FEATURES <= n_features <= _MOST_FEATURES
     if not suitable or source.values.size * n_probes < _LEAST_QUANTIZED_WORK:
         return None
-    kept: tuple[Frame, Quantized] | None = block.scratch.get("quantized")
-    if kept is None:
-        scratch = block.scratch
-        certain = iterating and scratch.budget.reused and scratch.has_room(2 * source.values.size)
+    frame: Frame | None = scratch.get("frame")
+    if frame is None:
+        certain = iterating and scratch.budget.reused
         if not certain and not repaid(block, "quantizing", n_probes, _PROBES_THAT_REPAY_QUANTIZING):
             return None
-        frame = frame_of(source)
-        kept = frame, quantize(source, frame)
-        scratch.keep("quantized", kept, sum(array.nbytes for array in kept[1]))
-    return kept
+        scratch.keep("frame", frame := frame_of(source), 0)
+    copy: Quantized | None = scratch.get("quantized")
+    n_bytes = n_rows * (2 * n_features + 6)
+    if copy is None and scratch.budget.reused and scratch.has_room(n_bytes):
+        scratch.keep("quantized", copy := quantize(source, frame), n_bytes)
+    if copy is not None:
+        return partial(_int16_level, frame, copy)
+    pays = n_probes * source.values.itemsize >= _PROBE_BYTES_THAT_REPAY_A_PANEL
+    return partial(_passing_level, frame, source) if pays else None
 
 
 def repaid(block: Block, investment: str, n_probes: int, price: int) -> bool:
@@ -118,11 +123,19 @@ def repaid(block: Block, investment: str, n_probes: int, price: int) -> bool:
     return spent >= price
 
 
-def _int16_level(frame: Frame, rows: Quantized, probes: HostArray) -> Level:
-    moved = math.sqrt(probes.shape[1]) / (2 * RADIUS)  # by rounding, as a share of a row's length
-    error = Error(frame.unit**2, _EPS32, 1e-30, 16 * _EPS32, 2 * moved + moved**2, _MAX32)
+def _int16_level(frame: Frame, rows: Quantized, probes: HostArray, slack: float = 0) -> Level:
+    """`slack` is the relative error of the rows' squared lengths, and of their directions."""
+    moved = math.sqrt(probes.shape[1]) / (2 * RADIUS) + slack  # as a share of a row's length
+    error = Error(frame.unit**2, _EPS32, 1e-30, 16 * _EPS32 + slack, 2 * moved + moved**2, _MAX32)
     words, lengths = quantize(Source(probes, NOTHING), frame)
     return Level(rows.words, NOTHING, rows.lengths, words, lengths, error)
+
+
+def _passing_level(frame: Frame, source: Source, probes: HostArray) -> Level:
+    """The same, on rows that are quantized in float32 arithmetic as they fill a panel."""
+    bits = Quantized(source.values.view(np.int32), _NO_LENGTHS)
+    level = _int16_level(frame, bits, probes, slack=(probes.shape[1] / 2 + 16) * _EPS32)
+    return level._replace(row_scale=source.scale, frame=frame)
 
 
 def float32_level(source: Source, p: float, probes: HostArray) -> Level:

@@ -58,6 +58,8 @@ def _tree(block: Block, source: Source, n_queries: int, k: int) -> kdtree.Tree |
         return None
     tree: kdtree.Tree | None = block.scratch.get("tree")
     if tree is None:
+        if not block.scratch.has_room(source.values.nbytes):
+            block.scratch.pop("building")  # a tree that is not kept must be repaid by one call
         if not repaid(block, "building", n_queries, _QUERIES_THAT_REPAY_A_TREE):
             return None
         tree = kdtree.build(source)

@@ -18,12 +18,20 @@ from tenalgos_numpy.simd import (
     Vector,
     aligned,
     convert,
+    fill,
     fma,
     lane_sum,
+    load,
     load_part,
+    panel_zeros,
+    reinterpret,
     rint,
     row_zeros,
+    sqrt,
+    store,
     store_part,
+    take,
+    where,
 )
 
 RADIUS = 32767
@@ -53,7 +61,10 @@ def frame_of(source: Source) -> Frame:
     typical = np.sort(spreads)[size // 2]
     # With a smaller unit, float64 squares would underflow where the bounds do not allow for it.
     unit = max(float(typical or spreads.max() or 1), 1e-100)
-    return Frame(sample[spreads <= 4 * typical].mean(axis=0), unit)
+    origin = sample[spreads <= 4 * typical].mean(axis=0)
+    if not len(source.scale):  # so that a panel can subtract it in the rows' type
+        origin = origin.astype(source.values.dtype).astype(np.float64)
+    return Frame(frozen(origin), unit)
 
 
 def quantize(source: Source, frame: Frame) -> Quantized:
@@ -69,6 +80,53 @@ def quantize(source: Source, frame: Frame) -> Quantized:
         threads.ranges(n_rows, 32 * n_features),
     )
     return Quantized(frozen(halves.view(np.int32)), frozen(lengths))
+
+
+@inline
+def _cells(panel: HostArray, feature: int, is_wide: bool) -> Vector:
+    """A feature in float64, from a panel that holds the bits of float32 or of float64 rows."""
+    like = panel_zeros(panel)
+    if not is_wide:
+        return convert(reinterpret(load(panel, (feature, 0), like), np.float32), np.float64)
+    low = convert(load(panel, (2 * feature, 0), like), np.int64) & 0xFFFFFFFF
+    high = convert(load(panel, (2 * feature + 1, 0), like), np.int64)
+    return reinterpret(high * 2**32 + low, np.float64)
+
+
+@inline
+def quantize_panel(
+    panel: HostArray, frame: Frame, is_wide: bool, row_scale: HostArray, ids: HostArray, at: int
+) -> None:
+    """Quantize in place the bits of rows `ids[at:]`. With a row in each lane, that is quick."""
+    like, origin, per_unit = panel_zeros(panel), frame.origin, 1 / frame.unit
+    squares = convert(like, np.float32)
+    if is_wide or len(row_scale):
+        scale = take(row_scale, ids, at, like) if len(row_scale) else fill(1.0, like)
+        for f in range(len(origin)):
+            offset = (_cells(panel, f, is_wide) * scale - origin[f]) * per_unit
+            narrow = convert(offset, np.float32)
+            squares = fma(narrow, narrow, squares)
+            store(panel, (f, 0), reinterpret(narrow, np.int32))
+    else:
+        for f in range(len(origin)):
+            narrow = (reinterpret(load(panel, (f, 0), like), np.float32) - origin[f]) * per_unit
+            squares = fma(narrow, narrow, squares)
+            store(panel, (f, 0), reinterpret(narrow, np.int32))
+    store(panel, (len(origin), 0), like)  # the partner of an odd last feature
+    lengths = sqrt(squares)
+    factors = where((lengths > _SHORTEST) & (lengths < _LONGEST), RADIUS / lengths, 0)
+    for f in range(0, len(origin), 2):
+        low = reinterpret(load(panel, (f, 0), like), np.float32)
+        high = reinterpret(load(panel, (f + 1, 0), like), np.float32)
+        store(panel, (f // 2, 0), _word(low, factors) + _word(high, factors) * 2**16)
+    lengths = where(lengths < _LONGEST, where(lengths > _SHORTEST, lengths, 0), np.nan)
+    store(panel, (len(panel) - 1, 0), reinterpret(lengths, np.int32))
+
+
+@inline
+def _word(offsets: Vector, factors: Vector) -> Vector:
+    """Rounded, in the low half. Adding 1.5 x 2**23 leaves a whole number in the last bits."""
+    return reinterpret(fma(offsets, factors, 1.5 * 2**23), np.int32) & 0xFFFF
 
 
 @inline

@@ -17,7 +17,16 @@ from tenalgos_numpy.jit import compiled, inline, signed, unsigned
 from tenalgos_numpy.levels import Level, Rung, ceiling, cutoff, floor
 from tenalgos_numpy.rowwise import Source, exact_key, prefetch_row, wide
 from tenalgos_numpy.simd import unset_bits
-from tenalgos_numpy.tile import PROBES, fill_from, lanes, new_ids, new_panel, next_bit, tile
+from tenalgos_numpy.tile import (
+    PROBES,
+    fill_from,
+    lanes,
+    new_ids,
+    new_panel,
+    next_bit,
+    panel_lengths,
+    tile,
+)
 
 _RUN = 1024  # rows visited in order
 
@@ -63,7 +72,7 @@ def scan(
         allowance=np.full(m, 4 * n_notes + n_rows // 256 if len(rungs) > 1 else n_rows),
         cutoffs=np.full(m + PROBES, -np.inf, score_type),
     )
-    scores = np.empty((PROBES, panel.shape[1]), score_type)
+    scores = np.empty((PROBES + 1, panel.shape[1]), score_type)  # and the rows' lengths
     span = part.start, part.stop, _scattering_stride(-(-n_rows // _RUN))
     if _scan(
         source, level, panel, new_ids(panel), scores, span, first_row, limit, p, search, found
@@ -98,7 +107,14 @@ def _settle(source: Source, search: _Search, j: int, p: float) -> None:
 
 @inline
 def _note(
-    source: Source, level: Level, search: _Search, j: int, row: int, score: float, p: float
+    source: Source,
+    level: Level,
+    search: _Search,
+    j: int,
+    row: int,
+    score: float,
+    length: float,
+    p: float,
 ) -> None:
     error = level.error
     if error.relative == 0:
@@ -107,8 +123,8 @@ def _note(
         if search.n_noted[j] == search.noted_rows.shape[1]:
             _settle(source, search, j, p)
         x = y = 0.0
-        if len(level.row_lengths):
-            x, y = float(level.row_lengths[row]), float(level.probe_lengths[j])
+        if len(level.probe_lengths):
+            x, y = length, float(level.probe_lengths[j])
         most = ceiling(error, score, x * x + y * y, x * y) * error.unit
         ranking.offer(search.ceilings[j], search.ceiling_rows[j], search.k, most, row)
         at = search.n_noted[j]
@@ -159,6 +175,7 @@ def _scan(
                 simd.store(scores, (1, 0), b)
                 simd.store(scores, (2, 0), c)
                 simd.store(scores, (3, 0), d)
+                simd.store(scores, (PROBES, 0), panel_lengths(panel))
                 for i in range(min(PROBES, m - j)):
                     bits = near[i] & real
                     while bits and search.allowance[j + i] >= 0:
@@ -171,6 +188,7 @@ def _scan(
                                 j + i,
                                 first + lane,
                                 np.float64(scores[i, lane]),
+                                np.float64(scores[PROBES, lane]),
                                 p,
                             )
     n_given_up = 0

@@ -104,6 +104,7 @@ def closest_keys(ops: Backend, block: Block, closest: HostArray | None, centers:
         _lower(source, frozen(closest), marks, part.start, part.stop, rows, keys, lowered)
 
     threads.run(task, _tasks(block))
+    block.scratch.pop("marks")
     return lowered
 
 
@@ -145,7 +146,7 @@ def _survey(
         _mark(level, panel, new_ids(panel), *rows, part.start, part.stop, marks.bits, bounds)
 
     threads.run(task, _tasks(block))
-    block.scratch.keep("marks", (weakref.ref(closest), marks), marks.bits.nbytes)
+    block.scratch.keep("marks", (weakref.ref(closest), marks), marks.bits.nbytes, is_copy=False)
     return marks, np.add.reduce(bounds)
 
 

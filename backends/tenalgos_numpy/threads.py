@@ -11,6 +11,8 @@ from functools import cache
 from itertools import count
 from typing import Any, TypeVar
 
+from tenalgos.core.memory import within_limit
+
 Result = TypeVar("Result")
 
 _LEAST_WORK = 2**22  # multiply-adds or so; less is done before another thread wakes
@@ -64,7 +66,8 @@ def parts(n_rows: int, least_rows: int, table_bytes: int) -> tuple[int, int]:
 
     They do not depend on the thread count, so neither do the bits of the sums.
     """
-    n_parts = min(n_rows // least_rows, max(_MOST_TABLE_BYTES // table_bytes, 2), _MOST_PARTS)
+    most_tables = max(within_limit(_MOST_TABLE_BYTES, share=1 / 16) // table_bytes, 2)
+    n_parts = min(n_rows // least_rows, most_tables, _MOST_PARTS)
     size = -(-n_rows // (64 << max(int(n_parts).bit_length() - 1, 0))) * 64
     return size, -(-n_rows // size)
 

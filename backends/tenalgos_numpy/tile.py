@@ -15,7 +15,7 @@ from tenalgos_numpy import simd
 from tenalgos_numpy.jit import by_type, inline, unsigned
 from tenalgos_numpy.levels import FLOAT32_RUN, Error, Level
 from tenalgos_numpy.powers import exp2, log2
-from tenalgos_numpy.quantize import RADIUS
+from tenalgos_numpy.quantize import RADIUS, quantize_panel
 from tenalgos_numpy.simd import Vector, absolute, convert, fma, load, maximum, panel_zeros
 
 PROBES = 4
@@ -68,8 +68,12 @@ def fill_panel(panel: HostArray, level: Level, ids: HostArray, at: int) -> None:
 
 
 def _add_lengths(panel: HostArray, level: Level, ids: HostArray, at: int) -> None:
-    lengths = simd.take(level.row_lengths, ids, at, panel_zeros(panel))
-    simd.store(panel, (len(panel) - 1, 0), simd.reinterpret(lengths, np.int32))
+    if len(level.row_lengths):
+        lengths = simd.take(level.row_lengths, ids, at, panel_zeros(panel))
+        simd.store(panel, (len(panel) - 1, 0), simd.reinterpret(lengths, np.int32))
+    else:
+        is_wide = level.rows.shape[1] > len(level.frame.origin)
+        quantize_panel(panel, level.frame, is_wide, level.row_scale, ids, at)
 
 
 def _apply_scale(panel: HostArray, level: Level, ids: HostArray, at: int) -> None:

@@ -13,6 +13,7 @@ import numpy as np
 
 from tenalgos.core.backend import Backend, HostArray
 from tenalgos.core.block import Block
+from tenalgos.core.memory import chosen_limit
 from tenalgos.kernels.clusters import Totals
 from tenalgos_numpy import threads
 from tenalgos_numpy.jit import compiled, frozen, inline, unsigned
@@ -55,6 +56,7 @@ class _Ledger(NamedTuple):
 def cluster_totals(
     ops: Backend, block: Block, weights: HostArray | None, labels: HostArray, centers: HostArray
 ) -> Totals:
+    given = labels
     source, centers, (k, n_features) = source_of(block), wide(centers), centers.shape
     kept = block.scratch.pop("totals")
     if kept is not None and len(kept[0].anchors) == k and kept[2] is weights:
@@ -64,7 +66,7 @@ def cluster_totals(
     totals = Totals(np.empty(k), np.empty((k, n_features)), np.empty(k))
     stale = np.empty(k, np.bool_)
     parts = threads.even_ranges(block.length, len(ledger.sums))
-    size, labels = parts[0].stop, frozen(labels)
+    size, labels, counted = parts[0].stop, frozen(labels), frozen(counted)
 
     def task(some: slice) -> None:
         moved = np.empty(_RUN, np.int32)
@@ -77,17 +79,20 @@ def cluster_totals(
     if _balance(ledger, centers, totals, stale):
         ledger.anchors[stale, :n_features] = centers[stale]
         ledger.sums[:, stale] = ledger.counters[:, stale] = 0
-        counted[stale[labels]] = -1
+        counted = frozen(np.where(stale[labels], np.int32(-1), labels))
         threads.run(task, tasks)
         _balance(ledger, centers, totals, stale)
-    block.scratch.keep("totals", (ledger, counted, weights), ledger.sums.nbytes + counted.nbytes)
+    if block.scratch.budget.reused and block.scratch.budget.admits(given):
+        n_bytes = ledger.anchors.nbytes + ledger.sums.nbytes + ledger.counters.nbytes
+        block.scratch.keep("totals", (ledger, given, weights), n_bytes, is_copy=False)
     return totals
 
 
 def _new_ledger(n_rows: int, centers: HostArray) -> _Ledger:
     k, n_features = centers.shape
     width = -(-n_features // ROW_LANES) * ROW_LANES
-    _, n_parts = threads.parts(n_rows, 16 * k + _RUN, 8 * k * width)
+    least_rows = (128 if chosen_limit() else 16) * k + _RUN  # every block keeps its tables
+    _, n_parts = threads.parts(n_rows, least_rows, 8 * k * width)
     tables = aligned_zeros((n_parts + 1, k, width), np.float64)
     tables[0, :, :n_features] = centers
     return _Ledger(tables[0], tables[1:], np.zeros((n_parts, k, 4)))
@@ -138,7 +143,6 @@ def _post(
                 if counted[row] >= 0:
                     _enter(source, row, -weight, ledger, part, counted[row])
                 _enter(source, row, weight, ledger, part, labels[row])
-                counted[row] = labels[row]
 
 
 @inline

@@ -13,6 +13,8 @@ from typing import Any, ClassVar, Literal, Self, TypeAlias, TypeVar, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from tenalgos.core.host_memory import free_host_bytes
+
 Array: TypeAlias = Any  # of any array API library; the standard ships no static type
 DType: TypeAlias = Any
 HostArray: TypeAlias = NDArray[Any]
@@ -92,6 +94,24 @@ class Backend:
     def prefers_few_calls(self) -> bool:
         """Whether a call costs more than much arithmetic, as on a GPU, whose tiles are large."""
         return self.tile_bytes >= 2**24
+
+    @property
+    def has_own_memory(self) -> bool:
+        """Whether host data must be sent to the device, which is best done while it computes."""
+        return False
+
+    def free_bytes(self) -> int:
+        """The memory that new arrays on the device can have."""
+        return free_host_bytes()
+
+    def receiver(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Kernel:
+        """`from_host` for one array of this shape, to be called on another thread meanwhile."""
+
+        def receive(array: HostArray) -> Array:
+            with self.scope():
+                return self.from_host(np.asarray(array, dtype, order="C"))
+
+        return receive
 
     def widest(self, *names: str) -> DType:
         """The first of the named types that the device has under the current settings."""

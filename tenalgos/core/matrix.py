@@ -2,6 +2,7 @@
 
 import gc
 import math
+import mmap
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
@@ -131,6 +132,14 @@ def canonical_csr(matrix: Matrix, dtype: DType) -> Matrix:
     copy = sparse.csr_array(matrix, dtype=dtype, copy=True)
     copy.sum_duplicates()
     return copy
+
+
+def is_mapped(matrix: Matrix) -> bool:
+    """Whether the cells lie in a memory-mapped file. Of a DataFrame, the first column decides."""
+    owner = matrix.iloc[:1, 0].values if isinstance(matrix, pd.DataFrame) else matrix
+    while isinstance(owner, np.ndarray | memoryview):
+        owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
+    return isinstance(owner, mmap.mmap)
 
 
 def size_in_bytes(matrix: Matrix) -> int:

@@ -1,6 +1,8 @@
-"""The row source for a matrix in memory."""
+"""The row source for a matrix in memory or in a mapped file."""
 
 import math
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import pairwise
 
 import numpy as np
@@ -15,21 +17,26 @@ from tenalgos.core.matrix import (
     canonical_csr,
     dense,
     float_type,
+    is_mapped,
     size_in_bytes,
     slice_rows,
     take_rows,
 )
-from tenalgos.core.memory import Budget, Scratch, within_limit
+from tenalgos.core.memory import Budget, Scratch, chosen_limit, limit_for
 from tenalgos.core.selection import backend_holding, is_array
 from tenalgos.core.source import MatrixSource
-from tenalgos.core.transfer import host_dtype, move, to_host
+from tenalgos.core.transfer import host_dtype, move, to_host, with_padding
 
 _BEYOND_ONE_COPY = 96 * 2**20  # what may be kept between passes, on top of one copy of the input
 _STATE_BYTES = 8  # of that, what an algorithm itself keeps for each row
+_MOST_STATE_BYTES = 64  # for each row, with the kernels' scratch
+_WORK_BYTES = 32  # of the temporary arrays that kernels make for each row
+_MAPPED_AND_SMALL = 2**25  # a larger mapped file is never copied whole
+_UNPLANNED = 1 / 8  # of a limit: for models, sums and the queries of a search
 
 
 class Rows(LocalSource, MatrixSource):
-    """A checked matrix in memory, served in blocks on a backend's device.
+    """A checked matrix, served in blocks on a backend's device.
 
     A block that had to be converted (from integers, sparse, column-major or another device) is
     kept if the budget allows, and otherwise converted again for each pass.
@@ -40,6 +47,7 @@ class Rows(LocalSource, MatrixSource):
         euclidean: Only the Euclidean kernels will see the blocks, so they may stay sparse.
         once: The caller makes a single pass, so nothing is worth keeping.
         unchecked: Make no pass to check the cells; the caller will `survey` each block.
+        searched: The caller keeps nothing for each row, so a block may take most of the limit.
         first_row: If the matrix is one part of the input, the number of its first row there.
     """
 
@@ -54,6 +62,7 @@ class Rows(LocalSource, MatrixSource):
         euclidean: bool = False,
         once: bool = False,
         unchecked: bool = False,
+        searched: bool = False,
         first_row: int | None = None,
     ) -> None:
         self.ops, self.name, self.unit_length = ops, name, unit_length
@@ -71,10 +80,8 @@ class Rows(LocalSource, MatrixSource):
         if self._stays_sparse:
             self._row_bytes = 12 * matrix.nnz // self.n_rows + 8
         self._in_place = self._is_usable_in_place()
-        spare_bytes = size_in_bytes(matrix) + _BEYOND_ONE_COPY - _STATE_BYTES * self.n_rows
-        kept_bytes = ops.block_bytes // 4 if once else max(spare_bytes, 0)
-        budget = Budget(within_limit(kept_bytes, share=0.5), self.n_rows, reused=not once)
-        cuts = ops.cuts(self.n_rows, self._rows_per_block(result_bytes))
+        most_rows, budget = self._plan(result_bytes, once, searched)
+        cuts = ops.cuts(self.n_rows, most_rows)
         self._spans = [Span(a, b, None, Scratch(budget)) for a, b in pairwise(cuts) if b > a]
         if not unchecked:
             self.largest = max(self.map(self._checked_magnitude))
@@ -95,17 +102,49 @@ class Rows(LocalSource, MatrixSource):
             self.ops, matrix, self.name, unit_length=self.unit_length, euclidean=self._stays_sparse
         )
 
-    def _block(self, span: Span) -> Block:
+    def _block(self, span: Span, coming: Future[Array] | None = None) -> Block:
         length = span.stop - span.start
         values = span.scratch.get("values")
         if values is None:
-            part = slice_rows(self._matrix, span.start, span.stop)
-            if self._stays_sparse:
-                values = canonical_csr(part, self.dtype)
-            else:
-                values = self._load(dense(part, self._host_dtype), self.dtype)
+            values = coming.result() if coming else self._read(span)
             span.scratch.keep("values", values, 0 if self._in_place else length * self._row_bytes)
-        return Block(values, span.scale, length, self._first_row + span.start, span.scratch)
+        scale = None if span.scale is None else self._at_hand(span.scale)
+        return Block(values, scale, length, self._first_row + span.start, span.scratch)
+
+    def _read(self, span: Span) -> Array:
+        part = slice_rows(self._matrix, span.start, span.stop)
+        if self._stays_sparse:
+            return canonical_csr(part, self.dtype)
+        return self._load(dense(part, self._host_dtype), self.dtype)
+
+    def _blocks(self) -> Iterator[Block]:
+        is_sent = self.ops.has_own_memory and backend_holding(self._matrix).xp is np
+        return self._reading_ahead() if is_sent and len(self) > 1 else super()._blocks()
+
+    def _reading_ahead(self) -> Iterator[Block]:
+        """The blocks, each of which travels to the device while the one before is worked on."""
+        with ThreadPoolExecutor(1, "tenalgos-reader") as reader:
+
+            def request(span: Span) -> Future[Array] | None:
+                is_kept = span.scratch.get("values") is not None
+                return None if is_kept else reader.submit(self._sender(span))
+
+            coming = request(self._spans[0])
+            for span, following in pairwise([*self._spans, None]):
+                assert span is not None
+                block = self._block(span, coming)
+                coming = following and request(following)
+                yield block
+
+    def _sender(self, span: Span) -> Callable[[], Array]:
+        length = self.ops.padded(span.stop - span.start)
+        receive = self.ops.receiver((length, self.n_features), self._host_dtype)
+
+        def send() -> Array:
+            part = dense(slice_rows(self._matrix, span.start, span.stop), self._host_dtype)
+            return receive(with_padding(part, length))
+
+        return send
 
     def _is_usable_in_place(self) -> bool:
         """Whether blocks are views of the input, which cost no memory."""
@@ -118,12 +157,37 @@ class Rows(LocalSource, MatrixSource):
             and getattr(getattr(matrix, "flags", None), "c_contiguous", True)
         )
 
-    def _rows_per_block(self, result_bytes: int) -> int:
+    def _plan(self, result_bytes: int, once: bool, searched: bool) -> tuple[int, Budget]:
+        """The most rows in a block, and the budget for what outlasts one."""
+        ops, n_rows, size = self.ops, self.n_rows, size_in_bytes(self._matrix)
         # Copies and results take real memory, so their blocks are smaller than views are.
-        view_bytes = within_limit(self.ops.block_bytes, share=0.25)
         own_bytes = result_bytes + (0 if self._in_place else self._row_bytes)
-        row_bytes = max(self._row_bytes, 4 * own_bytes, 96)  # kernels keep a few numbers per row
-        return 1 << (max(view_bytes // row_bytes, 1).bit_length() - 1)  # which needs no padding
+        row_bytes = max(self._row_bytes, 4 * own_bytes)
+        most_rows = _rounded_down(ops.block_bytes // max(row_bytes, 96), n_bits=1)
+        kept = max(size + _BEYOND_ONE_COPY - _STATE_BYTES * n_rows, 0)
+        if once:
+            kept = min(ops.block_bytes // 4, kept)
+        elif size > _MAPPED_AND_SMALL and not ops.has_own_memory and is_mapped(self._matrix):
+            kept = size * 3 // 4
+        wanted = min(most_rows, n_rows) * row_bytes
+        if not once:
+            wanted += min(kept, 4 * n_rows * self._row_bytes) + _MOST_STATE_BYTES * n_rows
+        if (limit := limit_for(ops, wanted)) is None:
+            return most_rows, Budget(kept, n_rows, reused=not once)
+
+        share, row_bytes = 1 / 4, max(row_bytes, _WORK_BYTES + own_bytes)
+        if searched:  # which may copy a block into a tree, in the wide type if its rows are scaled
+            tree_bytes = max(self._row_bytes, 8 * self.n_features * self.unit_length) + 16
+            share, row_bytes = 3 / 4, tree_bytes + 3 * own_bytes
+        # What is free varies from run to run, and the bits of sums depend on the cuts.
+        steady = chosen_limit() or _rounded_down(limit, n_bits=1)
+        most_rows = min(most_rows, _rounded_down(int(share * steady) // row_bytes, n_bits=3))
+        is_view = self._in_place and not searched and ops.kernels != "portable"
+        working = min(most_rows, n_rows) * (_WORK_BYTES + own_bytes if is_view else row_bytes)
+        left = max(int(limit * (1 - _UNPLANNED)) - working, 0)
+        if once:
+            return most_rows, Budget(min(kept, limit // 32), n_rows)
+        return most_rows, Budget(min(left, wanted), n_rows, reused=True, is_strict=True)
 
     def _checked_magnitude(self, ops: Backend, block: Block) -> float:
         largest = float(largest_magnitude(ops, block.values))
@@ -142,6 +206,12 @@ class Rows(LocalSource, MatrixSource):
             cells = values.data if sparse.issparse(values) else to_host(values)
             check_magnitude(np.abs(cells).max(initial=0), f"the shortest rows of {self.name}")
         return scale
+
+
+def _rounded_down(count: int, n_bits: int) -> int:
+    """To its leading bits, and at least 1. Such lengths need no padding."""
+    shift = max(count.bit_length() - n_bits, 0)
+    return max(count >> shift << shift, 1)
 
 
 @step

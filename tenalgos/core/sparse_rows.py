@@ -9,7 +9,7 @@ from tenalgos.core.backend import Array, Backend, HostArray
 from tenalgos.core.block import Block, Entries, has_repeats
 from tenalgos.core.local_source import LocalSource, Span
 from tenalgos.core.matrix import Matrix, canonical_csr, float_type
-from tenalgos.core.memory import Budget, Scratch, within_limit
+from tenalgos.core.memory import Budget, Scratch, room_to_keep, within_limit
 from tenalgos.core.selection import backend_holding
 from tenalgos.core.transfer import host_dtype, move, to_host
 
@@ -52,7 +52,7 @@ class SparseRows(LocalSource):
         before = _ENTRY_BYTES * self._bounds + row_bytes * np.arange(self.n_rows + 1)
         by_bytes = np.searchsorted(before, np.arange(0, before[-1], block_bytes))
         cuts = sorted({*ops.cuts(self.n_rows, self.n_rows), *by_bytes.tolist()})
-        kept_bytes = within_limit(int(before[-1]), share=0.5) if reused else 0
+        kept_bytes = room_to_keep(ops, int(before[-1])) if reused else 0
         budget = Budget(kept_bytes, self.n_rows, reused)
         self._spans = [Span(a, b, None, Scratch(budget)) for a, b in pairwise(cuts)]
 

@@ -40,10 +40,16 @@ def load(ops: Backend, array: Array, dtype: DType, length: int) -> Array:
     if length == array.shape[0]:
         return move(ops, array, dtype)
     if isinstance(array, np.ndarray):
-        padded = np.zeros((length, *array.shape[1:]), array.dtype)
-        padded[: len(array)] = array
-        return move(ops, padded, dtype)
+        return move(ops, with_padding(array, length), dtype)
     return pad(ops, move(ops, array, dtype), length=length)
+
+
+def with_padding(array: HostArray, length: int) -> HostArray:
+    if length == len(array):
+        return array
+    padded = np.zeros((length, *array.shape[1:]), array.dtype)
+    padded[: len(array)] = array
+    return padded
 
 
 class Home(NamedTuple):

@@ -44,6 +44,7 @@ from tenalgos_numpy.simd.arithmetic import (
     shift_in,
     sqrt,
     unset_bits,
+    upper_half,
     where,
 )
 from tenalgos_numpy.simd.emitter import Vector
@@ -104,5 +105,6 @@ __all__ = [
     "take",
     "transpose_square",
     "unset_bits",
+    "upper_half",
     "where",
 ]

@@ -183,6 +183,12 @@ def compress(e: Emitter) -> Any:
 
 
 @operation(lambda words: words)
+def upper_half(e: Emitter) -> Any:
+    """The upper 16 bits of each int32."""
+    return e.builder.lshr(e.values[0], e.spread(INT32(16), e.result.lanes))
+
+
+@operation(lambda words: words)
 def count_ones(e: Emitter) -> Any:
     """The bits that are set in an integer, or in each lane."""
     is_vector = isinstance(e.result, VectorType)
