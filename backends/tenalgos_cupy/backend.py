@@ -8,8 +8,10 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
+import numpy as np
+
 from tenalgos.core.backend import Array, Backend, DType, HostArray, Kernel
-from tenalgos_cupy import gate
+from tenalgos_cupy import gate, staging
 from tenalgos_cupy.card import INSTALL, Card, card_at, card_number, import_cupy
 from tenalgos_cupy.primitives import NATIVE
 
@@ -45,6 +47,22 @@ class CupyBackend(Backend):
     def scope(self) -> Iterator[None]:
         with super().scope(), import_cupy().cuda.Device(self.card.number):
             yield
+
+    @property
+    def has_own_memory(self) -> bool:
+        return True
+
+    def free_bytes(self) -> int:
+        """What the driver has left and what CuPy's pool holds unused, within the pool's limit."""
+        cupy = import_cupy()
+        with self.scope():
+            pool = cupy.get_default_memory_pool()
+            free: int = cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
+            return min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free
+
+    def receiver(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Kernel:
+        with self.scope():
+            return staging.receiver(self.card.number, shape, dtype)
 
     def from_host(self, array: HostArray) -> Array:
         return self.xp.asarray(array, device=self.device, order="C")

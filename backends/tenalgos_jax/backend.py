@@ -70,6 +70,17 @@ class JaxBackend(Backend):
         with self.scope():
             return self.widest("int64", "int32")
 
+    @property
+    def has_own_memory(self) -> bool:
+        return bool(self.device.platform != "cpu")
+
+    def free_bytes(self) -> int:
+        """JAX takes its share of a card at the start, so this is what is unused of that share."""
+        figures = self.device.memory_stats() or {}
+        if "bytes_limit" not in figures:
+            return super().free_bytes()
+        return int(figures["bytes_limit"] - figures["bytes_in_use"])
+
     def from_host(self, array: HostArray) -> Array:
         return jax.device_put(array, self.device)
 

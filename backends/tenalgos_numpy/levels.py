@@ -17,7 +17,7 @@ from tenalgos.core.backend import HostArray
 from tenalgos.core.block import Block
 from tenalgos_numpy.jit import frozen, inline
 from tenalgos_numpy.quantize import RADIUS, Frame, Quantized, frame_of, quantize
-from tenalgos_numpy.rowwise import NOTHING, Source, source_of
+from tenalgos_numpy.rowwise import NOTHING, Source, source_of, wide
 from tenalgos_numpy.simd import HAS_INTEGER_PRODUCTS
 
 FLOAT32_RUN = 64  # features that a float32 tile sums before it starts afresh
@@ -136,6 +136,15 @@ def _passing_level(frame: Frame, source: Source, probes: HostArray) -> Level:
     bits = Quantized(source.values.view(np.int32), _NO_LENGTHS)
     level = _int16_level(frame, bits, probes, slack=(probes.shape[1] / 2 + 16) * _EPS32)
     return level._replace(row_scale=source.scale, frame=frame)
+
+
+def level_along_rows(source: Source, probes: HostArray) -> Level:
+    """For Euclidean keys that are summed along unscaled rows, in four lanes or more."""
+    if source.values.dtype != np.float32 or probes.dtype != np.float32:
+        return float64_level(source, 2, wide(probes), fused=True)
+    level = float32_level(source, 2, probes)
+    relative = level.error.relative + probes.shape[1] // 8 * _EPS32
+    return level._replace(error=level.error._replace(relative=relative))
 
 
 def float32_level(source: Source, p: float, probes: HostArray) -> Level:

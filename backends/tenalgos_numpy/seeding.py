@@ -13,7 +13,7 @@ from tenalgos.core.backend import Backend, HostArray
 from tenalgos.core.block import Block
 from tenalgos_numpy import simd, threads
 from tenalgos_numpy.jit import compiled, frozen, inline, unsigned
-from tenalgos_numpy.levels import Level, ceiling, floor, ladder
+from tenalgos_numpy.levels import Level, ceiling, floor, ladder, level_along_rows
 from tenalgos_numpy.rowwise import (
     Source,
     factor_at,
@@ -37,6 +37,7 @@ from tenalgos_numpy.simd import (
 from tenalgos_numpy.tile import (
     PROBES,
     fill_from,
+    first_bits,
     lanes,
     new_ids,
     new_panel,
@@ -47,6 +48,7 @@ from tenalgos_numpy.tile import (
 
 _RUN = 2048  # rows that share one partial sum, whatever the thread count
 _AHEAD = 8
+_FEWEST_FEATURES_ALONG = 16
 _SAFETY = 1 + 2e-6  # covers the rounding of the bounds themselves, which may be in float32
 _LEAST_SHARE = 1e-12  # stands in for weights that float32 would lose; the largest is about 1
 
@@ -136,14 +138,18 @@ def _survey(
     block: Block, weights: HostArray | None, closest: HostArray, candidates: HostArray
 ) -> tuple[_Marks, HostArray]:
     probes = wide(candidates)
-    level = ladder(block, candidates, 2, iterating=True)[0](probes)
+    # With so few probes, transposing float rows into a panel would take most of the time.
+    is_wide = probes.shape[1] >= max(_FEWEST_FEATURES_ALONG, len(probes)) and block.scale is None
+    level, mark = ladder(block, candidates, 2, iterating=True)[0](probes), _mark
+    if is_wide and not len(level.row_lengths):
+        level, mark = level_along_rows(source_of(block), candidates), _mark_along_rows
     width = simd.panel_lanes(level.probes.dtype)
     marks = _Marks(probes, np.empty((len(probes), -(-block.length // width)), np.uint64), width)
     bounds = np.zeros((-(-block.length // _RUN), 2, len(probes)))
 
     def task(part: slice) -> None:
         panel, rows = new_panel(level), (optional(weights), frozen(closest))
-        _mark(level, panel, new_ids(panel), *rows, part.start, part.stop, marks.bits, bounds)
+        mark(level, panel, new_ids(panel), *rows, part.start, part.stop, marks.bits, bounds)
 
     threads.run(task, _tasks(block))
     block.scratch.keep("marks", (weakref.ref(closest), marks), marks.bits.nbytes, is_copy=False)
@@ -170,25 +176,69 @@ def _mark(
     bits: HostArray,
     bounds: HostArray,
 ) -> None:
-    n_probes, unit = len(level.probes), level.error.unit
     for first in range(start, stop, lanes(panel)):
-        real, sums = fill_from(panel, level, ids, first, stop), bounds[first // _RUN]
-        lengths = panel_lengths(panel)
-        keys = convert(load_part(closest, first, lengths) * (1 / unit), lengths)
-        under = minimum(keys, level.error.largest / 128) * (1 / _SAFETY)  # no sum may overflow
-        over = fma(keys, _SAFETY, level.error.absolute)
-        w = load_part(weights, first, keys) if len(weights) else simd.fill(1.0, keys)
-        shares = simd.where(simd.flags_of(real, keys), convert(w, keys), 0)
-        for group in range(0, n_probes, PROBES):
+        real, lengths = fill_from(panel, level, ids, first, stop), panel_lengths(panel)
+        rows = _rows_at(level, weights, closest, first, real, lengths)
+        for group in range(0, len(level.probes), PROBES):
             a, b, c, d = tile(panel, level, group, None)
-            for j in range(group, min(group + PROBES, n_probes)):
-                lowest, highest = _key_range(level, j, a, lengths)
-                marked = bits[j, first // lanes(panel)] = simd.unset_bits(lowest > over) & real
-                if marked:
-                    sums[0, j] += unit * lane_sum(shares * maximum(under - highest, 0))
-                    most = maximum(over - maximum(lowest, 0), 0)
-                    sums[1, j] += unit * lane_sum(fma(shares, most, most * _LEAST_SHARE))
+            for j in range(group, min(group + PROBES, len(level.probes))):
+                bits[j, first // lanes(panel)] = _tally(level, j, a, rows, bounds[first // _RUN])
                 a, b, c = b, c, d
+
+
+@compiled
+def _mark_along_rows(
+    level: Level,
+    panel: HostArray,
+    ids: HostArray,
+    weights: HostArray,
+    closest: HostArray,
+    start: int,
+    stop: int,
+    bits: HostArray,
+    bounds: HostArray,
+) -> None:
+    """`_mark` with no tile. The panel takes the scores, a row for each candidate."""
+    zeros, width = simd.panel_zeros(panel), level.rows.shape[1]
+    size = simd.lanes_of(simd.register_zeros(panel))
+    per_probe = -(-size * width // len(level.probes))
+    for first in range(start, stop, lanes(panel)):
+        for lane in range(0, lanes(panel), size):
+            ahead = (first + lane + lanes(panel)) * width
+            for j in range(len(level.probes)):
+                squares = simd.row_squares(level.rows, first + lane, level.probes, j, ahead)
+                simd.store(panel, (j, lane), squares)
+                ahead += per_probe
+        real = first_bits(min(stop - first, lanes(panel)))
+        rows = _rows_at(level, weights, closest, first, real, zeros)
+        for j in range(len(level.probes)):
+            score = simd.load(panel, (j, 0), zeros)
+            bits[j, first // lanes(panel)] = _tally(level, j, score, rows, bounds[first // _RUN])
+
+
+@inline
+def _rows_at(
+    level: Level, weights: HostArray, closest: HostArray, first: int, real: Any, lengths: Vector
+) -> Any:
+    """What `_tally` needs to know of a panel's rows."""
+    keys = convert(load_part(closest, first, lengths) * (1 / level.error.unit), lengths)
+    under = minimum(keys, level.error.largest / 128) * (1 / _SAFETY)  # no sum may overflow
+    over = fma(keys, _SAFETY, level.error.absolute)
+    w = load_part(weights, first, keys) if len(weights) else simd.fill(1.0, keys)
+    return real, lengths, under, over, simd.where(simd.flags_of(real, keys), convert(w, keys), 0)
+
+
+@inline
+def _tally(level: Level, j: int, score: Vector, rows: Any, sums: HostArray) -> Any:
+    """Add to the bounds of candidate j's gain. Returns a bit for each row that it may improve."""
+    (real, lengths, under, over, shares), unit = rows, level.error.unit
+    lowest, highest = _key_range(level, j, score, lengths)
+    marked = simd.unset_bits(lowest > over) & real
+    if marked:
+        sums[0, j] += unit * lane_sum(shares * maximum(under - highest, 0))
+        most = maximum(over - maximum(lowest, 0), 0)
+        sums[1, j] += unit * lane_sum(fma(shares, most, most * _LEAST_SHARE))
+    return marked
 
 
 @inline

@@ -115,6 +115,7 @@ class Budget:
         self, left: int = 0, n_rows: int = 0, reused: bool = False, is_strict: bool = False
     ) -> None:
         self.left, self.n_rows, self.reused, self.is_strict = left, n_rows, reused, is_strict
+        self.keeps_copies = True
         self.scratches: list[weakref.ref[Scratch]] = []
         self._held: set[int] = set()
         self._spill: Spill | None = None
@@ -124,6 +125,7 @@ class Budget:
         for reference in reversed(self.scratches):
             if n_bytes <= self.left:
                 break
+            self.keeps_copies = False  # or each pass would make one, and drop it again
             if scratch := reference():
                 scratch.drop(at_any_cost)
         return n_bytes <= self.left
@@ -165,7 +167,8 @@ class Scratch:
             self.budget.scratches.append(weakref.ref(self))
 
     def has_room(self, n_bytes: int) -> bool:
-        return n_bytes <= self.budget.left
+        """For a copy of the rows."""
+        return n_bytes <= self.budget.left and self.budget.keeps_copies
 
     def get(self, key: Hashable) -> Any:
         return self._kept.get(key, _NOTHING)[0]
@@ -184,7 +187,7 @@ class Scratch:
                 size, so it gives way to the rest.
         """
         self.pop(key)
-        if self.has_room(n_bytes) or (not is_copy and self.budget.make_room(n_bytes)):
+        if not n_bytes or (self.has_room if is_copy else self.budget.make_room)(n_bytes):
             self.budget.left -= n_bytes
             self._kept[key] = value, n_bytes, is_copy and n_bytes > 0
 

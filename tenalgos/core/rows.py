@@ -175,14 +175,15 @@ class Rows(LocalSource, MatrixSource):
         if (limit := limit_for(ops, wanted)) is None:
             return most_rows, Budget(kept, n_rows, reused=not once)
 
-        share, row_bytes = 1 / 4, max(row_bytes, _WORK_BYTES + own_bytes)
+        # The CPU's kernels for repeated passes copy no block, and each call costs them time.
+        is_view = self._in_place and not (once or searched or ops.has_own_memory)
+        share, row_bytes = 1 / 4, max(row_bytes // (1 + is_view), _WORK_BYTES + own_bytes)
         if searched:  # which may copy a block into a tree, in the wide type if its rows are scaled
             tree_bytes = max(self._row_bytes, 8 * self.n_features * self.unit_length) + 16
             share, row_bytes = 3 / 4, tree_bytes + 3 * own_bytes
         # What is free varies from run to run, and the bits of sums depend on the cuts.
         steady = chosen_limit() or _rounded_down(limit, n_bits=1)
         most_rows = min(most_rows, _rounded_down(int(share * steady) // row_bytes, n_bits=3))
-        is_view = self._in_place and not searched and ops.kernels != "portable"
         working = min(most_rows, n_rows) * (_WORK_BYTES + own_bytes if is_view else row_bytes)
         left = max(int(limit * (1 - _UNPLANNED)) - working, 0)
         if once:

@@ -19,7 +19,7 @@ class StandIn(CupyBackend):
     launches: Counter = field(default_factory=Counter, compare=False)  # instances of each program
     outputs: list = field(default_factory=list, compare=False)  # made since the last launch
 
-    scope = Backend.scope
+    scope, has_own_memory, free_bytes = Backend.scope, False, Backend.free_bytes
 
     def to_host(self, array):
         return np.asarray(array)

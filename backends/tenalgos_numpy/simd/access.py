@@ -154,3 +154,53 @@ def transpose_square(e: Emitter) -> None:
         rows = [e.shuffle(rows[i], rows[i + half], order) for i in range(half) for order in orders]
     for j, row in enumerate(rows):
         e.store(row, e.address(4, [builder.add(column, column.type(j)), lane]))
+
+
+@operation(
+    lambda values, first, probes, j, ahead: VectorType(
+        probes.dtype, register_lanes(str(probes.dtype))
+    )
+)
+def row_squares(e: Emitter) -> Any:
+    """Squared distances from `probes[j]` to a register's worth of rows, from `values[first]` on.
+
+    It reads along the rows, and repeats the last. For each register of features, it prefetches one
+    more cache line from cell `ahead` on, so that memory is busy while it computes.
+    """
+    builder, (_, first, _, j, ahead) = e.builder, e.values
+    vector, size, number = e.context.get_value_type(e.result), e.result.lanes, first.type
+    source = ir.VectorType(e.context.get_value_type(e.types[0].dtype), size)
+    shape = e.context.make_array(e.types[0])(e.context, builder, e.values[0]).shape
+    last = builder.sub(builder.extract_value(shape, 0), number(1))
+    rows = [builder.add(first, number(i)) for i in range(size)]
+    rows = [builder.select(builder.icmp_signed("<", row, last), row, last) for row in rows]
+    totals = [cgutils.alloca_once_value(builder, ir.Constant(vector, None)) for _ in rows]
+
+    def add_squares(column: Any, read: Any) -> None:
+        probe = read(e.address(2, [j, column]), vector)
+        for row, total in zip(rows, totals, strict=True):
+            cells = read(e.address(0, [row, column]), source)
+            offset = builder.fsub(e.convert(cells, e.types[0].dtype, e.result.dtype), probe)
+            builder.store(e.math("fmuladd", offset, offset, builder.load(total)), total)
+
+    n_whole = builder.udiv(e.width(0), number(size))
+    with cgutils.for_range(builder, n_whole) as loop:
+        cell = builder.add(ahead, builder.mul(loop.index, number(512 // e.types[0].dtype.bitwidth)))
+        e.prefetch(e.address(0, [number(0), cell], checked=False))
+        add_squares(
+            builder.mul(loop.index, number(size)),
+            lambda at, kind: builder.load(builder.bitcast(at, kind.as_pointer()), align=1),
+        )
+    done = builder.mul(n_whole, number(size))
+    with builder.if_then(builder.icmp_signed("<", done, e.width(0))):
+        mask = e.first_lanes(builder.sub(e.width(0), done), size)
+        add_squares(done, lambda at, kind: e.masked_load(at, mask, kind))
+
+    # Adding neighbouring lanes of two vectors, log2(size) times over, leaves a sum in each lane.
+    sums = [builder.load(total) for total in totals]
+    while len(sums) > 1:
+        sums = [
+            builder.fadd(*(e.shuffle(a, b, range(odd, 2 * size, 2)) for odd in (0, 1)))
+            for a, b in zip(sums[::2], sums[1::2], strict=True)
+        ]
+    return sums[0]
