@@ -179,11 +179,15 @@ def _draw(
     if closest is not None and not 0 < total < math.inf:  # every row sits on a centre
         return _draw(rows, weights, None, uniform)
     targets, before = uniform * total, dict(zip(starts, ends, strict=True))
+    mass_of = dict(listed)
 
     def rows_passed(ops: Backend, block: Block, sums: Array, *state: Array | None) -> Array:
-        sums = running_mass(ops, block, *state) if sums is None else sums
-        left = move(ops, targets - before[block.start], ops.wide)
-        return _n_at_most(ops, sums, left, block.length)
+        left = targets - before[block.start]
+        if sums is None:
+            if not np.any((left >= 0) & (left < mass_of[block.start])):  # none is drawn here
+                return move(ops, block.length * (left >= 0), ops.index)
+            sums = running_mass(ops, block, *state)
+        return _n_at_most(ops, sums, move(ops, left, ops.wide), block.length)
 
     passed = rows.reduce(rows_passed, running, weights, closest)
     drawn: HostArray = np.minimum(rows.ops.to_host(passed), rows.n_rows - 1)

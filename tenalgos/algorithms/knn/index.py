@@ -40,7 +40,7 @@ class Index(Searcher):
     ) -> None:
         self.ops, self.metric, self.n_rows = ops, metric, matrix.shape[0]
         self.rows = partial(metric.rows, ops, matrix, first_row=first_row)
-        self._rows, self._first_row = self.rows(), first_row or 0
+        self._rows, self._first_row = self.rows(searched=True), first_row or 0
         self.largest = self._rows.largest
         self._renumbering: tuple[Array, Array] | None = None
         if metric.is_cosine:
@@ -48,7 +48,7 @@ class Index(Searcher):
 
     def _set_aside_undirected(self) -> None:
         """Rows of zeros are not unit vectors, so the kernels search only the others."""
-        directed = self._rows.collect(Home.of(None), lambda _, block: block.scale) > 0
+        directed = self._rows.collect(Home.of(None), lambda _, block: block.scale > 0)
         if not directed.all():
             kept, zeros = np.flatnonzero(directed), np.flatnonzero(~directed)
             self._renumbering = (
