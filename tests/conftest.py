@@ -27,7 +27,7 @@ def pytest_report_header(config):
 
 @pytest.fixture(autouse=True)
 def _no_settings_from_outside(monkeypatch):
-    for name in ("TENALGOS_BACKEND", "TENALGOS_KERNELS"):
+    for name in ("TENALGOS_BACKEND", "TENALGOS_KERNELS", "TENALGOS_MEMORY_LIMIT"):
         monkeypatch.delenv(name, raising=False)
 
 

@@ -106,7 +106,7 @@ BAD_CALLS = {
     "y has masked": lambda: ta.KNeighborsRegressor().fit(X, np.ma.masked_equal(y, 1)),
     "y is ragged": lambda: ta.KNeighborsRegressor().fit(X[:2], [[1], [1, 2]]),
     "missing label at row 1": lambda: ta.KNeighborsClassifier().fit(X[:2], ["a", np.nan]),
-    "positive number of bytes": lambda: ta.set_memory_limit("1GB"),
+    "positive number of bytes": lambda: ta.set_memory_limit("plenty"),
 }
 
 

@@ -3,7 +3,8 @@
 import gc
 import math
 import mmap
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,10 +12,45 @@ import pandas as pd
 from scipy import sparse
 
 from tenalgos.core.backend import Array, Backend, DType, HostArray
+from tenalgos.core.memory import within_limit
 from tenalgos.core.selection import backend_holding, sparse_library
 from tenalgos.core.transfer import move
 
-Matrix: TypeAlias = Any  # a 2-D array of any library, a DataFrame or a SciPy CSR matrix
+Matrix: TypeAlias = Any  # a 2-D array of any library, a DataFrame, SciPy CSR or `Derived`
+Conversion: TypeAlias = Callable[[Matrix, int], Matrix]  # of rows, given the number of the first
+
+_CONVERTED_WHOLE = 2**25  # bytes
+
+
+@dataclass(frozen=True, eq=False)
+class Derived:
+    """A host matrix that is never held whole: its rows are converted from others when read."""
+
+    convert: Conversion
+    source: Matrix
+    shape: tuple[int, int]
+    dtype: np.dtype[Any]
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+def is_large(matrix: Matrix) -> bool:
+    """Whether it is dense, on the host, and too large to convert in one piece."""
+    is_dense = isinstance(matrix, np.ndarray | pd.DataFrame | Derived)
+    return is_dense and size_in_bytes(matrix) > within_limit(_CONVERTED_WHOLE, share=1 / 8)
+
+
+def derived(convert: Conversion, source: Matrix) -> Derived:
+    """For a conversion that takes each row by itself."""
+    row = convert(slice_rows(source, 0, 1), 0)
+    return Derived(convert, source, (source.shape[0], row.shape[1]), row.dtype)
+
+
+def converted(convert: Conversion, matrix: Matrix) -> Matrix:
+    """The conversion of all rows, which for a large matrix is put off until they are read."""
+    return derived(convert, matrix) if is_large(matrix) else convert(matrix, 0)
 
 
 def is_sparse(data: object) -> bool:
@@ -95,6 +131,8 @@ def float_type(ops: Backend, matrix: Matrix, name: str) -> DType:
 
 def take_rows(matrix: Matrix, rows: HostArray) -> Matrix:
     """The given rows of `matrix`, in its own format."""
+    if isinstance(matrix, Derived):
+        return matrix.convert(take_rows(matrix.source, rows), 0)
     if isinstance(matrix, pd.DataFrame):
         return _take_from_frame(matrix, rows)
     if isinstance(matrix, np.ndarray) or sparse.issparse(matrix):
@@ -115,6 +153,8 @@ def _take_from_frame(frame: pd.DataFrame, rows: HostArray) -> pd.DataFrame:
 
 
 def slice_rows(matrix: Matrix, start: int, stop: int) -> Matrix:
+    if isinstance(matrix, Derived):
+        return matrix.convert(slice_rows(matrix.source, start, stop), start)
     if stop - start == matrix.shape[0]:
         return matrix
     return matrix.iloc[start:stop] if isinstance(matrix, pd.DataFrame) else matrix[start:stop, :]
@@ -124,6 +164,8 @@ def dense(matrix: Matrix, dtype: np.dtype[Any]) -> Array:
     """`matrix` as an array. A DataFrame, whose columns may differ in type, is given `dtype`."""
     if isinstance(matrix, pd.DataFrame):
         return matrix.to_numpy(dtype)
+    if isinstance(matrix, Derived):
+        return slice_rows(matrix, 0, matrix.shape[0])
     return matrix.toarray() if sparse.issparse(matrix) else matrix
 
 
@@ -136,6 +178,8 @@ def canonical_csr(matrix: Matrix, dtype: DType) -> Matrix:
 
 def is_mapped(matrix: Matrix) -> bool:
     """Whether the cells lie in a memory-mapped file. Of a DataFrame, the first column decides."""
+    if isinstance(matrix, Derived):
+        return is_mapped(matrix.source)
     owner = matrix.iloc[:1, 0].values if isinstance(matrix, pd.DataFrame) else matrix
     while isinstance(owner, np.ndarray | memoryview):
         owner = owner.base if isinstance(owner, np.ndarray) else owner.obj

@@ -16,7 +16,9 @@ from tenalgos.core.matrix import (
     Matrix,
     canonical_csr,
     dense,
+    derived,
     float_type,
+    is_large,
     is_mapped,
     size_in_bytes,
     slice_rows,
@@ -67,7 +69,7 @@ class Rows(LocalSource, MatrixSource):
     ) -> None:
         self.ops, self.name, self.unit_length = ops, name, unit_length
         self.n_rows, self.n_features = matrix.shape
-        self._first_row = first_row or 0
+        self._first_row, self._searched = first_row or 0, searched
         self.dtype = float_type(ops, matrix, name)
         self._matrix = backend_holding(matrix).sliceable(matrix)
         self._host_dtype = host_dtype(self.dtype, ops.xp)
@@ -97,9 +99,18 @@ class Rows(LocalSource, MatrixSource):
         return points(self.ops, values, scale)
 
     def subset(self, rows: HostArray) -> "Rows":
-        matrix = take_rows(self._matrix, rows)
+        def picked(numbers: HostArray, _first_row: int) -> Array:
+            return dense(take_rows(matrix, numbers[:, 0]), dtype)
+
+        matrix, dtype = self._matrix, self._host_dtype
+        is_most = 2 * len(rows) > self.n_rows and is_large(matrix)
         return Rows(
-            self.ops, matrix, self.name, unit_length=self.unit_length, euclidean=self._stays_sparse
+            self.ops,
+            derived(picked, rows[:, None]) if is_most else take_rows(matrix, rows),
+            self.name,
+            unit_length=self.unit_length,
+            euclidean=self._stays_sparse,
+            searched=self._searched,
         )
 
     def _block(self, span: Span, coming: Future[Array] | None = None) -> Block:

@@ -24,6 +24,8 @@ from tenalgos.core.text import listing
 from tenalgos.core.transfer import Home, to_host
 from tenalgos.core.weights import as_sample_weight
 
+_TYPICAL_CLASSES = 256  # or pandas would size its table by the rows
+
 
 def as_targets(y: Any, n_rows: int) -> HostArray:
     """`y` on the host, with one value, or one row of values, for each sample."""
@@ -64,7 +66,7 @@ def as_labels(y: Any, n_rows: int) -> HostArray:
 def encode_labels(labels: HostArray) -> tuple[HostArray, HostArray]:
     """The sorted classes of one column of labels, and each label's position among them."""
     native = object if labels.dtype.kind == "T" else labels.dtype.newbyteorder("=")
-    codes, classes = pd.factorize(labels.astype(native, copy=False))
+    codes, classes = pd.factorize(labels.astype(native, copy=False), size_hint=_TYPICAL_CLASSES)
     if codes.min() < 0:
         raise ValueError(
             f"Input y contains NaN or a missing label at row {codes.argmin()}; drop such rows."

@@ -3,7 +3,7 @@ import sys
 import numpy as np
 import pytest
 
-from tenalgos_cupy import backend, card
+from tenalgos_cupy import backend, card, staging
 
 from .mock_cupy import mock_cupy
 
@@ -14,7 +14,7 @@ def cupy(monkeypatch):
     mock = mock_cupy()
     monkeypatch.setitem(sys.modules, "cupy", mock)
     monkeypatch.setitem(sys.modules, "array_api_compat.cupy", np)
-    caches = [backend._on, backend._fused, card.card_at]
+    caches = [backend._on, backend._fused, card.card_at, staging._copy_stream]
     for cached in caches:
         cached.cache_clear()
     yield mock

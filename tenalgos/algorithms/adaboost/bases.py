@@ -61,9 +61,10 @@ class OwnTree:
 
         return Learner(data.targets, weights, fit)
 
-    def ballots(self, call: Call, X: Any, first: Any) -> Ballots:
+    def ballots(self, call: Call, X: Any, first: Any, first_row: int) -> Ballots:
         ops = call.ops
-        rows = Rows(ops, first._columns.matrix(call.X), unchecked=True)
+        matrix = first._columns.matrix(call.X, first_row)
+        rows = Rows(ops, matrix, unchecked=True, first_row=first_row)
         rows.map(lambda ops, block: survey(ops, block, any_size=True))
         on_device = Home(ops, ops.wide, ops.index)
         return lambda tree: rows.collect(on_device, lambda ops, block: _winners(ops, block, tree))
@@ -90,7 +91,7 @@ class AnyClassifier:
         weights = np.ones(n_rows) if weights is None else weights
         return Learner(move(ops, given.codes), move(ops, weights, ops.wide), fit)
 
-    def ballots(self, call: Call, X: Any, first: Any) -> Ballots:
+    def ballots(self, call: Call, X: Any, first: Any, first_row: int) -> Ballots:
         X = self._input(X)
         return lambda model: self._predicted(call.ops, model, X)
 

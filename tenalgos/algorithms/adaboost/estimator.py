@@ -18,7 +18,8 @@ from tenalgos.algorithms.trees.columns import as_input
 from tenalgos.core import checks
 from tenalgos.core.backend import Array
 from tenalgos.core.estimator import Call, Estimator, by_partition
-from tenalgos.core.matrix import Matrix
+from tenalgos.core.matrix import Matrix, is_large, slice_rows
+from tenalgos.core.memory import within_limit
 from tenalgos.core.selection import BackendLike
 from tenalgos.core.targets import Classifier, as_labels, encode_labels, labels_at, labels_for
 from tenalgos.core.transfer import Home, to_host
@@ -178,11 +179,11 @@ class AdaBoostClassifier(Classifier, Estimator):
         draw = random.integers if isinstance(random, np.random.Generator) else random.randint
         return lambda: {name: int(draw(2**31 - 1)) for name in names}
 
-    def _tallies(self, X: Any) -> Iterator[_Tally]:
+    def _tallies(self, X: Any, first_row: int = 0) -> Iterator[_Tally]:
         """One after each round. No backend's scope is held while the caller has control."""
         with self._predicting(X) as call:
             bytes_per_row("joint", call.X.shape[0], self.n_classes_)
-            ballots = self._base().ballots(call, X, self.estimators_[0])
+            ballots = self._base().ballots(call, X, self.estimators_[0], first_row)
             votes, total = call.ops.full((self.n_classes_, 1), 0, call.ops.wide), 0.0
         weights = to_host(self.estimator_weights_).tolist()
         for model, weight in zip(self.estimators_, weights, strict=False):
@@ -191,7 +192,19 @@ class AdaBoostClassifier(Classifier, Estimator):
             yield _Tally(call, votes, total)
 
     def _last(self, X: Any, answer: _Answer) -> Array:
-        return self._answer(deque(self._tallies(X), maxlen=1).pop(), answer)
+        """Large input goes through all rounds a part at a time."""
+
+        def of_rows(rows: Any, first_row: int) -> Array:
+            return self._answer(deque(self._tallies(rows, first_row), maxlen=1).pop(), answer)
+
+        if not is_large(X):
+            return of_rows(X, 0)
+        with self._predicting(X) as (ops, _, home):
+            (n, d), k = X.shape, self.n_classes_
+            bytes_per_row("best" if answer == "best" else "joint", n, k)
+        size = max(within_limit(ops.block_bytes, share=1 / 4) // (8 * d + 32 * k), 1)
+        parts = (of_rows(slice_rows(X, at, min(at + size, n)), at) for at in range(0, n, size))
+        return home.assemble(parts, n)
 
     def _answer(self, tally: _Tally, answer: _Answer) -> Array:
         (ops, _, home), k = tally.call, self.n_classes_

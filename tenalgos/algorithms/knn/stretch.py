@@ -32,7 +32,7 @@ class Stretch(NamedTuple):
             refuse_non_finite(origin, "X")
         return cls(np.where(w > 0, w ** (1 / p), 0), origin)
 
-    def apply(self, matrix: Matrix) -> Matrix:
+    def apply(self, matrix: Matrix, _first_row: int) -> Matrix:
         if self.origin is None and sparse.issparse(matrix):
             return matrix @ sparse.diags_array(self.factors)
         ops = backend_holding(matrix)

@@ -193,8 +193,9 @@ class _Coding(NamedTuple):
         coded = [column for column in self.schema.columns if column.position not in positions]
         most = max((len(column.categories) for column in coded), default=0)
 
-        def matrix(columns: list[Column], dtype: Any, frame: pd.DataFrame) -> HostArray:
-            return np.stack([self._cells(frame, c, first_row) for c in columns], 1, dtype=dtype)
+        def matrix(columns: list[Column], dtype: Any, frame: pd.DataFrame, start: int) -> HostArray:
+            cells = [self._cells(frame, column, first_row + start) for column in columns]
+            return np.stack(cells, 1, dtype=dtype)
 
         return tuple(
             viewed(partial(matrix, columns, dtype), table) if columns else None

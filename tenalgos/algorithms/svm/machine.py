@@ -18,8 +18,9 @@ from tenalgos.algorithms.svm.training import Training
 from tenalgos.core.backend import Array, Backend, DType, HostArray
 from tenalgos.core.block import Block
 from tenalgos.core.estimator import Call
-from tenalgos.core.matrix import Matrix
+from tenalgos.core.matrix import Matrix, dense, slice_rows
 from tenalgos.core.rows import Rows
+from tenalgos.core.selection import on_host
 from tenalgos.core.sparse_rows import SparseRows
 from tenalgos.core.transfer import move, to_host
 from tenalgos.kernels.classes import Linear, linear_scores, sparse_scores
@@ -27,6 +28,7 @@ from tenalgos.kernels.similarity import Support, decisions_of, pair_decisions, p
 
 Ending = Callable[[Backend, Array], Array]  # from (rows, pairs) decision values to a result
 
+_FLOAT64 = np.dtype(np.float64)
 _MOST_DENSE_PLANES = 2**24  # cells of a sparse model's `planes`
 
 
@@ -82,11 +84,6 @@ def predictor_of(ops: Backend, machine: Machine) -> Callable[[Call, Ending], Arr
     return (_BySparseVectors if sparse.issparse(machine.vectors) else _ByVectors)(ops, machine)
 
 
-def _csr(call: Call) -> Matrix:
-    X = call.X if sparse.issparse(call.X) else to_host(call.X)
-    return checked_csr(call.ops, X, may_be_tiny=True)
-
-
 class _ByPlanes:
     def __init__(self, ops: Backend, machine: Machine) -> None:
         planes = machine.planes.toarray() if sparse.issparse(machine.planes) else machine.planes
@@ -95,7 +92,9 @@ class _ByPlanes:
     def __call__(self, call: Call, ending: Ending) -> Array:
         linear, row_bytes = self._linear, 16 * self._linear.offsets.shape[0]
         if sparse.issparse(call.X):
-            entries = SparseRows(call.ops, _csr(call), result_bytes=row_bytes)
+            entries = SparseRows(
+                call.ops, checked_csr(call.ops, call.X, may_be_tiny=True), result_bytes=row_bytes
+            )
             return entries.collect(
                 call.home, lambda ops, block: ending(ops, sparse_scores(ops, block.values, linear))
             )
@@ -120,9 +119,19 @@ class _BySparsePlanes:
 
 
 def _by_probes(call: Call, of_rows: Callable[[Matrix], Array]) -> Array:
-    X = _csr(call)
-    parts = (X[start : start + PROBES_AT_ONCE] for start in range(0, X.shape[0], PROBES_AT_ONCE))
-    return call.home.assemble(map(of_rows, parts), X.shape[0])
+    ops, X, n_rows = call.ops, call.X, call.X.shape[0]
+    if sparse.issparse(X):
+        X = checked_csr(ops, X, may_be_tiny=True)
+    else:
+        Rows(on_host(ops), X, once=True)  # checks the cells
+
+    def part(start: int) -> Matrix:
+        rows = slice_rows(X, start, min(start + PROBES_AT_ONCE, n_rows))
+        if sparse.issparse(rows):
+            return rows
+        return checked_csr(ops, to_host(dense(rows, _FLOAT64)).astype(_FLOAT64), may_be_tiny=True)
+
+    return call.home.assemble(map(of_rows, map(part, range(0, n_rows, PROBES_AT_ONCE))), n_rows)
 
 
 class _BySupport:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from tenalgos.core.backend import HostArray
 from tenalgos.core.checks import as_host_array, as_matrix
-from tenalgos.core.matrix import Matrix, is_sparse
+from tenalgos.core.matrix import Matrix, converted, is_sparse
 from tenalgos.core.schema import Column, Kind
 from tenalgos.core.selection import is_array
 from tenalgos.core.table import as_table, numbers_in, schema_of
@@ -67,19 +67,22 @@ class Columns:
             n_known,
             () if isinstance(X.columns, pd.RangeIndex) else tuple(map(str, X.columns)),
         )
-        return columns, columns.matrix(X)
+        return columns, columns._coded(X, 0) if categorical else columns.matrix(X)
 
-    def matrix(self, X: Matrix) -> Matrix:
+    def matrix(self, X: Matrix, first_row: int = 0) -> Matrix:
         """`as_input`'s result in numbers."""
         if not self.categorical:
             return as_matrix(X) if isinstance(X, pd.DataFrame) else X
+        return converted(lambda part, start: self._coded(part, first_row + start), X)
+
+    def _coded(self, X: Matrix, first_row: int) -> HostArray:
         frame = X if isinstance(X, pd.DataFrame) else as_input(X, has_categories=True)
-        parts = [self._cells(frame, at) for at in range(X.shape[1])]
+        parts = [self._cells(frame, at, first_row) for at in range(X.shape[1])]
         return np.stack(parts, dtype=np.result_type(np.float32, *parts)).T
 
-    def _cells(self, frame: pd.DataFrame, at: int) -> HostArray:
+    def _cells(self, frame: pd.DataFrame, at: int, first_row: int) -> HostArray:
         if (column := self.categorical.get(at)) is None:
-            return numbers_in(frame, Column(frame.columns[at], at, Kind.NUMERIC))
+            return numbers_in(frame, Column(frame.columns[at], at, Kind.NUMERIC), first_row)
         count = len(column.categories)
         cells = np.full(count + 2, np.nan, np.float32 if count <= _FLOAT32_CODES else np.float64)
         cells[self.seen[at]] = self.seen[at]

@@ -12,7 +12,7 @@ from tenalgos.core.backend import HostArray
 from tenalgos.core.cluster import passes
 from tenalgos.core.cluster.partitions import Partitions, naming_partition
 from tenalgos.core.cluster.passes import Outcome, Pass, Task
-from tenalgos.core.matrix import Matrix, is_sparse, take_rows
+from tenalgos.core.matrix import Conversion, Matrix, converted, is_sparse, take_rows
 from tenalgos.core.memory import check_result_fits
 from tenalgos.core.selection import backend_holding
 
@@ -83,9 +83,11 @@ def sample_of(matrix: Matrix) -> Matrix:
     return matrix.sample if isinstance(matrix, SplitMatrix) else matrix
 
 
-def viewed(function: Callable[[Matrix], Matrix], matrix: Matrix) -> Matrix:
-    """`function(matrix)`, for a function that takes each row by itself."""
-    return matrix.viewed(function) if isinstance(matrix, SplitMatrix) else function(matrix)
+def viewed(convert: Conversion, matrix: Matrix) -> Matrix:
+    """`converted`, wherever the matrix is."""
+    if isinstance(matrix, SplitMatrix):
+        return matrix.viewed(lambda part: convert(part, 0))
+    return converted(convert, matrix)
 
 
 def whole(matrix: Matrix) -> Matrix:
