@@ -6,12 +6,24 @@ import os
 import sys
 from functools import partial
 
-from benchmarks import bayes, files, kmeans, knn, linear_svm, measure, mining, mixture, svm, trees
+from benchmarks import (
+    bayes,
+    files,
+    kmeans,
+    knn,
+    linear_svm,
+    measure,
+    mining,
+    mixture,
+    streaming,
+    svm,
+    trees,
+)
 from benchmarks.workload import Workload, place
 from tenalgos import get_backend
 from tenalgos.core.matrix import size_in_bytes
 
-_FILES = kmeans, knn, mixture, bayes, trees, svm, linear_svm, mining, files
+_FILES = kmeans, knn, mixture, bayes, trees, svm, linear_svm, mining, files, streaming
 WORKLOADS = {workload.name: workload for file in _FILES for workload in file.WORKLOADS}
 _COLUMNS = "Work", "Seconds", "Peers", "Ratio", "Target", "Of floor", "First call", "Memory / input"
 

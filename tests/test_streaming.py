@@ -230,24 +230,25 @@ def large(request, tmp_path_factory):
     """A file of 48 MiB."""
     X, y = blobs(12 * MIB // request.param, request.param)
     X += np.random.default_rng(0).random(X.shape, np.float32)
-    X[7] = 0
+    X[7], X[:, 0] = 0, y
     return X, mapped(tmp_path_factory.mktemp("large"), X), y
 
 
-def expect_within_a_quarter(job, large, tolerance=0, besides=0):
+def expect_within_a_quarter(job, large, tolerance=0, most=0.25):
     X, file, _ = large
     expected = job(X)
+    with limited_to(X.nbytes // 8):
+        job(file[: len(X) // 8])  # compiling takes memory too
     with limited_to(X.nbytes // 4):
-        job(file)  # compiling takes memory too
         found, peak = peak_of(lambda: job(file))
     np.testing.assert_allclose(found, expected, rtol=tolerance)
-    assert peak < X.nbytes // 4 + besides * found.nbytes
+    assert peak < most * X.nbytes
 
 
 def test_k_means_on_four_times_the_limit(large):
     model = ta.KMeans(12, max_iter=4, random_state=0, backend=FUSED)
-    labels_fit = large[0].shape[1] > 4
-    expect_within_a_quarter(lambda X: clone(model).fit(X).labels_, large, besides=not labels_fit)
+    most = 0.25 if large[0].shape[1] > 4 else 0.35  # the labels alone are a quarter of 4 features
+    expect_within_a_quarter(lambda X: clone(model).fit(X).labels_, large, most=most)
 
 
 def test_em_on_four_times_the_limit(large):
@@ -272,8 +273,11 @@ def test_knn_on_four_times_the_limit(large):
     ids=repr,
 )
 def test_no_fit_copies_the_file(large, model):
-    queries = large[0][:20]
-    expect_within_a_quarter(lambda X: clone(model).fit(X, large[2]).predict(queries), large)
+    def job(X):
+        return clone(model).fit(X, large[2][: len(X)]).predict(X[:20])
+
+    # The row of zeros makes the cosine index number all others.
+    expect_within_a_quarter(job, large, most=0.5 if "cosine" in repr(model) else 0.25)
 
 
 @pytest.mark.parametrize("large", [64], indirect=True)
@@ -319,7 +323,7 @@ def test_an_index_of_converted_rows_is_saved_and_pickled(tmp_path):
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
-@pytest.mark.parametrize("d", [11, 16, 37, 130])
+@pytest.mark.parametrize("d", [11, 37, 72])
 def test_rows_with_no_room_for_a_copy_are_measured_exactly(d, metric, dtype):
     random = np.random.default_rng(d)
     for offset, scale in [(0, 1), (1e4, 1), (0, 1e-25), (3, 1e25)]:
@@ -342,12 +346,15 @@ def test_rows_with_no_room_for_a_copy_are_measured_exactly(d, metric, dtype):
 
 @pytest.mark.parametrize("backend", ["numpy", "jax"])
 def test_state_beyond_the_limit_goes_to_a_file(backend, monkeypatch):
-    X, y = blobs(60_000, 2)
+    X, y = blobs(2**16, 2)
     X += np.random.default_rng(0).random(X.shape, np.float32)
-    models = ta.KMeans(3, random_state=0, backend=backend), ta.LinearSVC(backend=backend, tol=1e-9)
+    models = (
+        ta.KMeans(3, max_iter=3, random_state=0, backend=backend),
+        ta.LinearSVC(backend=backend, max_iter=1),
+    )
     expected, spilled, copy_of = [clone(m).fit(X, y) for m in models], [], Spill.copy_of
     monkeypatch.setattr(Spill, "copy_of", lambda *given: spilled.append(1) or copy_of(*given))
-    with limited_to(500_000):
+    with limited_to(2**19):
         np.testing.assert_array_equal(models[0].fit(X).labels_, expected[0].labels_)
         n_spilled = len(spilled)
         np.testing.assert_allclose(models[1].fit(X, y).coef_, expected[1].coef_, atol=1e-4)

@@ -83,7 +83,7 @@ def run(task: Callable[[Any], Result], items: Sequence[Any]) -> list[Result]:
         nonlocal stopped
         try:
             while not stopped and (i := next(tickets)) < len(items):
-                results[i] = task(items[i])
+                results[i] = task(items[i])  # noqa: F821
         finally:
             stopped = True
 
@@ -93,6 +93,7 @@ def run(task: Callable[[Any], Result], items: Sequence[Any]) -> list[Result]:
         work()
     finally:
         errors = [helper.exception() for helper in helpers if not helper.cancel()]
+        del task  # the pool holds `work` a little longer, and must not hold the task's arrays
     for error in errors:
         if error is not None:
             raise error

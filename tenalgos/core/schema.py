@@ -45,7 +45,7 @@ class Column:
 
     def codes(self, values: pd.Series) -> NDArray[np.intp]:
         """Return each value's code, `MISSING` or `UNSEEN`. Spelling may vary as `fold` allows."""
-        rows, distinct = pd.factorize(values)
+        rows, distinct = pd.factorize(in_native_order(values))
         find = _finder(self.categories)
         codes = [UNSEEN if (code := find(value)) is None else code for value in distinct]
         # factorize marks an empty cell with -1, which picks the last entry.
@@ -54,7 +54,7 @@ class Column:
     def extended(self, values: pd.Series) -> Self:
         """Return the column with the values that it lacks added, sorted or in declared order."""
         known = set(self.categories)
-        found = pd.factorize(values, sort=True)[1].tolist()
+        found = pd.factorize(in_native_order(values), sort=True)[1].tolist()
         return replace(self, categories=(*self.categories, *(v for v in found if v not in known)))
 
 
@@ -182,6 +182,12 @@ def fold(value: Hashable) -> float | str:
     text = unicodedata.normalize("NFKC", str(value)).casefold()
     text = " ".join(text.replace("_", " ").split()).removesuffix(".")
     return float(text) if re.fullmatch(r"[+-]?\d{1,15}(\.\d+)?", text) else text
+
+
+def in_native_order(values: pd.Series) -> pd.Series:
+    """pandas cannot hash big-endian numbers."""
+    is_native = getattr(values.dtype, "isnative", True)
+    return values if is_native else values.astype(values.dtype.newbyteorder("="))
 
 
 def _finder(known: Iterable[Hashable]) -> Callable[[Hashable], int | None]:

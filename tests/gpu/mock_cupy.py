@@ -43,7 +43,12 @@ class Stream:
     """It does its work as late as CUDA may: only when the host waits for it."""
 
     def __init__(self, log, non_blocking=False):
-        self.log, self.name, self.queue, self.n_done = log, "copy" if non_blocking else "main", [], 0
+        self.log, self.name, self.queue, self.n_done = (
+            log,
+            "copy" if non_blocking else "main",
+            [],
+            0,
+        )
 
     def enqueue(self, work):
         self.queue.append(work)

@@ -24,7 +24,7 @@ from tenalgos.core.estimator import Call
 from tenalgos.core.matrix import Matrix
 from tenalgos.core.memory import within_limit
 from tenalgos.core.rows import Rows
-from tenalgos.core.schema import Column, Kind, Schema
+from tenalgos.core.schema import Column, Kind, Schema, in_native_order
 from tenalgos.core.selection import BackendLike
 from tenalgos.core.table import as_table, common_schema, numbers_in, schema_of
 from tenalgos.core.transfer import Home, to_host
@@ -130,7 +130,8 @@ class MixedNB(NaiveBayes):
         columns = self._schema.of_kind(Kind.CATEGORICAL)
 
         def distinct(frame: pd.DataFrame, weights: HostArray | None) -> list[pd.Series]:
-            return [frame.iloc[_counted(weights), c.position].drop_duplicates() for c in columns]
+            each = (frame.iloc[_counted(weights), column.position] for column in columns)
+            return [in_native_order(values).drop_duplicates() for values in each]
 
         found = zip(columns, *from_parts(distinct, table, batch.weights), strict=True)
         extended = {column.position: column.extended(pd.concat(parts)) for column, *parts in found}
