@@ -153,7 +153,7 @@ def test_what_is_free_changes_the_budget_and_not_the_cuts():
 
     (n_blocks, plenty), (n_short, short), (n_tiny, tiny) = map(plan, [10**12, 2 * 10**9, 10**8])
     assert n_blocks == n_short < n_tiny
-    assert plenty > 4 * 10**9 > 10**9 > short > 2**27 > tiny
+    assert plenty > 4 * 10**9 > 1.75 * 10**9 > short > 2**27 > tiny
 
 
 def test_the_next_block_travels_while_one_is_worked_on():

@@ -105,14 +105,17 @@ class LocalSource(RowSource):
     def _held(self, state: Any, evicted: bool = False) -> Any:
         """A block's state, counted against the limit. What has no room goes to a temporary file."""
         budget = self._budget
+        if not budget.is_strict or isinstance(state, Block):
+            return state
+        stays = (lambda leaf: not budget.counts(leaf)) if evicted else budget.admits
 
         def held(leaf: Any) -> Any:
-            if _bytes_of(leaf) < _LEAST_STATE or (not evicted and budget.admits(leaf)):
+            if _bytes_of(leaf) < _LEAST_STATE or stays(leaf):
                 return leaf
             copy = budget.spilled(self.ops.to_host(leaf))
             return copy if isinstance(leaf, np.ndarray) else _Parked(copy)
 
-        return leafwise(held, state) if budget.is_strict and not isinstance(state, Block) else state
+        return leafwise(held, state)
 
     def _at_hand(self, state: Any) -> Any:
         return leafwise(lambda s: move(self.ops, s.array) if isinstance(s, _Parked) else s, state)

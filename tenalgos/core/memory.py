@@ -1,5 +1,6 @@
 """How much memory a call may use."""
 
+import math
 import os
 import re
 import weakref
@@ -28,7 +29,7 @@ _scoped: ContextVar[int | None] = ContextVar("tenalgos_memory_limit", default=No
 def set_memory_limit(n_bytes: int | str | None) -> None:
     """Bound each call's working memory, as with 4_000_000_000, "4GB" or "512 MiB".
 
-    `None` goes back to the variable `TENALGOS_MEMORY_LIMIT`, or else to half of what is free.
+    `None` goes back to the variable `TENALGOS_MEMORY_LIMIT`, or else to a share of what is free.
     """
     global _limit
     _limit = None if n_bytes is None else _in_bytes(n_bytes, "The memory limit")
@@ -67,11 +68,13 @@ def chosen_limit() -> int | None:
 
 
 def limit_for(ops: Backend, n_bytes: int) -> int | None:
-    """The limit that was set, or else half of what is free if work could use more: `n_bytes`."""
+    """The limit that was set, or else a share of what is free if work could use more: `n_bytes`."""
     limit = chosen_limit()
-    if limit is None and n_bytes > _ALWAYS_FREE and (half := ops.free_bytes() // 2) < n_bytes:
-        return max(half, _ALWAYS_FREE)
-    return limit
+    if limit is not None or n_bytes <= _ALWAYS_FREE:
+        return limit
+    # The host also caches files, and runs everything else.
+    room = int(ops.free_bytes() * (7 / 8 if ops.has_own_memory else 1 / 2))
+    return max(room, _ALWAYS_FREE) if room < n_bytes else None
 
 
 def room_to_keep(ops: Backend, n_bytes: int) -> int:
@@ -108,16 +111,22 @@ class Budget:
     Attributes:
         left: Bytes that they may still keep between passes.
         reused: Whether they are likely to be visited again.
-        is_strict: Whether a limit binds. Per-row state then counts too, and comes before copies.
+        is_strict: Whether there is a limit. Per-row state then counts too, and comes before copies.
+        for_copies: How much of what is left may go to copies of the rows.
     """
 
     def __init__(
-        self, left: int = 0, n_rows: int = 0, reused: bool = False, is_strict: bool = False
+        self,
+        left: int = 0,
+        n_rows: int = 0,
+        reused: bool = False,
+        is_strict: bool = False,
+        for_copies: float = math.inf,
     ) -> None:
         self.left, self.n_rows, self.reused, self.is_strict = left, n_rows, reused, is_strict
-        self.keeps_copies = True
+        self.for_copies = for_copies
         self.scratches: list[weakref.ref[Scratch]] = []
-        self._held: set[int] = set()
+        self._held: dict[int, int] = {}  # the bytes that each array takes, by its identity
         self._spill: Spill | None = None
 
     def make_room(self, n_bytes: int, at_any_cost: bool = False) -> bool:
@@ -125,7 +134,7 @@ class Budget:
         for reference in reversed(self.scratches):
             if n_bytes <= self.left:
                 break
-            self.keeps_copies = False  # or each pass would make one, and drop it again
+            self.for_copies = -math.inf  # or each pass would make one, and drop it again
             if scratch := reference():
                 scratch.drop(at_any_cost)
         return n_bytes <= self.left
@@ -138,6 +147,9 @@ class Budget:
             self._count(state, state.nbytes)
         return True
 
+    def counts(self, state: Array) -> bool:
+        return self._held.get(id(state), 0) > 0
+
     def hold(self, state: HostArray) -> HostArray:
         """The array if the budget `admits` it, or else a copy in a temporary file."""
         return state if self.admits(state) else self.spilled(state)
@@ -148,13 +160,12 @@ class Budget:
         return copy
 
     def _count(self, state: Array, n_bytes: int) -> None:
-        self._held.add(id(state))
+        self._held[id(state)] = n_bytes
         self.left -= n_bytes
-        weakref.finalize(state, self._release, id(state), n_bytes)
+        weakref.finalize(state, self._release, id(state))
 
-    def _release(self, identity: int, n_bytes: int) -> None:
-        self._held.discard(identity)
-        self.left += n_bytes
+    def _release(self, identity: int) -> None:
+        self.left += self._held.pop(identity)
 
 
 class Scratch:
@@ -168,14 +179,15 @@ class Scratch:
 
     def has_room(self, n_bytes: int) -> bool:
         """For a copy of the rows."""
-        return n_bytes <= self.budget.left and self.budget.keeps_copies
+        return n_bytes <= min(self.budget.left, self.budget.for_copies)
 
     def get(self, key: Hashable) -> Any:
         return self._kept.get(key, _NOTHING)[0]
 
     def pop(self, key: Hashable) -> Any:
         """Take state out to update it, so that an interrupted update leaves nothing half done."""
-        value, n_bytes, _ = self._kept.pop(key, _NOTHING)
+        value, n_bytes, is_copy = self._kept.pop(key, _NOTHING)
+        self.budget.for_copies += n_bytes * is_copy
         self.budget.left += n_bytes
         return value
 
@@ -189,8 +201,10 @@ class Scratch:
         self.pop(key)
         if not n_bytes or (self.has_room if is_copy else self.budget.make_room)(n_bytes):
             self.budget.left -= n_bytes
+            self.budget.for_copies -= n_bytes * is_copy
             self._kept[key] = value, n_bytes, is_copy and n_bytes > 0
 
     def drop(self, everything: bool) -> None:
-        for key in [key for key, (*_, is_copy) in self._kept.items() if is_copy or everything]:
-            self.pop(key)
+        for key, (*_, is_copy) in list(self._kept.items()):
+            if is_copy or everything:
+                self.pop(key)

@@ -199,7 +199,7 @@ class Rows(LocalSource, MatrixSource):
         left = max(int(limit * (1 - _UNPLANNED)) - working, 0)
         if once:
             return most_rows, Budget(min(kept, limit // 32), n_rows)
-        return most_rows, Budget(min(left, wanted), n_rows, reused=True, is_strict=True)
+        return most_rows, Budget(left, n_rows, reused=True, is_strict=True, for_copies=kept)
 
     def _checked_magnitude(self, ops: Backend, block: Block) -> float:
         largest = float(largest_magnitude(ops, block.values))
