@@ -107,7 +107,7 @@ WORKLOADS = [
     neighbors(64, 1000),
     neighbors(128, 1000),
     neighbors(64, 10, n_calls=20),
-    neighbors(8, 500, n_calls=3),
+    neighbors(8, 500, n_calls=10),
 ]
 
 if __name__ == "__main__":

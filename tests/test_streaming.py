@@ -237,11 +237,11 @@ def large(request, tmp_path_factory):
 def expect_within_a_quarter(job, large, tolerance=0, most=0.25):
     X, file, _ = large
     expected = job(X)
-    with limited_to(X.nbytes // 8):
+    with limited_to(X.nbytes // 32):
         job(file[: len(X) // 8])  # compiling takes memory too
     with limited_to(X.nbytes // 4):
         found, peak = peak_of(lambda: job(file))
-    np.testing.assert_allclose(found, expected, rtol=tolerance)
+    np.testing.assert_allclose(found, expected, rtol=0, atol=tolerance)
     assert peak < most * X.nbytes
 
 

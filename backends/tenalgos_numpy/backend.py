@@ -13,6 +13,7 @@ from tenalgos_numpy.threads import even_ranges, run, thread_count
 
 _SPARSE_DENSITY = 0.02  # fuller rows are quicker in dense tiles
 _LARGE_CELLS, _PIECE_CELLS = 2**20, 2**17
+_CACHE_WAYS = 8
 
 
 @dataclass(frozen=True)
@@ -61,8 +62,17 @@ def _copied(array: HostArray, dtype: np.dtype[Any]) -> HostArray:
     """In C order, by all threads, and in pieces that the cache holds while they are transposed."""
     copy = np.empty(array.shape, dtype)
     pieces = even_ranges(len(array), array.size // _PIECE_CELLS + 1) if array.size else []
-    run(lambda some: np.copyto(copy[some], array[some], "unsafe"), pieces)
+    run(lambda some: np.copyto(copy[some], _staggered(array[some]), "unsafe"), pieces)
     return copy
+
+
+def _staggered(piece: HostArray) -> HostArray:
+    """Columns that lie a large power of two apart would evict one another from the cache."""
+    if piece.ndim != 2 or piece.shape[1] <= _CACHE_WAYS or piece.strides[1] % 1024:
+        return piece
+    columns = np.empty((piece.shape[1], (len(piece) + 16) | 1), piece.dtype)[:, : len(piece)]
+    columns[...] = piece.T
+    return columns.T
 
 
 _BACKEND = NumpyBackend("numpy", np, "cpu")

@@ -63,6 +63,11 @@ def are_sparse(dtypes: Iterable[Any]) -> bool:
     return all(isinstance(dtype, pd.SparseDtype) and dtype.fill_value == 0 for dtype in dtypes)
 
 
+def is_swapped(dtype: Any) -> bool:
+    """Whether its bytes are in another machine's order. pandas cannot hash or gather those."""
+    return isinstance(dtype, np.dtype) and not dtype.isnative
+
+
 def csr_of(frame: pd.DataFrame, positions: Iterable[int]) -> Matrix:
     """Numeric columns as a SciPy matrix. Selecting sparse ones in pandas would copy each."""
     arrays = [column.array for _, column in frame.items()]
@@ -142,6 +147,10 @@ def take_rows(matrix: Matrix, rows: HostArray) -> Matrix:
 
 
 def _take_from_frame(frame: pd.DataFrame, rows: HostArray) -> pd.DataFrame:
+    if any(map(is_swapped, frame.dtypes)):
+        taken = pd.concat([pd.Series(column.values[rows]) for _, column in frame.items()], axis=1)
+        taken.index, taken.columns = frame.index[rows], frame.columns
+        return taken
     stored, others = sparse_positions(frame)
     if len(stored) <= len(others):
         return frame.iloc[rows]

@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from tenalgos.core.matrix import Matrix, csr_of
+from tenalgos.core.matrix import is_swapped, Matrix, csr_of
 
 MISSING = -1  # the code of an empty cell
 UNSEEN = -2  # the code of a value that is none of the column's categories
@@ -185,9 +185,7 @@ def fold(value: Hashable) -> float | str:
 
 
 def in_native_order(values: pd.Series) -> pd.Series:
-    """pandas cannot hash big-endian numbers."""
-    is_native = getattr(values.dtype, "isnative", True)
-    return values if is_native else values.astype(values.dtype.newbyteorder("="))
+    return values.astype(values.dtype.newbyteorder("=")) if is_swapped(values.dtype) else values
 
 
 def _finder(known: Iterable[Hashable]) -> Callable[[Hashable], int | None]:
