@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from tenalgos.core.matrix import is_swapped, Matrix, csr_of
+from tenalgos.core.matrix import Matrix, csr_of, is_swapped
 
 MISSING = -1  # the code of an empty cell
 UNSEEN = -2  # the code of a value that is none of the column's categories
