@@ -107,10 +107,10 @@ class LocalSource(RowSource):
         budget = self._budget
         if not budget.is_strict or isinstance(state, Block):
             return state
-        stays = (lambda leaf: not budget.counts(leaf)) if evicted else budget.admits
 
         def held(leaf: Any) -> Any:
-            if _bytes_of(leaf) < _LEAST_STATE or stays(leaf):
+            is_small = _bytes_of(leaf) < _LEAST_STATE
+            if is_small or (not budget.counts(leaf) if evicted else budget.admits(leaf)):
                 return leaf
             copy = budget.spilled(self.ops.to_host(leaf))
             return copy if isinstance(leaf, np.ndarray) else _Parked(copy)
