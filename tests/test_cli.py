@@ -105,7 +105,7 @@ def test_knn_holds_out_a_quarter_of_every_class():
 
 def test_the_seed_decides_the_split():
     command = "knn sample:wine --label cultivar --seed"
-    first, again, other = (fields(f"{command} {seed}")["accuracy"] for seed in (1, 1, 2))
+    first, again, other = (fields(f"{command} {seed}")["confusion"] for seed in (1, 1, 2))
     assert first == again != other
 
 

@@ -21,7 +21,7 @@ _FEW_ITEMS, _FEW_SPARSE_ITEMS, _SPARSE = 100_000, 2_000_000, 0.05
 
 
 def apriori(
-    file: Annotated[str, Argument(help="Baskets, as FIMI text or CSV (gzip too).")],
+    file: Annotated[str, Argument(help="Baskets, as FIMI text, CSV or Parquet.")],
     job: IdFile,
     to: Destinations,
     min_support: Annotated[
@@ -55,12 +55,12 @@ def apriori(
 ) -> Report:
     """Find the items that are often bought together, and rules among them."""
     _check_thresholds(min_support, min_count, min_confidence)
-    baskets = ta.read_baskets(file, form=form, order=order, item=item, **job.reading)
-    report, n, n_items = Report(), len(baskets), len(baskets.items)
+    baskets, n, n_items, n_cells = _read(job, file, form, order, item)
+    report = Report()
     summary = f"{file}: {n:,} baskets, {n_items:,} items"
     report.add("Data", summary, file=file, baskets=n, items=n_items)
-    is_sparse = len(baskets.codes) < _SPARSE * n * n_items
-    is_small = len(baskets.codes) <= (_FEW_SPARSE_ITEMS if is_sparse else _FEW_ITEMS)
+    is_sparse = n_cells < _SPARSE * n * n_items
+    is_small = n_cells <= (_FEW_SPARSE_ITEMS if is_sparse else _FEW_ITEMS)
     with report.timed(job.backend):
         found = ta.apriori(
             baskets,
@@ -94,13 +94,28 @@ def apriori(
     return report
 
 
-def _ranked(table: "pd.DataFrame", by: str) -> dict[str, Any]:
+def _read(
+    job: IdFile, file: str, form: Any, order: str | None, item: str | None
+) -> tuple[Any, int, int, int]:
+    """The baskets, and the numbers of them, of different items, and of items in all of them."""
+    if not job.is_for_workers(file):
+        baskets = ta.read_baskets(file, form=form, order=order, item=item, **job.reading)
+        return baskets, len(baskets), len(baskets.items), len(baskets.codes)
+    from tenalgos.io.parquet_ids import spread_baskets
+
+    with job.spreading(file) as path:
+        return spread_baskets(path, form, order, item)
+
+
+def _ranked(table: "pd.DataFrame", by: str) -> list[dict[str, Any]]:
     """The columns, best row first, with each set as a sorted list."""
     table = table.sort_values(list({by: 0, "support": 0}), ascending=False, kind="stable")
-    return {
-        name: list(map(sorted, cells)) if cells.dtype == object else cells
-        for name, cells in table.items()
-    }
+    return [
+        {
+            name: list(map(sorted, cells)) if cells.dtype == object else cells
+            for name, cells in table.items()
+        }
+    ]
 
 
 def _check_thresholds(support: float | None, count: int | None, confidence: float | None) -> None:

@@ -36,6 +36,7 @@ def compare(
 
     if test and cv:
         raise ValueError("give either --test or --cv")
+    job.refuse_cluster("half of the classifiers", "run nb, knn and svm --solver primal in turn")
     data = Dataset(job, label, "classify")
     report = data.report
     splits = data.folds(cv, seed) if cv else [data.split(test, seed)]
@@ -53,12 +54,12 @@ def compare(
         "classifier"
     )
     report.fields |= {"results": table.reset_index().to_dict("records"), "failures": failures}
-    to.write(report, lambda: dict(table.reset_index()), lambda: ta.plot.comparison(table))
+    to.write(report, lambda: [dict(table.reset_index())], lambda: ta.plot.comparison(table))
     return report
 
 
 def _classifiers(data: "Dataset") -> dict[str, Any]:
-    is_large = len(data.table) > _MOST_KERNEL_ROWS
+    is_large = data.table.n_rows > _MOST_KERNEL_ROWS
     return {
         "kNN": ta.KNeighborsClassifier(),
         "Linear SVM" if is_large else "SVM": ta.LinearSVC() if is_large else ta.SVC(),

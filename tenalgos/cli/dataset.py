@@ -1,28 +1,29 @@
 """A command's table: which rows and columns it uses, and how they are split."""
 
-import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Literal, NamedTuple
+from functools import partial
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
-from sklearn.model_selection import StratifiedKFold, train_test_split
+from sklearn.model_selection import StratifiedKFold
 
 from tenalgos.cli import doubts
+from tenalgos.cli.hold_out import hold_out
 from tenalgos.cli.options import Job
 from tenalgos.cli.output import Report
 from tenalgos.core.backend import HostArray
-from tenalgos.core.matrix import are_sparse, count_missing, csr_of, take_rows
-from tenalgos.core.schema import Kind, Schema, find_columns
+from tenalgos.core.matrix import are_sparse, count_missing, csr_of
+from tenalgos.core.schema import Column, Kind, Schema, find_columns
 from tenalgos.core.text import listing
-
-_TEST_SHARE = 0.25
+from tenalgos.io.parts import Parts
+from tenalgos.io.tallies import Tally
 
 
 class Split(NamedTuple):
-    train: pd.DataFrame
-    test: pd.DataFrame
+    train: Parts
+    test: Parts
     test_file: str
 
 
@@ -34,6 +35,7 @@ class Dataset:
         distribution: What the model takes its features to follow, as `nb --model` names it.
 
     Attributes:
+        table: The rows, in parts whose index numbers them as the file does.
         label, ignored, categorical, text: Positions of columns.
         used: Those of the features.
         n_missing: The missing cells among them.
@@ -52,50 +54,54 @@ class Dataset:
         may_be_text = [key for keys in named[self.regresses :] for key in keys or []]
         table = job.read(job.file, allow_text=all_categorical or may_be_text)
         report_table(self.report, job.file, table)
+        self._names, self._dtypes = table.like.columns, table.like.dtypes.tolist()
         with naming(job.file):
             labels, ignored, categorical, text = (
-                set(find_columns(table.columns, keys or [])) for keys in named
+                set(find_columns(self._names, keys or [])) for keys in named
             )
             self.label, self.ignored = min(labels, default=None), ignored
             self.text = text - ignored - labels
-            self.categorical = set(range(table.shape[1])) if all_categorical else categorical
-            self.used = sorted(set(range(table.shape[1])) - labels - ignored)
-            gaps = count_missing(table)
+            everything = set(range(len(self._names)))
+            self.categorical = everything if all_categorical else categorical
+            self.used = sorted(everything - labels - ignored)
+            gaps = table.add_up(count_missing)
             self._leave_out_useless(table, gaps)
-            self._leave_out(*self.unsuited(distribution, table), table.columns)
-            self._merge_spellings(table, [*labels, *self.used])
+            self._leave_out(*self.unsuited(distribution))
+            merged = self._merge_spellings(table, [*labels, *self.used])
             self._needed = sorted(labels) * (task != "cluster") + self.used * job.drop_missing
-            self.table = self._complete(table, self._needed, gaps, job.file)
-            self.report.fields["dropped"] = len(table) - len(self.table)
+            self.table = self._complete(merged, self._needed, gaps, job.file)
+            self.report.fields["dropped"] = table.n_rows - self.table.n_rows
             self.n_missing = 0 if job.drop_missing else int(gaps[self.used].sum())
             if self.label is not None:
                 self._settle_label(self.label, task)
-        doubts.warn_of_row_numbers(table.iloc[:, self.used[0]])
+        doubts.warn_of_row_numbers(table.column(self.used[0]))
+        self.table = self.table.kept()
 
     def holds_counts(self) -> bool:
         """Whether there are words, or the features are sparse and never negative."""
-        if self.text or self.categorical & set(self.used):
+        if self.text or self.categorical & set(used := self.used):
             return bool(self.text)
-        is_sparse = are_sparse(self.table.dtypes.iloc[self.used])
-        return is_sparse and not (csr_of(self.table, self.used).data < 0).any()
+        is_sparse = are_sparse(self._dtypes[at] for at in used)
+        return is_sparse and not any(self.table.each(lambda t: (csr_of(t, used).data < 0).any()))
 
-    def labels_in(self, rows: pd.DataFrame) -> pd.Series:
+    def labels_in(self, rows: Parts) -> Parts:
         """Of some of the table's rows."""
-        return rows.iloc[:, self.label]
+        assert self.label is not None
+        return rows.column(self.label)
 
-    def unsuited(self, distribution: str | None, table: pd.DataFrame) -> tuple[list[int], str]:
+    def unsuited(self, distribution: str | None) -> tuple[list[int], str]:
         """The columns that would mislead such a model, and why."""
-        kinds, declared = [dtype.kind for dtype in table.dtypes], self.categorical | self.text
+        kinds, declared = [dtype.kind for dtype in self._dtypes], self.categorical | self.text
         plain = [at for at in self.used if at not in declared]
         if distribution == "multinomial" and self.text:  # a year would count as 2,000 words
             return [at for at in plain if kinds[at] in "iuf"], "numbers are no counts of words"
         text = [at for at in plain if distribution == "gaussian" and kinds[at] not in "iuf"]
         return text if len(text) < len(self.used) else [], "not numeric"  # one-hot is no Gaussian
 
-    def _leave_out(self, positions: list[int], reason: str, names: pd.Index) -> None:
+    def _leave_out(self, positions: list[int], reason: str) -> None:
         left_out = self.report.fields.setdefault("left_out", [])
         if positions:
-            left_out += (listed := names[positions].tolist())
+            left_out += (listed := self._names[positions].tolist())
             self.report.add("Left out", f"{listing(listed)} ({reason})")
             self.ignored |= set(positions)
             self.used = [at for at in self.used if at not in self.ignored]
@@ -103,103 +109,135 @@ class Dataset:
     def split(self, test_file: str | None, seed: int) -> Split:
         """Rows to train and to test on: `test_file`'s, or a share of every class."""
         if test_file is None:
-            held = _hold_out(self._strata(), seed)
-            split = self._split_into(np.flatnonzero(~held), np.flatnonzero(held))
+            split = self._split_by(hold_out(*self._strata(), seed))
         else:
-            test = self.job.read(test_file, allow_text=True, training_columns=self.table.columns)
+            test = self.job.read(test_file, allow_text=True, training_columns=self._names)
             with naming(test_file):
-                needed = Schema.infer(self.table, self._needed, Kind.NUMERIC).match(test)
+                needed = Schema.infer(self.table.like, self._needed, Kind.NUMERIC).match(test.like)
                 split = Split(self.table, self._complete(test, needed, None, test_file), test_file)
-            self.report.fields["dropped_from_test"] = len(test) - len(split.test)
+            self.report.fields["dropped_from_test"] = test.n_rows - split.test.n_rows
         manner = "random" if self.regresses else "stratified"
         origin = test_file or f"a {manner} split with seed {seed}"
-        n_train, n_test = len(split.train), len(split.test)
+        n_train, n_test = split.train.n_rows, split.test.n_rows
         summary = f"{n_train:,} rows to train, {n_test:,} to test, from {origin}"
         self.report.add("Split", summary, train_rows=n_train, test_rows=n_test)
         return split
 
     def folds(self, count: int, seed: int) -> Iterator[Split]:
         """Splits in which every row is tested once."""
-        strata = self._strata()
+        strata = np.concatenate(list(self._strata()[0]))
         if count > (largest := np.bincount(strata).max()):
             raise ValueError(f"--cv {count} exceeds the {largest:,} rows of the largest class")
         self.report.add("Split", f"{count} stratified folds with seed {seed}", folds=count)
         folds = StratifiedKFold(count, shuffle=True, random_state=seed).split(strata, strata)
-        return (self._split_into(train, test) for train, test in folds)
+        marks = (np.bincount(test, minlength=len(strata)) > 0 for _, test in folds)
+        return (self._split_by(self.table.beside(held)) for held in marks)
 
-    def _split_into(self, train: HostArray, test: HostArray) -> Split:
-        return Split(take_rows(self.table, train), take_rows(self.table, test), self.job.file)
+    def _split_by(self, held: Parts) -> Split:
+        train = self.table.where(held.map(np.logical_not))
+        return Split(train, self.table.where(held), self.job.file)
 
-    def _strata(self) -> HostArray:
+    def _strata(self) -> tuple[Parts, int]:
+        """Each row's class as a code, and the number of classes."""
         if self.regresses:
-            return np.zeros(len(self.table), np.intp)
-        return pd.factorize(self.labels_in(self.table), sort=True)[0]  # type: ignore[no-any-return]
+            return self.table.map(lambda part: np.zeros(len(part), np.intp)), 1
+        return self.labels_in(self.table).map(self._classes.codes), len(self._classes.categories)
 
-    def _leave_out_useless(self, table: pd.DataFrame, gaps: HostArray) -> None:
-        self._leave_out([at for at in self.used if gaps[at] == len(table)], "empty", table.columns)
-        dtypes, declared = table.dtypes.tolist(), self.categorical | self.text
+    def _leave_out_useless(self, table: Parts, gaps: HostArray) -> None:
+        n_rows, dtypes, declared = table.n_rows, self._dtypes, self.categorical | self.text
+        self._leave_out([at for at in self.used if gaps[at] == n_rows], "empty")
         text = [at for at in self.used if dtypes[at].kind not in "biuf" and at not in declared]
-        names = [at for at in text if doubts.names_its_rows(table.iloc[:, at])]
-        self._leave_out(names, "nearly every row differs; --text counts words", table.columns)
+        names = doubts.naming_their_rows(table, text)
+        self._leave_out(names, "nearly every row differs; --text counts words")
         plain = [at for at in self.used[:1] if at not in declared]
-        numbered = [at for at in plain if doubts.is_row_id(table.iloc[:, at])]
-        self._leave_out(numbered, "it only numbers the rows", table.columns)
+        numbered = [at for at in plain if doubts.is_row_id(table.column(at))]
+        self._leave_out(numbered, "it only numbers the rows")
         if not self.used:
-            remedy = (
-                f"try --text {table.columns[names[0]]}" if names else "check --sep and --ignore"
-            )
-            found = listing(map(repr, table.columns))
+            remedy = f"try --text {self._names[names[0]]}" if names else "check --sep and --ignore"
+            found = listing(map(repr, self._names))
             raise ValueError(f"no column to learn from is left among {found}; {remedy}")
 
-    def _merge_spellings(self, table: pd.DataFrame, positions: list[int]) -> None:
-        dtypes, declared, merged = table.dtypes.tolist(), self.categorical | self.text, []
-        for at in positions:
-            is_plain_text = pd.api.types.is_string_dtype(dtypes[at]) and at not in declared
-            if is_plain_text and (usual := doubts.respellings(values := table.iloc[:, at])):
-                table.isetitem(at, values.map(usual).fillna(values))
+    def _merge_spellings(self, table: Parts, positions: list[int]) -> Parts:
+        declared, is_text = self.categorical | self.text, pd.api.types.is_string_dtype
+        plain = [at for at in positions if is_text(self._dtypes[at]) and at not in declared]
+        if not plain:
+            return table
+        tallies = table.add_up(lambda part: tuple(Tally.of(part.iloc[:, at]) for at in plain))
+        merged = []
+        for at, usual in zip(plain, map(doubts.respellings, tallies), strict=True):
+            if usual:
+                table = _changed(table, at, partial(_respelt, usual))
                 merged += [f"{rare!r} as {word!r}" for rare, word in usual.items()]
         if merged:
             self.report.add("Read", f"{listing(merged)}; --categorical keeps them apart")
+        return table
 
     def _complete(
-        self, table: pd.DataFrame, needed: list[int], gaps: HostArray | None, file: str
-    ) -> pd.DataFrame:
+        self, table: Parts, needed: list[int], gaps: HostArray | None, file: str
+    ) -> Parts:
         """The rows that have a value in each of the needed columns."""
-        gaps = count_missing(table) if gaps is None and len(needed) > 1 else gaps
-        missing = table.iloc[:, [at for at in needed if gaps is None or gaps[at]]].isna()
-        lacking = missing.any(axis=1).to_numpy(bool)
-        if lacking.all():
+        gaps = table.add_up(count_missing) if gaps is None and len(needed) > 1 else gaps
+        if not (gapped := [at for at in needed if gaps is None or gaps[at]]):
+            return table
+        missing = table.map(lambda part: part.iloc[:, gapped].isna())
+        are_complete = missing.map(lambda cells: ~cells.any(axis=1).to_numpy(bool)).kept()
+        count = table.n_rows - are_complete.add_up(np.count_nonzero)
+        if count == table.n_rows:
+            worst = missing.add_up(lambda cells: cells.sum()).idxmax()
             raise ValueError(
-                f"every row has a missing cell, most often in column {missing.sum().idxmax()!r}; "
+                f"every row has a missing cell, most often in column {worst!r}; "
                 "check --label, --ignore and --drop-missing"
             )
-        if count := int(lacking.sum()):
+        if count:
             cause = "a missing cell" if self.job.drop_missing else "no label"
-            self.report.add("Dropped", f"{count:,} of {len(table):,} rows of {file}, with {cause}")
-        return take_rows(table, np.flatnonzero(~lacking)) if count else table
+            summary = f"{count:,} of {table.n_rows:,} rows of {file}, with {cause}"
+            self.report.add("Dropped", summary)
+        return table.where(are_complete) if count else table
 
     def _settle_label(self, at: int, task: str) -> None:
-        values, name = self.labels_in(self.table), self.table.columns.tolist()[at]
+        kind, name = self._dtypes[at].kind, self._names.tolist()[at]
         if self.regresses:
-            if values.dtype.kind not in "biuf":
+            if kind not in "biuf":
                 raise ValueError(f"the label {name!r} holds text, and --task regress needs numbers")
             self.categorical -= {at}
             self.report.add("Label", f"{name} (a number)", label=name)
             return
+        values = self.labels_in(self.table).kept()
         if at not in self.categorical and task != "cluster":
             doubts.check_classes(values, may_regress=task == "ask")
-        if values.dtype.kind == "f":  # classes are whole numbers or text
-            is_whole = (values.abs() < 2**53).all() and (values % 1 == 0).all()
-            is_whole &= values.notna().all()
-            self.table.isetitem(at, values := values.astype(np.int64 if is_whole else "string"))
+        if kind == "f":  # classes are whole numbers or text
+            is_exact = all(values.each(lambda some: (some.astype(float).abs() < 2**53).all()))
+            dtype = "int64" if is_exact and doubts.are_whole(values) else "string"
+            self.table = _changed(self.table, at, lambda some: some.astype(dtype))
+            values = values.map(lambda some: some.astype(dtype))
         self.categorical |= {at}
-        classes = sorted(values.dropna().unique().tolist())
+        classes: list[Any] = list(+values.add_up(Tally.of))
+        classes.sort()
+        self._classes = Column(name, at, Kind.CATEGORICAL, tuple(classes))
         self.report.add("Label", f"{name} ({len(classes):,} classes)", label=name)
         doubts.warn_of_spellings(classes)
 
 
-def report_table(report: Report, file: str, table: pd.DataFrame) -> None:
-    n_rows, n_columns = table.shape
+def _changed(table: Parts, position: int, change: Callable[[pd.Series], pd.Series]) -> Parts:
+    def with_column(part: pd.DataFrame) -> pd.DataFrame:
+        part = part.copy(deep=False)
+        part.isetitem(position, change(part.iloc[:, position]))
+        return part
+
+    return table.map(with_column)
+
+
+def _respelt(usual: dict[Any, Any], words: pd.Series) -> pd.Series:
+    return words.map(usual).astype(words.dtype).fillna(words)
+
+
+def numbered(table: Parts, heading: str, results: Parts) -> Parts:
+    """Each row's number in its file, and its result."""
+    return table.map(lambda part, cells: {"row": part.index, heading: cells}, results)
+
+
+def report_table(report: Report, file: str, table: Parts) -> None:
+    n_rows, n_columns = table.n_rows, table.like.shape[1]
     summary = f"{file}: {n_rows:,} rows, {n_columns:,} columns"
     report.add("Data", summary, file=file, rows=n_rows, columns=n_columns)
 
@@ -211,15 +249,3 @@ def naming(file: str) -> Iterator[None]:
         yield
     except ValueError as error:
         raise ValueError(f"{file}: {error}") from error
-
-
-def _hold_out(y: HostArray, seed: int) -> HostArray:
-    """Mark a stratified share of the rows. A class of one row is kept for training."""
-    sizes = np.bincount(y)
-    rows = np.flatnonzero(sizes[y] > 1)
-    if not len(rows):
-        raise ValueError("no two rows share a label, so none can be held out; check --label")
-    count = max(math.ceil(_TEST_SHARE * len(rows)), int(np.sum(sizes > 1)))
-    held = np.zeros(len(y), bool)
-    held[train_test_split(rows, test_size=count, stratify=y[rows], random_state=seed)[1]] = True
-    return held

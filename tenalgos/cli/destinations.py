@@ -1,6 +1,6 @@
 """The files that a command writes: checked before the work, and replaced only when all are done."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from importlib import import_module
@@ -32,11 +32,11 @@ class Destinations:
     def write(
         self,
         report: Report,
-        table: Callable[[], Mapping[str, Any]],
+        table: Callable[[], Iterable[Mapping[str, Any]]],
         picture: Callable[[], Any],
         model: Any = None,
     ) -> None:
-        """Write those of the results that were asked for."""
+        """Write those of the results that were asked for. The table comes as runs of rows."""
         paths = {option: path for option, path in vars(self).items() if path is not None}
         with ExitStack() as stack:
             drafts = {option: stack.enter_context(replacing(paths[option])) for option in paths}
@@ -71,6 +71,13 @@ def check_destinations(options: Mapping[str, Any]) -> None:
         for other, use in taken.items():
             if _are_one_file(Path(path), other):
                 raise ValueError(f"--{option} {path} is also {use} by this command; rename it")
+            if (
+                path.lower().endswith(".parquet")
+                and other.resolve() in Path(path).resolve().parents
+            ):
+                raise ValueError(
+                    f"--{option} {path} would become part of the table {other}; move it"
+                )
         taken[Path(path)] = "written"
     if options.get("plot"):
         try:

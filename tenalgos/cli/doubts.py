@@ -1,5 +1,6 @@
 """Columns that are probably not what the command takes them for."""
 
+import operator
 import re
 import warnings
 from collections.abc import Hashable
@@ -9,6 +10,8 @@ import pandas as pd
 
 from tenalgos.core.schema import fold, is_mostly_distinct
 from tenalgos.core.text import listing
+from tenalgos.io.parts import Parts
+from tenalgos.io.tallies import Distinct, Tally
 
 _MOST_NUMBERED_CLASSES = 20
 _FEWEST_ROWS_TO_NUMBER = 20  # fewer count up by chance
@@ -16,30 +19,38 @@ _LONGEST_CODE = 2
 _ID = r".*id|(.* )?(index|idx|no|nr|number|row|#)"
 
 
-def names_its_rows(values: pd.Series) -> bool:
-    return is_mostly_distinct(values.nunique(), values.count())
+def naming_their_rows(table: Parts, positions: list[int]) -> list[int]:
+    def survey(part: pd.DataFrame) -> tuple[tuple[Distinct, int], ...]:
+        return tuple((Distinct.of(v := part.iloc[:, at]), v.count()) for at in positions)
+
+    found = zip(positions, table.add_up(survey) if positions else (), strict=True)
+    return [at for at, (distinct, count) in found if is_mostly_distinct(distinct.count, count)]
 
 
-def check_classes(labels: pd.Series, may_regress: bool) -> None:
+def are_whole(numbers: Parts) -> bool:
+    return not numbers.add_up(lambda some: np.count_nonzero(some % 1 != 0))
+
+
+def check_classes(labels: Parts, may_regress: bool) -> None:
     """Numbers of many values, or with fractions, are more likely a quantity than classes."""
-    if labels.dtype.kind not in "iuf":
+    if labels.like.dtype.kind not in "iuf":
         return
-    distinct = labels.unique()
-    are_many, have_fractions = len(distinct) > _MOST_NUMBERED_CLASSES, (distinct % 1 != 0).any()
-    found = f"the label {labels.name!r} is a number with {len(distinct):,} different values"
-    if may_regress and (are_many or have_fractions):
+    count = labels.add_up(Distinct.of).count
+    are_many = count > _MOST_NUMBERED_CLASSES
+    found = f"the label {labels.like.name!r} is a number with {count:,} different values"
+    if may_regress and (are_many or not are_whole(labels)):
         raise ValueError(f"{found}; say --task regress, or --task classify if they are classes")
     if are_many:
         remedy = "cart, knn and svm predict a quantity with --task regress"
         warnings.warn(f"{found}, each of which counts as a class; {remedy}", stacklevel=2)
 
 
-def respellings(values: pd.Series) -> dict[str, str]:
+def respellings(words: Tally) -> dict[Hashable, Hashable]:
     """The usual spelling of each word that has a rarer one. Codes like Aa and AA differ."""
-    usual: dict[float | str, str] = {}
+    usual: dict[float | str, Hashable] = {}
     return {
         word: usual[key]
-        for word in values.value_counts().index
+        for word, _ in words.most_common()
         if isinstance(key := fold(word), str) and (len(key) > _LONGEST_CODE or key == "no")
         if usual.setdefault(key, word) != word
     }
@@ -64,21 +75,29 @@ def warn_of_spellings(classes: list[Hashable]) -> None:
         )
 
 
-def is_row_id(column: pd.Series) -> bool:
+def is_row_id(column: Parts) -> bool:
     """Whether it numbers the rows and is called so. Under another name it may be a time."""
-    return bool(re.fullmatch(_ID, str(fold(column.name)))) and _counts_rows(column)
+    return bool(re.fullmatch(_ID, str(fold(column.like.name)))) and _counts_rows(column)
 
 
-def _counts_rows(column: pd.Series) -> bool:
-    values = column.to_numpy()
-    is_long = len(values) >= _FEWEST_ROWS_TO_NUMBER
-    numbered = is_long and values.dtype.kind in "iuf" and values[0] in (0, 1)
-    return numbered and np.array_equal(values, np.arange(len(values)) + values[0])
+def _counts_rows(column: Parts) -> bool:
+    if column.n_rows < _FEWEST_ROWS_TO_NUMBER or column.like.dtype.kind not in "iuf":
+        return False
+    return column.add_up(_first_numbers, operator.or_) in ({0}, {1})
 
 
-def warn_of_row_numbers(column: pd.Series) -> None:
+def _first_numbers(values: pd.Series) -> set[float | None]:
+    """What row 1 would hold if these count up with the index, which numbers the rows from 1."""
+    if not len(values):
+        return set()
+    first = float(values.iloc[0]) - values.index[0] + 1
+    counts_up = first in (0, 1) and np.array_equal(values, values.index + (first - 1))
+    return {first if counts_up else None}
+
+
+def warn_of_row_numbers(column: Parts) -> None:
     if _counts_rows(column):
         warnings.warn(
-            f"column {column.name!r} only numbers the rows; leave it out with --ignore",
+            f"column {column.like.name!r} only numbers the rows; leave it out with --ignore",
             stacklevel=2,
         )

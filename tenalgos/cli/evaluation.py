@@ -39,13 +39,13 @@ def try_out(data: Dataset, model: Any, split: Split, scale: str) -> Trial:
     sides = []
     for rows, file in (split.train, data.job.file), (split.test, split.test_file):
         with naming(file):
-            labels = encoder.labels(rows)
+            labels = encoder.labels_in(rows).kept()
         sides.append((encoded(encoder, model, rows, file), labels))
-    (X, y), (test_X, actual) = sides
+    (X, y), (test_X, actual) = (side.whole() for side in sides.pop(0)), sides.pop()
     start = time.perf_counter()
     model.set_params(backend=data.job.backend).fit(X, y)
     fitted = time.perf_counter()
-    predicted = model.predict(test_X)
+    predicted = test_X.through(model.predict)
     seconds = fitted - start, time.perf_counter() - fitted
     return Trial(encoder, model, scores_of(model, actual, predicted), *seconds)
 

@@ -14,6 +14,7 @@ from tenalgos.core.matrix import Matrix
 from tenalgos.core.schema import UNSEEN, Kind
 from tenalgos.core.text import listing
 from tenalgos.io.encoder import TableEncoder, cell_error, first_cell
+from tenalgos.io.parts import Parts
 
 _HEADINGS = {Kind.NUMERIC: "Numeric", Kind.CATEGORICAL: "Categorical", Kind.TEXT: "Text"}
 _TAKE_TABLES = (
@@ -25,11 +26,11 @@ _TAKE_TABLES = (
 )
 
 
-def encoder_for(data: Dataset, model: Any, scale: Any, rows: pd.DataFrame) -> TableEncoder:
+def encoder_for(data: Dataset, model: Any, scale: Any, rows: Parts) -> TableEncoder:
     """An encoder that suits the model, fitted on some of the data's rows."""
     name, takes = type(model).__name__, get_tags(model).input_tags
     # In a comparison the data still has the columns that only the other models can use.
-    unsuited = data.unsuited("multinomial", rows)[0] if name == "MultinomialNB" else []
+    unsuited = data.unsuited("multinomial")[0] if name == "MultinomialNB" else []
     if takes.allow_nan or (scale == "auto" and getattr(model, "metric", None) == "cosine"):
         scale = "none"  # trees and naive Bayes need none, and a shift would change the angles
     encoder = ta.TableEncoder(
@@ -46,15 +47,20 @@ def encoder_for(data: Dataset, model: Any, scale: Any, rows: pd.DataFrame) -> Ta
         return encoder.fit(rows)
 
 
-def encoded(encoder: TableEncoder, model: Any, rows: pd.DataFrame, file: str) -> Matrix:
+def encoded(encoder: TableEncoder, model: Any, rows: Parts, file: str) -> Parts:
     """The rows' features. A cell that the model would refuse is named as the file has it."""
-    with naming(file):
-        X = encoder.transform(rows)
-        cells = X.data if sparse.issparse(X) else X
-        if isinstance(model, ta.MultinomialNB) and (negative := cells < 0).any():
-            row, at = first_cell(X, negative)
-            raise cell_error(rows, row, encoder.get_feature_names_out()[at], "is negative")
-    return X
+    takes_counts = isinstance(model, ta.MultinomialNB)
+
+    def encode(part: pd.DataFrame) -> Matrix:
+        with naming(file):
+            X = encoder.features_in(part)
+            cells = X.data if sparse.issparse(X) else X
+            if takes_counts and (negative := cells < 0).any():
+                row, at = first_cell(X, negative)
+                raise cell_error(part, row, encoder.get_feature_names_out()[at], "is negative")
+        return X
+
+    return rows.map(encode).kept()
 
 
 def report_features(data: Dataset, encoder: TableEncoder) -> None:
@@ -78,13 +84,15 @@ def report_features(data: Dataset, encoder: TableEncoder) -> None:
         report.add("Missing", f"{data.n_missing:,} cells, {fate}")
 
 
-def report_unseen(report: Report, encoder: TableEncoder, rows: pd.DataFrame) -> None:
+def report_unseen(report: Report, encoder: TableEncoder, rows: Parts) -> None:
     """Count the cells whose category the training rows lacked."""
-    counts = {
-        str(column.name): int(np.sum(column.codes(rows.iloc[:, column.position]) == UNSEEN))
-        for column in encoder.schema_in(rows).of_kind(Kind.CATEGORICAL)
-    }
-    report.fields["unseen_categories"] = unseen = {name: n for name, n in counts.items() if n}
+    columns = encoder.schema_in(rows.like).of_kind(Kind.CATEGORICAL)
+
+    def count(part: pd.DataFrame) -> tuple[int, ...]:
+        return tuple(int(np.sum(c.codes(part.iloc[:, c.position]) == UNSEEN)) for c in columns)
+
+    counts = zip(columns, rows.add_up(count) if columns else (), strict=True)
+    report.fields["unseen_categories"] = unseen = {str(c.name): n for c, n in counts if n}
     if unseen:
         where = listing(f"{count:,} in {name}" for name, count in unseen.items())
         report.add("Unseen", f"cells with a category that training lacked: {where}")

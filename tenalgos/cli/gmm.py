@@ -37,12 +37,12 @@ def gmm(
 
     ranges = _ranges(k)
     clustering = Clustering(job, label, ta.GaussianMixture(), scale)
-    X, report = clustering.X, clustering.report
+    X, n_rows, report = clustering.X, clustering.features.n_rows, clustering.report
     counts = sorted(
-        {count for first, last in ranges for count in range(first, min(last, len(X)) + 1)}
+        {count for first, last in ranges for count in range(first, min(last, n_rows) + 1)}
     )
     if not counts:
-        raise ValueError(f"--k {k} exceeds the {len(X):,} rows; use at most {len(X)}")
+        raise ValueError(f"--k {k} exceeds the {n_rows:,} rows; use at most {n_rows}")
 
     def fitted(count: int) -> "ta.GaussianMixture":
         model = ta.GaussianMixture(
@@ -61,7 +61,7 @@ def gmm(
         models = [fitted(count) for count in counts]
         scores = [model.bic(X) for model in models]
         best = models[scores.index(min(scores))]
-        groups, likelihood = best.predict(X), best.score(X)
+        groups, likelihood = clustering.features.beside(best.predict(X)), best.score(X)
 
     if len(models) > 1 and _has_collapsed(best):
         warnings.warn(

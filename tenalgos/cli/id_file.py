@@ -1,6 +1,9 @@
 """What the commands for basket and edge files share."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
@@ -36,6 +39,16 @@ class IdFile(Computing):
         ops = get_backend(self.backend)
         return replace(ops, kernels="portable") if is_small and ops.kernels == "auto" else ops
 
+    @contextmanager
+    def spreading(self, file: str, **options: Any) -> Iterator[Path]:
+        """For the workers' reading of Parquet, to which the options for text do not apply."""
+        from tenalgos.io.text import reading, refuse_options
+
+        with reading(file) as path:
+            refuse_options("Parquet", self.reading | options, but=["encoding", "allow_text"])
+            yield path
+
     @property
     def reading(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "backend"}
+        names = "sep", "header", "comments", "encoding", "allow_text"
+        return {name: getattr(self, name) for name in names}

@@ -48,10 +48,11 @@ def kmeans(
     with report.timed(job.backend):
         model.fit(clustering.X)
 
-    sizes = np.bincount(model.labels_, minlength=k).tolist()
+    groups = clustering.features.beside(model.labels_)
+    sizes = groups.add_up(lambda some: np.bincount(some, minlength=k)).tolist()
     report.add_iterations(int(model.n_iter_), bool(model.converged_))
     centers = clustering.in_own_units(model.cluster_centers_)
     report.add("Clusters", f"{k:,} of sizes {listing(sizes)}", k=k, sizes=sizes, centers=centers)
     report.add("Inertia", f"{model.inertia_:.6g}", inertia=float(model.inertia_))
-    clustering.finish(model, model.labels_, to)
+    clustering.finish(model, groups, to)
     return report

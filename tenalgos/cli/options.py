@@ -1,13 +1,16 @@
 """The options that commands share."""
 
 import warnings
+from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
 if TYPE_CHECKING:
-    import pandas as pd
+    from tenalgos.io.parts import Parts
 
 Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="Seed of the random choices.")]
 Label = Annotated[str, Option(metavar="COLUMN", help="The column to predict, by name or position.")]
@@ -48,12 +51,45 @@ Encoding = Annotated[str, Option(help="The file's text encoding.")]
 
 @dataclass(kw_only=True)
 class Computing:
+    """Where to compute. Closing `connections` ends the use of the cluster."""
+
     backend: BackendName = None
+    scheduler: Annotated[
+        str | None,
+        Option(metavar="ADDRESS", help="Run on this Dask cluster, whose workers read Parquet."),
+    ] = None
 
     def __post_init__(self) -> None:
         from tenalgos.core.selection import get_backend
 
         get_backend(self.backend)  # refuse an unusable one before a long read
+        self.connections = ExitStack()
+
+    def refuse_cluster(self, models: str, remedy: str) -> None:
+        if self.scheduler is not None:
+            raise ValueError(f"{models} fit in memory only; drop --scheduler, or {remedy}")
+
+    def is_for_workers(self, file: str, may_be_local: bool = False) -> bool:
+        """Whether the cluster is to read the file. If so, it is connected and can."""
+        from tenalgos.cli.scheduler import check_visible
+        from tenalgos.io.text import is_parquet
+
+        if self.scheduler is None or (may_be_local and not is_parquet(file)):
+            return False
+        if not file.startswith("sample:"):
+            Path(file).stat()  # raises the usual error for a missing file
+        if not is_parquet(file):
+            raise ValueError(
+                f"--scheduler needs a Parquet file or a folder of them, and {file} is neither"
+            )
+        check_visible(self._client, file)
+        return True
+
+    @cached_property
+    def _client(self) -> Any:
+        from tenalgos.cli.scheduler import connected
+
+        return self.connections.enter_context(connected(str(self.scheduler)))
 
 
 @dataclass(kw_only=True)
@@ -63,8 +99,8 @@ class TableFile(Computing):
     file: Annotated[
         str,
         Argument(
-            help="CSV, TSV, ARFF or SVMlight (gzip too), Parquet, xlsx, .npy, "
-            "or sample:iris|digits|wine."
+            help="CSV, TSV, ARFF or SVMlight (gzip too), Parquet or a folder of it, xlsx, "
+            ".npy, or sample:iris|digits|wine."
         ),
     ]
     sep: Separator = None
@@ -75,18 +111,25 @@ class TableFile(Computing):
         str | None, Option(help="A workbook's sheet. Default: the first that has a table.")
     ] = None
 
-    def read(self, file: str, **options: Any) -> "pd.DataFrame":
+    def read(self, file: str, **options: Any) -> "Parts":
         """A table read in this way, whose index numbers its rows from 1."""
+        from tenalgos.io.parts import parts_of
         from tenalgos.io.table import options_of, read_table
+        from tenalgos.io.text import reading
 
         for name in ("sep", "header", "decimal", "sheet"):
             if name in options_of(file):
                 options[name] = getattr(self, name)
             elif getattr(self, name) is not None:  # it may be meant for the command's other file
                 warnings.warn(f"--{name} does not apply to {file}", stacklevel=2)
-        table = read_table(file, encoding=self.encoding, **options)
+        if self.is_for_workers(file, may_be_local=file != self.file):
+            from tenalgos.io.parquet import spread_parquet
+
+            with reading(file) as path:
+                return spread_parquet(path, self.decimal, options["allow_text"])
+        table = read_table(file, encoding=self.encoding, mapped=True, **options)
         table.index = range(1, len(table) + 1)
-        return table
+        return parts_of(table)
 
 
 @dataclass(kw_only=True)

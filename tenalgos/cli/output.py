@@ -44,6 +44,10 @@ class Report:
         ending = "converged" if converged else "not converged"
         self.add("Iterations", f"{count}, {ending}", iterations=count, converged=converged)
 
+    def complete(self) -> None:
+        """Compute the fields that were left as functions, since only the JSON has room for them."""
+        self.fields |= {name: value() for name, value in self.fields.items() if callable(value)}
+
     def print(self, as_json: bool) -> None:
         if as_json or self.alone:
             typer.echo(_as_json(self.fields) if as_json else self.alone)

@@ -14,13 +14,14 @@ from tenalgos.cli.output import Report, aligned
 from tenalgos.core.text import listing
 
 if TYPE_CHECKING:
-    import pandas as pd
+    from tenalgos.io.parts import Parts
 
 _FEW_EDGES = 30_000_000
+_ENDS = "source", "target"
 
 
 def pagerank(
-    file: Annotated[str, Argument(help="An edge on each line, as SNAP text or CSV (gzip too).")],
+    file: Annotated[str, Argument(help="An edge on each line, as SNAP text, CSV or Parquet.")],
     job: IdFile,
     to: Destinations,
     top: Annotated[int, Option(min=1, help="How many nodes to show.")] = 10,
@@ -59,29 +60,22 @@ def pagerank(
         raise ValueError("give either --weights or --unweighted")
     if iterations and max_iter:
         raise ValueError("give either --iterations or --max-iter")
-    edges = ta.read_edges(
-        file,
-        source=source,
-        target=target,
-        weights=False if unweighted else weights,
-        decimal=decimal,
-        **job.reading,
-    )
+    edges = _read(job, file, source, target, False if unweighted else weights, decimal)
     restarts = [_find_node(edges, name) for name in dict.fromkeys(restart or [])]
     report = Report()
     with report.timed(job.backend):
         ranking = ta.pagerank(
-            edges,
+            edges.whole(),
             damping,
             tol,
             directed=not undirected,
             personalization=dict.fromkeys(restarts, 1) or None,
             max_iter=max_iter or "auto",
             n_iter=iterations,
-            backend=job.backend_for(is_small=len(edges) <= _FEW_EDGES),
+            backend=job.backend_for(is_small=edges.n_rows <= _FEW_EDGES),
         )
 
-    n, m, weighted = len(ranking.nodes), len(edges), "weight" in edges
+    n, m, weighted = len(ranking.nodes), edges.n_rows, "weight" in edges.like
     kind = f"{'un' * undirected}directed, {'un' * (not weighted)}weighted"
     report.add("Data", f"{file}: {n:,} nodes, {m:,} edges ({kind})", file=file, nodes=n, edges=m)
     report.lines.reverse()  # the nodes are counted in ranking, but the data should come first
@@ -95,22 +89,36 @@ def pagerank(
     rows = [(str(rank), f"{score:#.6g}", str(node)) for rank, (node, score) in enumerate(best, 1)]
     report.blocks.append(aligned(("Rank", "Score", "Node"), rows))
 
-    def all_ranks() -> dict[str, Any]:
+    def all_ranks() -> list[dict[str, Any]]:
         order = (-ranking.scores).argsort(kind="stable")
-        return {"node": ranking.nodes[order], "score": ranking.scores[order]}
+        return [{"node": ranking.nodes[order], "score": ranking.scores[order]}]
 
     to.write(report, all_ranks, lambda: ta.plot.ranks(ranking, top))
     return report
 
 
-def _find_node(edges: "pd.DataFrame", name: str) -> str | int:
+def _read(
+    job: IdFile, file: str, source: str | None, target: str | None, weights: Any, decimal: Any
+) -> "Parts":
+    from tenalgos.io.edges import parquet_edges, read_edges
+    from tenalgos.io.parts import Held
+
+    if job.is_for_workers(file):
+        with job.spreading(file, decimal=decimal) as path:
+            return parquet_edges(path, True, source, target, weights)
+    options = {"weights": weights, "decimal": decimal} | job.reading
+    return Held([read_edges(file, source=source, target=target, **options)])
+
+
+def _find_node(edges: "Parts", name: str) -> str | int:
     """The id as the reader gives it, in which `7` and `007` differ."""
-    ends = edges["source"], edges["target"]
-    is_integer = ends[0].dtype.kind == "i" and re.fullmatch("0|-?[1-9][0-9]{0,18}", name)
+    is_integer = edges.like["source"].dtype.kind == "i" and re.fullmatch(
+        "0|-?[1-9][0-9]{0,18}", name
+    )
     node = int(name) if is_integer else unicodedata.normalize("NFC", name.strip())
-    if not any((end == node).any() for end in ends):
+    if not any(edges.each(lambda part: any((part[end] == node).any() for end in _ENDS))):
+        some, *_ = edges.each(lambda part: part["source"].head(100).unique()[:3].tolist())
         raise ValueError(
-            f"--restart {name!r} is not among the nodes, which include "
-            f"{listing(ends[0].head(100).unique()[:3])}"
+            f"--restart {name!r} is not among the nodes, which include {listing(some)}"
         )
     return node

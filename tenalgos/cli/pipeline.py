@@ -3,7 +3,7 @@
 import inspect
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import is_dataclass
 from functools import cache, partial
 from typing import Annotated, Any
@@ -11,6 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from tenalgos.cli.destinations import check_destinations
+from tenalgos.cli.options import Computing
 from tenalgos.cli.output import Report, print_message
 
 _JSON = inspect.Parameter(
@@ -34,11 +35,15 @@ def command(function: Callable[..., Report]) -> Callable[..., None]:
 
     def run(**options: Any) -> None:
         as_json = options.pop(_JSON.name)
-        with _plain_messages():
+        with _plain_messages(), ExitStack() as stack:
             check_destinations(options)
             for name, group in groups.items():
                 options[name] = group(**{p.name: options.pop(p.name) for p in _parameters(group)})
+                if isinstance(options[name], Computing):
+                    stack.enter_context(options[name].connections)
             report = function(**options)
+            if as_json:
+                report.complete()
         report.print(as_json)
         if report.failed:
             raise typer.Exit(1)

@@ -1,5 +1,6 @@
 """`tenalgos predict`."""
 
+from itertools import chain, islice
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument
@@ -10,9 +11,8 @@ from tenalgos.cli.options import TableFile
 from tenalgos.cli.output import Report, aligned
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from tenalgos.io.encoder import TableEncoder
+    from tenalgos.io.parts import Parts
 
 _SHOWN = 20
 
@@ -26,7 +26,7 @@ def predict(
     from sklearn.base import is_classifier, is_regressor
     from sklearn.pipeline import Pipeline
 
-    from tenalgos.cli.dataset import naming, report_table
+    from tenalgos.cli.dataset import naming, numbered, report_table
     from tenalgos.cli.features import encoded, report_unseen
     from tenalgos.cli.scores import scores_of
 
@@ -46,41 +46,47 @@ def predict(
         X = encoded(encoder, model, table, job.file)
         report_unseen(report, encoder, table)
     with report.timed(job.backend):
-        predicted = model.predict(X)
-    if predicted.ndim > 1:
+        predicted = X.through(model.predict)
+    if predicted.like.ndim > 1:
         raise ValueError(f"{model_file} predicts several columns at once; use tenalgos.load")
 
     has_labels = is_classifier(model) or is_regressor(model)
-    if has_labels and encoder and encoder.label_in(table):
+    if has_labels and encoder and encoder.label_in(table.like):
         with naming(job.file):
-            actual = encoder.labels(table)
-        if (known := actual.notna().to_numpy()).any():
-            scores_of(model, actual[known], predicted[known]).add_to(report)
+            actual = encoder.labels_in(table).kept()
+        known = actual.map(lambda labels: labels.notna().to_numpy())
+        if (actual := actual.where(known)).n_rows:
+            scores_of(model, actual, predicted.where(known)).add_to(report)
     heading = "predicted" if has_labels else "cluster"
     if out is None:
-        report.fields["predictions"] = predicted.tolist()
-        rows = [(str(row), str(value)) for row, value in enumerate(predicted[:_SHOWN], 1)]
-        rest = f"\nand {len(table) - _SHOWN:,} more, which --out writes" * (len(table) > _SHOWN)
+        report.fields["predictions"] = lambda: [
+            cell for part in predicted for cell in part.tolist()
+        ]
+        first = islice(chain.from_iterable(predicted), _SHOWN)
+        rows = [(str(row), str(value)) for row, value in enumerate(first, 1)]
+        n_more = table.n_rows - _SHOWN
+        rest = f"\nand {n_more:,} more, which --out writes" * (n_more > 0)
         report.blocks.append(aligned(("Row", heading.title()), rows) + rest)
-    Destinations(out=out).write(report, lambda: {"row": table.index, heading: predicted}, list)
+    Destinations(out=out).write(report, lambda: numbered(table, heading, predicted), list)
     return report
 
 
-def _check_label_is_plain(encoder: "TableEncoder", table: "pd.DataFrame", file: str) -> None:
+def _check_label_is_plain(encoder: "TableEncoder", table: "Parts", file: str) -> None:
     """Without a header, only the number of columns tells whether the label is among them."""
     label, last = encoder.label_, encoder.schema_.width - 1
-    is_full = table.columns.tolist() == list(range(last + 1))
-    if label and label.position < last and is_full and table[last].isna().all():
+    is_full = table.like.columns.tolist() == list(range(last + 1))
+    if label and label.position < last and is_full and not table.add_up(lambda t: t[last].count()):
         raise ValueError(
             f"{file}: the last column is empty, so the rows may have the label or a trailing "
             "separator; add a header, or delete whichever they have"
         )
 
 
-def _own_columns(model: Any, table: "pd.DataFrame") -> "pd.DataFrame":
+def _own_columns(model: Any, table: "Parts") -> "Parts":
     """For a model that was saved without an encoder: those that it names, or else all."""
     from tenalgos.core.schema import find_names
 
     if (names := getattr(model, "feature_names_in_", None)) is None:
-        return table.set_axis(range(table.shape[1]), axis=1)
-    return table.iloc[:, find_names(table.columns, names)].set_axis(names, axis=1)
+        return table.map(lambda part: part.set_axis(range(part.shape[1]), axis=1))
+    positions = find_names(table.like.columns, names)
+    return table.map(lambda part: part.iloc[:, positions].set_axis(names, axis=1))

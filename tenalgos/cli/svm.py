@@ -60,17 +60,20 @@ def svm(
     """Measure how well a support vector machine predicts a label."""
     from tenalgos.cli.dataset import Dataset
     from tenalgos.cli.evaluation import evaluate
+    from tenalgos.cli.scores import deviation
 
     options = {"gamma": _number_or_name(gamma), "degree": degree, "coef0": coef0, "loss": loss}
     options |= {"epsilon": epsilon, "balanced": balanced or None}
     given = {name: value for name, value in options.items() if value is not None}
     model = _model(task or "classify", solver, kernel, given)
     limits = {n: v for n, v in {"tol": tol, "max_iter": max_iter}.items() if v is not None}
+    if solver == "kernel":
+        job.refuse_cluster("kernel SVMs", "use --solver primal")
 
     data = Dataset(job, label, task or "ask")
     split = data.split(test, seed)
     # In the label's own unit, C=1 would fit nothing of a price and all the noise of a share.
-    unit = (float(data.labels_in(split.train).std(ddof=0)) or 1.0) if data.regresses else 1.0
+    unit = (deviation(data.labels_in(split.train)) or 1.0) if data.regresses else 1.0
     model.set_params(C=unit if cost is None else cost, **limits)
     if data.regresses and epsilon is None:
         model.set_params(epsilon=unit / 10)

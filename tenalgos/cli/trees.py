@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from tenalgos.cli.evaluation import Trial
 
 _TOP_LEVELS, _MOST_NODES = 3, 80  # by default, a larger tree shows only its top
+_INSTEAD = "use nb, knn or svm --solver primal"
 
 Show = Annotated[
     Literal["top", "tree", "rules", "dot", "none"],
@@ -47,6 +48,7 @@ def cart(
 
     if criterion and task == "regress":
         raise ValueError("--criterion has no effect with --task regress; drop one of them")
+    job.refuse_cluster("trees", _INSTEAD)
     data = Dataset(job, label, task or "ask")
     model = (ta.DecisionTreeRegressor if data.regresses else ta.DecisionTreeClassifier)(
         criterion="squared_error" if data.regresses else criterion or "gini",
@@ -71,6 +73,7 @@ def c45(
     """Grow a C4.5 tree that predicts a label. Text and missing cells are allowed."""
     from tenalgos.cli.dataset import Dataset
 
+    job.refuse_cluster("trees", _INSTEAD)
     data, model = Dataset(job, label, "classify"), ta.C45Classifier(confidence, min_cases)
     return _with_tree(data.report, _evaluated(data, model, test, seed), show, to)
 
@@ -88,6 +91,7 @@ def adaboost(
     """Boost small trees to predict a label. Text and missing cells are allowed."""
     from tenalgos.cli.dataset import Dataset
 
+    job.refuse_cluster("AdaBoost's trees", _INSTEAD)
     data = Dataset(job, label, "classify")
     tree = ta.DecisionTreeClassifier(max_depth=max_depth)
     model = ta.AdaBoostClassifier(tree, n_estimators=rounds, learning_rate=learning_rate)

@@ -2,8 +2,11 @@
 
 import re
 from itertools import pairwise
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
+import pyarrow as pa
+
+from tenalgos.core.checks import check_choice
 from tenalgos.io import head as heads
 from tenalgos.io.cells import MISSING, is_number
 from tenalgos.io.head import ColumnName, Head
@@ -29,6 +32,11 @@ class Plan(NamedTuple):
     form: Form
     order: int | None  # the column of the baskets' ids
     item: int | None = None  # of the item or, for "lists", of a cell that lists them
+
+
+def check_form(form: Form | None, item: ColumnName | None) -> None:
+    if check_choice(form or "orders", "form", get_args(Form)) == "flags" and item is not None:
+        raise ValueError("item names a column of the form 'orders' or 'lists', not of 'flags'")
 
 
 def is_header(row: Row, below: list[Row], wanted: list[object]) -> bool:
@@ -60,13 +68,45 @@ def find_plan(
         raise head.doubt()
     if form != "orders":
         return Plan(form, 0 if order_at is None and _names_ids_first(head) else order_at)
-    found = _order_and_item(head, order_at, item_at)
-    if found is None:
+    return _orders(head, order_at, item_at)
+
+
+def find_typed_plan(
+    head: Head,
+    types: list[pa.DataType],
+    form: Form | None,
+    order: ColumnName | None,
+    item: ColumnName | None,
+) -> Plan:
+    """For Parquet, whose columns' types tell the form."""
+    order_at, item_at = (None if name is None else head.position(name) for name in (order, item))
+    lists = [at for at, kind in enumerate(types) if is_list(kind) and item_at in (None, at)]
+    if form == "lists" or lists:
+        if len(lists) != 1 or form not in (None, "lists"):
+            raise ValueError(
+                f"the form 'lists' needs one column of lists, and no other form takes any; among "
+                f"{head.names[:10]} are {len(lists)}, so check form and item (--form and --item)"
+            )
+        return Plan("lists", None, lists[0])
+    ids = 0 if order_at is None and _names_ids_first(head) else order_at
+    are_truths = all(kind == pa.bool_() for at, kind in enumerate(types) if at != ids)
+    may_be_orders = item is not None or (len(head.named(_ITEM)) == 1 and not are_truths)
+    if form == "flags" or (form is None and not may_be_orders):
+        return Plan("flags", ids)
+    return _orders(head, order_at, item_at)
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+
+
+def _orders(head: Head, order: int | None, item: int | None) -> Plan:
+    if (found := _order_and_item(head, order, item)) is None:
         raise ValueError(
             f"it is unclear which of {head.names or head.rows[0].cells} are the order and the "
             "item; name two columns with order and item (--order and --item)"
         )
-    return Plan(form, *found)
+    return Plan("orders", *found)
 
 
 def find_padding(rows: list[Row]) -> list[str]:

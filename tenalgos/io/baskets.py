@@ -4,7 +4,6 @@ import os
 import warnings
 from collections import Counter
 from functools import partial
-from typing import get_args
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +12,6 @@ from scipy import sparse
 
 from tenalgos.core.backend import HostArray
 from tenalgos.core.baskets import Baskets
-from tenalgos.core.checks import check_choice
 from tenalgos.io import head as heads
 from tenalgos.io.basket_forms import (
     ABSENT,
@@ -21,6 +19,7 @@ from tenalgos.io.basket_forms import (
     Form,
     Plan,
     are_bracketed,
+    check_form,
     find_padding,
     find_plan,
     is_header,
@@ -30,7 +29,7 @@ from tenalgos.io.head import ColumnName, Head
 from tenalgos.io.id_column import IdColumn, parse_ids
 from tenalgos.io.records import Records, as_text, is_empty
 from tenalgos.io.rows import column
-from tenalgos.io.text import TextFile, reading
+from tenalgos.io.text import TextFile, is_parquet, reading, refuse_options
 
 
 def read_baskets(
@@ -45,7 +44,7 @@ def read_baskets(
     encoding: str = "utf-8",
     allow_text: bool = False,
 ) -> Baskets:
-    """Read baskets for `apriori` from FIMI text or CSV, gzip too.
+    """Read baskets for `apriori` from FIMI text or CSV (gzip too), or Parquet or a folder of it.
 
     Args:
         form: "lists", with a basket's items on each line; "orders", with a line for each order
@@ -65,9 +64,13 @@ def read_baskets(
     Raises:
         ValueError: The file is malformed or can be read in two ways. It names line and remedy.
     """
-    if check_choice(form or "orders", "form", get_args(Form)) == "flags" and item is not None:
-        raise ValueError("item names a column of the form 'orders' or 'lists', not of 'flags'")
+    check_form(form, item)
     with reading(path) as file:
+        if is_parquet(file):
+            from tenalgos.io.parquet_ids import basket_parts, baskets_in
+
+            refuse_options("Parquet", {"sep": sep, "header": header, "comments": comments})
+            return baskets_in(basket_parts(file, False, form, order, item))
         judge = partial(is_header, wanted=[order, item])
         head = heads.find_head(TextFile(file, encoding), sep, header, comments, judge)
         plan = find_plan(head, form, order, item)

@@ -20,11 +20,16 @@ class Typed(NamedTuple):
     values: pa.ChunkedArray
     stray: int | None = None  # the first row of text, in a column that is meant as numbers
     spans_lines: bool = False  # whether a cell holds a line break
+    is_respelt: bool = False  # whether its text was taken for truth values or times
+
+
+def is_numeric(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind))
 
 
 def typed(column: pa.ChunkedArray, decimal: str | None) -> Typed:
     kind = column.type
-    if pa.types.is_integer(kind) or pa.types.is_floating(kind):
+    if is_numeric(kind):
         return Typed(column)
     if column.null_count == len(column):
         return Typed(pa.chunked_array([pa.nulls(len(column), pa.float64())]))
@@ -37,15 +42,20 @@ def typed(column: pa.ChunkedArray, decimal: str | None) -> Typed:
     return _from_text(pa.chunked_array([chunks[0].dictionary.cast(_TEXT)]), rows, decimal)
 
 
+def plain_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Tidy, and null where a cell is missing."""
+    text = tidy(column.cast(_TEXT))
+    is_missing = pc.is_in(text, pa.array(MISSING, _TEXT))
+    return pc.if_else(is_missing, None, text) if pc.any(is_missing).as_py() else text
+
+
 def _from_text(raw: pa.ChunkedArray, rows: pa.ChunkedArray | None, decimal: str | None) -> Typed:
     """The column is `raw`, or else `raw[rows]`."""
 
     def by_row(values: pa.ChunkedArray) -> pa.ChunkedArray:
         return values if rows is None else values.take(rows)
 
-    text = tidy(raw)
-    if pc.any(is_missing := pc.is_in(text, pa.array(MISSING, _TEXT))).as_py():
-        text = pc.if_else(is_missing, None, text)
+    text = written = plain_text(raw)
     filled = text.drop_null()
     sample = _sample(filled if rows is None else text.take(_sample(rows.drop_null())).drop_null())
     stray = None
@@ -56,7 +66,7 @@ def _from_text(raw: pa.ChunkedArray, rows: pa.ChunkedArray | None, decimal: str 
         stray = pc.index(by_row(is_number), False).as_py()
     else:
         text = _respelt(text, filled[0].as_py())
-    return Typed(by_row(text), stray, _spans_lines(raw))
+    return Typed(by_row(text), stray, _spans_lines(raw), text is not written)
 
 
 def _sample(cells: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -49,48 +49,54 @@ def all_typed(columns: Sequence[pa.ChunkedArray], decimal: str | None) -> list[T
 def frame_of(found: list[Typed], layout: Layout, allow_text: AllowText) -> pd.DataFrame:
     """Without blank rows, an exported index, and columns that have neither name nor cells."""
     columns = named(found, layout.names, 0 if layout.training is None else len(layout.training))
-    refuse_strays(columns, allow_text, lambda row: next(islice(layout.rows(), row, None)).place)
-    table = _drop_blank_rows(as_table(columns), layout)
+    _refuse_strays(columns, allow_text, lambda row: next(islice(layout.rows(), row, None)).place)
+    table = pa.table([column.values for column in columns.values()], list(map(str, columns)))
+    table = _drop_blank_rows(table, layout)
     if _ends_in_totals(table):
         last = max(row for row in layout.rows() if row.filled)
         raise ValueError(f"{last.place} holds the totals of the rows above it; delete it")
-    return as_frame(table, columns)
+    frame = table.to_pandas()
+    frame.columns = list(columns)
+    return frame
 
 
 def named(found: list[Typed], names: list[str] | None, least: int = 0) -> Columns:
     """Without names, empty columns at the end are kept only to make up `least`."""
-    are_filled = [column.values.null_count < len(column.values) for column in found]
-    if names is None:
-        stop = max((at for at, is_filled in enumerate(are_filled) if is_filled), default=0) + 1
-        return dict(enumerate(found[: max(stop, least)]))
-    kept = [at for at, name in enumerate(names) if name or are_filled[at]]
-    while kept[1:] and re.fullmatch(INDEX, names[kept[0]]) and _may_be_index(found[kept[0]].values):
+    columns = [column.values for column in found]
+    if names is not None:
+        return {name: found[at] for name, at in named_positions(columns, names).items()}
+    stop = max((at for at, values in enumerate(columns) if _is_filled(values)), default=0) + 1
+    return dict(enumerate(found[: max(stop, least)]))
+
+
+def named_positions(columns: list[pa.ChunkedArray], names: list[str]) -> dict[str, int]:
+    """Of the columns that are data. Only the cells of those that may be an index are looked at."""
+    kept = [at for at, name in enumerate(names) if name or _is_filled(columns[at])]
+    while kept[1:] and re.fullmatch(INDEX, names[kept[0]]) and _may_be_index(columns[kept[0]]):
         del kept[0]
-    return {names[at] or f"unnamed {place}": found[at] for place, at in enumerate(kept)}
+    return {names[at] or f"unnamed {place}": at for place, at in enumerate(kept)}
+
+
+def _is_filled(values: pa.ChunkedArray) -> bool:
+    return bool(values.null_count < len(values))
 
 
 def allowed(columns: Sequence[str | int], allow_text: AllowText) -> Sequence[int]:
     return range(len(columns)) if allow_text is True else find_columns(columns, allow_text or ())
 
 
-def refuse_strays(columns: Columns, allow_text: AllowText, place: Callable[[int], str]) -> None:
-    for position, (name, (values, stray, _)) in enumerate(columns.items()):
+def _refuse_strays(columns: Columns, allow_text: AllowText, place: Callable[[int], str]) -> None:
+    for position, (name, (values, stray, *_)) in enumerate(columns.items()):
         if stray is not None and position not in allowed(list(columns), allow_text):
-            raise ValueError(
-                f"{place(stray)} has {values[stray].as_py()!r:.60} in the numeric column {name!r}; "
-                "write a plain number or nothing there, or give the column to allow_text "
-                "(--ignore, or --categorical where a command has it)"
-            )
+            raise stray_error(place(stray), values[stray].as_py(), name)
 
 
-def as_table(columns: Columns) -> pa.Table:
-    return pa.table([column.values for column in columns.values()], list(map(str, columns)))
-
-
-def as_frame(table: pa.Table, columns: Columns) -> pd.DataFrame:
-    frame = table.to_pandas()
-    frame.columns = list(columns)
-    return frame
+def stray_error(place: str, cell: str, name: str | int) -> ValueError:
+    return ValueError(
+        f"{place} has {cell!r:.60} in the numeric column {name!r}; "
+        "write a plain number or nothing there, or give the column to allow_text "
+        "(--ignore, or --categorical where a command has it)"
+    )
 
 
 def _may_be_index(values: pa.ChunkedArray) -> bool:

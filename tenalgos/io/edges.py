@@ -3,7 +3,8 @@
 import os
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,7 +18,10 @@ from tenalgos.io.head import ColumnName, Head
 from tenalgos.io.id_column import IdColumn, parse_ids
 from tenalgos.io.records import Records, is_empty, is_text
 from tenalgos.io.rows import Row, column, find_decimal, holds_numbers
-from tenalgos.io.text import TextFile, reading
+from tenalgos.io.text import TextFile, is_parquet, reading, refuse_options
+
+if TYPE_CHECKING:
+    from tenalgos.io.parts import Parts
 
 _SOURCE = "(source|src|from|origin|sender|follower|citing)(node)?(id)?"
 _TARGET = "(target|dst|dest|destination|to|receiver|recipient|followee|cited)(node)?(id)?"
@@ -46,7 +50,7 @@ def read_edges(
     encoding: str = "utf-8",
     allow_text: bool = False,
 ) -> pd.DataFrame:
-    """Read a file with an edge on each line: SNAP text or CSV, gzip too.
+    """Read a file with an edge on each line: SNAP text or CSV (gzip too), or Parquet or a folder.
 
     Args:
         source, target: Their columns, by name or position. By default those with such names,
@@ -66,10 +70,14 @@ def read_edges(
     Raises:
         ValueError: The file is malformed or can be read in two ways. It names line and remedy.
     """
-    if (source is None) != (target is None):
-        raise ValueError("give both source and target (--source and --target), or neither")
     check_decimal(decimal)
     with reading(path) as found:
+        if is_parquet(found):
+            options = {"sep": sep, "header": header, "comments": comments, "decimal": decimal}
+            refuse_options("Parquet", options)
+            return (
+                parquet_edges(found, False, source, target, weights).whole().reset_index(drop=True)
+            )
         file = TextFile(found, encoding)
         if next(file.lines(), "").startswith("%%MatrixMarket"):  # its sizes look like an edge
             raise ValueError("this is a Matrix Market file; read it with scipy.io.mmread")
@@ -82,6 +90,24 @@ def read_edges(
             cells = [Row(row.line, [row.cells[weight]]) for row in head.rows]
             decimal = find_decimal(cells, head.source.sep)
         return _read(head, _Columns(head.width, ends, weight, decimal), allow_text)
+
+
+def parquet_edges(
+    path: Path,
+    is_remote: bool,
+    source: ColumnName | None,
+    target: ColumnName | None,
+    weights: ColumnName | bool | None,
+) -> "Parts":
+    """As `read_edges` gives them, in parts of this process or of Dask's workers."""
+    from tenalgos.io.parquet_ids import edge_parts
+    from tenalgos.io.parquet_pieces import pieces_of
+
+    pieces, parts = pieces_of(path, is_remote)
+    if (head := Head.of_names(pieces[0].names)).width < 2:
+        raise ValueError("there is only one column; save one of sources and one of targets")
+    ends = _find_ends(head, source, target)
+    return edge_parts(pieces, parts, ends, _find_weight(head, weights, ends))
 
 
 def _is_header(row: Row, below: list[Row], wanted: list[object]) -> bool:
@@ -106,6 +132,8 @@ def _is_title(row: Row | None, width: int) -> bool:
 
 
 def _find_ends(head: Head, source: ColumnName | None, target: ColumnName | None) -> list[int]:
+    if (source is None) != (target is None):
+        raise ValueError("give both source and target (--source and --target), or neither")
     if source is not None and target is not None:
         if len({*(ends := [head.position(source), head.position(target)])}) == 1:
             raise ValueError("source and target are the same column; name two")

@@ -1,7 +1,10 @@
 """From a table as it was read to what a model takes."""
 
+import operator
 import warnings
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
+from copy import copy
+from dataclasses import replace
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -15,9 +18,11 @@ from tenalgos.core.backend import HostArray
 from tenalgos.core.matrix import Matrix, dense
 from tenalgos.core.memory import check_result_fits
 from tenalgos.core.schema import MISSING, UNSEEN, Column, Kind, Schema, fold
-from tenalgos.core.table import as_table, positions_of, schema_of
+from tenalgos.core.table import positions_of, schema_of
 from tenalgos.core.text import listing
 from tenalgos.io import scaling, words
+from tenalgos.io.parts import Parts, parts_of
+from tenalgos.io.tallies import Tally
 
 _MOST_DENSE = 32  # features for each column; a wider encoding is mostly zeros
 
@@ -27,6 +32,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
     Later tables are matched by column name, or by position without a header. A category or label
     that differs from a known one only by case, spacing or a final period is that one.
+    A memory map is read in slices. A Dask table is read where it is, and encoded lazily.
 
     Args:
         categories: "onehot" gives a matrix: the numbers, then the categories, then the words.
@@ -79,27 +85,40 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn the columns of the table `X`. `y` is not used."""
         self._check_parameters()
-        table = as_table(X)
-        schema, label = self._describe(table)
-        numeric, categorical = schema.only(Kind.NUMERIC), schema.of_kind(Kind.CATEGORICAL)
-        keeps = self.categories == "keep"
-        numbers = np.empty((1, 0)) if keeps else _finite_numbers(numeric, table)
-        scale = "none" if keeps else self.scale
+        parts, keeps = parts_of(X), self.categories == "keep"
+        schema, label = self._describe(parts)
+        numeric = Schema((), schema.width) if keeps else schema.only(Kind.NUMERIC)
+        listed = [c for c in (*schema.columns, label) if c and c.kind is not Kind.NUMERIC]
+        n_rows, extent, tallies = parts.add_up(lambda table: _survey(table, numeric, listed))
+        found = dict(zip((column.position for column in listed), tallies, strict=True))
+        dtypes = parts.like.dtypes.tolist()
+        schema = replace(schema, columns=tuple(_filled(c, found, dtypes) for c in schema.columns))
+        if label and label.position in found:  # a class that is only declared cannot be predicted
+            label = _filled(label, {label.position: +found[label.position]}, dtypes)
+        if not n_rows or not any(c.kind is Kind.NUMERIC or c.categories for c in schema.columns):
+            raise ValueError("No column with values is left to learn from; check label and ignore.")
+        categorical = schema.of_kind(Kind.CATEGORICAL)
         self.scale_, self.fills_, self.offsets_, self.scales_ = scaling.measure(
-            numbers, scale, len(categorical)
+            extent,
+            "none" if keeps else self.scale,
+            len(categorical),
+            lambda measure: parts.add_up(lambda table: measure(_finite_numbers(numeric, table))),
         )
-        counts = (np.bincount(c.codes(table.iloc[:, c.position]) - UNSEEN) for c in categorical)
-        self.modes_ = np.array([np.append(n[-UNSEEN:], 0).argmax() for n in counts], np.int64)
+        counts = ([*(found[c.position][value] for value in c.categories), 0] for c in categorical)
+        self.modes_ = np.array(list(map(np.argmax, counts)), np.int64)
         width = sum(len(column.categories) for column in schema.columns)
-        is_sparse = sparse.issparse(numbers) or width > _MOST_DENSE * len(schema.columns)
+        is_sparse = extent.is_sparse or width > _MOST_DENSE * len(schema.columns)
         is_sparse |= bool(schema.of_kind(Kind.TEXT))
         self.sparse_ = not keeps and (is_sparse if self.sparse == "auto" else bool(self.sparse))
-        self.columns_, self.schema_, self.label_ = table.columns.tolist(), schema, label
+        self.columns_, self.schema_, self.label_ = parts.like.columns.tolist(), schema, label
         return self
 
     def transform(self, X: Any) -> Matrix:
         """The features of the table `X`, which need not have the label."""
-        table = as_table(X)
+        return _indexed_like(X, parts_of(X).map(copy(self).features_in).whole())
+
+    def features_in(self, table: pd.DataFrame) -> Matrix:
+        """`transform` for one part of a table, which may have no rows."""
         schema = self.schema_in(table)
         if self.categories == "keep":
             return _with_known_categories(schema, table)
@@ -117,27 +136,28 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         Warns:
             UserWarning: Of those labels, since no model can predict them.
         """
-        table = as_table(X)
-        if (label := self.label_in(table)) is None:
+        return _indexed_like(X, self.labels_in(parts_of(X)).whole())
+
+    def labels_in(self, parts: Parts) -> Parts:
+        """`labels`, in the parts of the table."""
+        if (label := self.label_in(parts.like)) is None:
             lack = (
                 "The encoder has no label" if self.label_ is None else "The table lacks the label"
             )
             raise ValueError(f"{lack}; pass label= to the encoder, and tables with that column.")
-        values = table.iloc[:, label.position]
         if label.kind is Kind.NUMERIC:
-            numbers = _finite_numbers(Schema((label,), table.shape[1]), table)
-            return pd.Series(dense(numbers, numbers.dtype)[:, 0], table.index, name=label.name)
-        codes = label.codes(values)
-        places, unseen = pd.factorize(np.asarray(values)[codes == UNSEEN])
-        if len(unseen):
+            return parts.map(lambda table: _quantities(label, table))
+        values = parts.column(label.position).kept()
+        unseen, n_rows = values.add_up(
+            lambda some: (+Tally.of(some[label.codes(some) == UNSEEN]), len(some))
+        )
+        if unseen:
             warnings.warn(
-                f"labels never seen in training cannot be predicted ({len(places):,} of "
-                f"{len(table):,} rows): {listing(map(repr, unseen.tolist()))}",
-                stacklevel=2,
+                f"labels never seen in training cannot be predicted ({unseen.total():,} of "
+                f"{n_rows:,} rows): {listing(map(repr, unseen))}",
+                stacklevel=3,
             )
-        codes[codes == UNSEEN] = len(label.categories) + places
-        classes = pd.Categorical.from_codes(codes, [*label.categories, *unseen.tolist()])
-        return pd.Series(classes, table.index, name=label.name)
+        return values.map(lambda some: _classes(label, list(unseen), some))
 
     def schema_in(self, table: pd.DataFrame) -> Schema:
         """`schema_`, with the columns' positions in `table`."""
@@ -179,8 +199,9 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         if self.categories == "keep" and self.scale in ("standard", "minmax"):
             raise ValueError(f'scale={self.scale!r} needs categories="onehot".')
 
-    def _describe(self, table: pd.DataFrame) -> tuple[Schema, Column | None]:
-        """The columns to use, and the label's."""
+    def _describe(self, parts: Parts) -> tuple[Schema, Column | None]:
+        """The columns to use, and the label's, with no categories yet."""
+        table = parts.like
         label, ignored, text = (
             positions_of(table, getattr(self, name), name) for name in ("label", "ignore", "text")
         )
@@ -189,18 +210,14 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         if text and self.categories == "keep":
             raise ValueError('Counts of words need categories="onehot".')
         plain = sorted(set(range(table.shape[1])) - ignored - text | label)
-        columns = {
-            c.position: c for c in schema_of(table, self.categorical_features, plain).columns
-        }
-        for at in [at for at, column in columns.items() if column.kind is Kind.CATEGORICAL]:
-            if at in label:  # a class that is only declared cannot be predicted
-                columns[at] = columns[at].extended(table.iloc[:, at])
-            else:
-                (columns[at],) = Schema.infer(table, [at], Kind.CATEGORICAL).columns
-        columns |= {at: words.column_of(table, at) for at in text - ignored - label}
+        declared = positions_of(table, self.categorical_features, "categorical_features")
+        dtypes = table.dtypes.tolist()
+        if objects := [at for at in plain if dtypes[at] == np.object_ and at not in declared]:
+            declared |= parts.add_up(lambda part: _holding_text(part, objects), operator.or_)
+        columns = {c.position: c for c in schema_of(table, declared or None, plain).columns}
+        names = table.columns.tolist()
+        columns |= {at: Column(names[at], at, Kind.TEXT) for at in text - ignored - label}
         used = tuple(columns[at] for at in sorted(columns.keys() - label))
-        if not any(column.kind is Kind.NUMERIC or column.categories for column in used):
-            raise ValueError("No column with values is left to learn from; check label and ignore.")
         return Schema(used, table.shape[1]), next((columns[at] for at in label), None)
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -210,6 +227,50 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
         return tags
+
+
+def _holding_text(table: pd.DataFrame, positions: list[int]) -> set[int]:
+    return {c.position for c in schema_of(table, None, positions).of_kind(Kind.CATEGORICAL)}
+
+
+def _survey(table: pd.DataFrame, numeric: Schema, listed: list[Column]) -> tuple[Any, ...]:
+    """What `fit` needs of some rows, as statistics that add up."""
+    tally = {Kind.CATEGORICAL: Tally.of, Kind.TEXT: words.tally}
+    tallies = tuple(tally[column.kind](table.iloc[:, column.position]) for column in listed)
+    return len(table), scaling.Extent.of(_finite_numbers(numeric, table)), tallies
+
+
+def _filled(column: Column, tallies: Mapping[int, Any], dtypes: list[Any]) -> Column:
+    """The column with its words, or its categories: in their declared order, or else sorted."""
+    if column.kind is Kind.NUMERIC:
+        return column
+    if column.kind is Kind.TEXT:
+        return words.column_of(column.name, column.position, tallies[column.position])
+    values = pd.Series(list(tallies[column.position]), dtype=object)
+    if dtypes[column.position] == "category":
+        return replace(column, categories=tuple(values))
+    return column.extended(values)
+
+
+def _indexed_like(table: Any, result: Any) -> Any:
+    """Slices lose their index as they are joined."""
+    if isinstance(table, pd.DataFrame) and isinstance(result, pd.DataFrame | pd.Series):
+        result.index = table.index
+    return result
+
+
+def _quantities(label: Column, table: pd.DataFrame) -> pd.Series:
+    numbers = _finite_numbers(Schema((label,), table.shape[1]), table)
+    return pd.Series(dense(numbers, numbers.dtype)[:, 0], table.index, name=label.name)
+
+
+def _classes(label: Column, unseen: list[Hashable], values: pd.Series) -> pd.Series:
+    codes = label.codes(values)
+    if (are_new := codes == UNSEEN).any():
+        places = replace(label, categories=tuple(unseen)).codes(values[are_new])
+        codes[are_new] = len(label.categories) + places
+    classes = pd.Categorical.from_codes(codes, [*label.categories, *unseen])
+    return pd.Series(classes, values.index, name=label.name)
 
 
 def cell_error(table: pd.DataFrame, row: int, name: Hashable, fault: str) -> ValueError:

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from itertools import islice, pairwise
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import pyarrow as pa
@@ -35,6 +35,11 @@ class Head(NamedTuple):
     header: Row | None
     rows: list[Row]  # the first of the data
     is_sure: bool  # if not, the first row is data only if its ids turn up again
+
+    @classmethod
+    def of_names(cls, names: list[str]) -> "Head":
+        """For finding columns in a format that has no lines to read."""
+        return cls(cast(RecordFile, None), Row(1, names), [Row(1, names)], True)
 
     @property
     def width(self) -> int:

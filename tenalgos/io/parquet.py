@@ -1,54 +1,88 @@
-"""Read a Parquet file, with the column types that its table has as CSV."""
+"""Read Parquet files as one table, with the column types that it has as CSV.
 
+Each piece types its own cells and says what it found. The findings settle each column's type.
+"""
+
+import re
+from collections.abc import Collection, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyarrow import parquet
 
-from tenalgos.io.cells import tidy
-from tenalgos.io.column_types import Typed, typed
-from tenalgos.io.columns import AllowText, allowed, as_frame, as_table, named, refuse_strays
-from tenalgos.io.layout import check_names
+from tenalgos.io.cells import check_decimal
+from tenalgos.io.column_types import Typed, is_numeric, plain_text, typed
+from tenalgos.io.columns import AllowText, allowed, named_positions, stray_error
+from tenalgos.io.parquet_pieces import Piece, pieces_of
+from tenalgos.io.parts import Parts
+from tenalgos.io.rows import INDEX
 
 _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
+_TEXT = pa.large_string()
+
+
+class _Finding(NamedTuple):
+    """About one column of one piece."""
+
+    piece: Piece
+    sample: pa.ChunkedArray  # of the column's type, and with all of any declared categories
+    n_filled: int
+    is_respelt: bool
+    is_meant_as_numbers: bool
+    word: tuple[int, str] | None  # the first row that is no number, and its text
+
+
+class _Target(NamedTuple):
+    position: int
+    type: pa.DataType
+    categories: pa.Array | None = None
 
 
 def read_parquet(path: Path, decimal: str | None, allow_text: AllowText) -> pd.DataFrame:
-    with path.open("rb") as file:
-        try:
-            table = parquet.ParquetFile(file).read()
-        except (pa.ArrowException, OSError) as error:
-            raise ValueError(
-                f"this is no whole Parquet file ({error}); if it is cut short, copy it again"
-            ) from error
-    table = _index_first(table)
-    if not table.num_rows or not table.num_columns:
-        raise ValueError("there are no rows of data")
-    names = tidy(pa.array(table.column_names)).to_pylist()
-    check_names(names, "the file")
-    columns = named([_typed(column, decimal) for column in table.columns], names)
-    for position, (name, (values, *_)) in enumerate(columns.items()):
-        if not _is_plain(values.type):
-            if position not in allowed(list(columns), allow_text):
-                raise ValueError(
-                    f"column {name!r} has the type {values.type}; save one number or text in "
-                    "each cell, or give the column to allow_text (--ignore)"
-                )
-            text = [None if cell is None else str(cell) for cell in values.to_pylist()]
-            columns[name] = Typed(pa.chunked_array([text], pa.large_string()))
-    refuse_strays(columns, allow_text, lambda row: f"row {row + 1}")
-    return as_frame(as_table(columns), columns)
+    return pa.concat_tables(_tables(path, decimal, allow_text, False)).to_pandas()
 
 
-def _index_first(table: pa.Table) -> pa.Table:
-    """pandas stores its index last. As in its CSV, one with a name leads and one without goes."""
-    names = table.column_names
-    index = [n for n in (table.schema.pandas_metadata or {}).get("index_columns", []) if n in names]
-    kept = [at for at, name in enumerate(names) if not name.startswith("__index_level_")]
-    return table.select(sorted(kept, key=lambda at: names[at] not in index))
+def spread_parquet(path: Path, decimal: str | None, allow_text: AllowText) -> Parts:
+    """The same table, which Dask's workers read and keep. Its index numbers the rows from 1."""
+    tables = _tables(path, decimal, allow_text, True)
+    return tables.map(_numbered, tables.given(tables.starts[:-1], 0)).kept()
+
+
+def _numbered(table: pa.Table, start: int) -> pd.DataFrame:
+    return table.to_pandas().set_axis(range(start + 1, start + len(table) + 1))
+
+
+def _tables(path: Path, decimal: str | None, allow_text: AllowText, is_remote: bool) -> Parts:
+    check_decimal(decimal)
+    (first, *_), pieces = pieces_of(path, is_remote)
+    typed_pieces = pieces.map(partial(_read, decimal=decimal)).kept()
+    columns = list(zip(*typed_pieces.each(_findings), strict=True))
+    filled = [[found for found in column if found.n_filled] or column[:1] for column in columns]
+    positions = named_positions([column[0].sample for column in filled], first.names)
+    free = set(allowed(list(positions), allow_text))
+    targets = {
+        name: _settled(name, at, filled[at], pieces.n_rows, place in free)
+        for place, (name, at) in enumerate(positions.items())
+    }
+    if unsure := {at for at in positions.values() if _are_read_in_two_ways(filled[at])}:
+        typed_pieces = pieces.map(partial(_read, decimal=decimal, as_text=unsure))
+    return typed_pieces.map(partial(_conformed, targets))
+
+
+def _read(
+    piece: Piece, decimal: str | None, as_text: Collection[int] = ()
+) -> tuple[Piece, list[Typed]]:
+    return piece, [
+        Typed(plain_text(column))
+        if at in as_text and _is_text(column.type)
+        else _typed(column, decimal)
+        for at, column in enumerate(piece.read().columns)
+    ]
 
 
 def _typed(column: pa.ChunkedArray, decimal: str | None) -> Typed:
@@ -64,13 +98,101 @@ def _typed(column: pa.ChunkedArray, decimal: str | None) -> Typed:
     with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
         found = typed(column, decimal)
         if found.values.type == pa.int64() != kind:
-            text = column.cast(pa.large_string())
+            text = column.cast(_TEXT)
             if pc.any(pc.match_substring_regex(text, r"^0\d")).as_py():  # codes such as 007
                 return Typed(text)
         return found
     return Typed(column)
 
 
-def _is_plain(kind: pa.DataType) -> bool:
-    tests = pa.types.is_integer, pa.types.is_floating, pa.types.is_dictionary
-    return kind == pa.large_string() or any(test(kind) for test in tests)
+def _findings(typed_piece: tuple[Piece, list[Typed]]) -> list[_Finding]:
+    piece, columns = typed_piece
+    return [_finding(piece, *pair) for pair in zip(piece.names, columns, strict=True)]
+
+
+def _finding(piece: Piece, name: str, column: Typed) -> _Finding:
+    values, word = column.values, None
+    n_filled = len(values) - values.null_count
+    if re.fullmatch(INDEX, name):
+        sample = values.drop_null()[:1000]
+    else:
+        sample = (
+            values.unify_dictionaries()[:1] if pa.types.is_dictionary(values.type) else values[:0]
+        )
+    if values.type == _TEXT and n_filled:
+        row = pc.index(values.is_valid(), True).as_py() if column.stray is None else column.stray
+        word = row, values[row].as_py()
+    is_meant = is_numeric(values.type) or column.stray is not None
+    sample = (
+        sample.take(np.arange(len(sample))) if len(sample) else pa.chunked_array([], values.type)
+    )
+    return _Finding(
+        piece, sample, n_filled, column.is_respelt, is_meant, word
+    )  # a copy, not a view
+
+
+def _settled(
+    name: str, at: int, findings: Sequence[_Finding], n_rows: int, may_be_text: bool
+) -> _Target:
+    """The column's type, from the pieces in which it has cells."""
+    types = [found.sample.type for found in findings]
+    if all(map(is_numeric, types)):
+        common = np.result_type(*(kind.to_pandas_dtype() for kind in set(types)))
+        has_gaps = sum(found.n_filled for found in findings) < n_rows
+        return _Target(
+            at, pa.float64() if has_gaps and common.kind != "f" else pa.from_numpy_dtype(common)
+        )
+    if all(map(pa.types.is_dictionary, types)):
+        lists = [found.sample.chunk(0).dictionary for found in findings]
+        categories = pc.unique(pa.chunked_array([some.cast(lists[0].type) for some in lists]))
+        return _Target(at, pa.dictionary(pa.int32(), categories.type, types[0].ordered), categories)
+    if not may_be_text:
+        _refuse_as_text(name, at, findings)
+    return _Target(at, _TEXT)
+
+
+def _refuse_as_text(name: str, at: int, findings: Sequence[_Finding]) -> None:
+    remedy = "or give the column to allow_text (--ignore)"
+    others = [found for found in findings if not is_numeric(found.sample.type)]
+    for found in findings:
+        kind, piece = found.sample.type, found.piece
+        if not (is_numeric(kind) or kind == _TEXT or pa.types.is_dictionary(kind)):
+            raise ValueError(
+                f"column {name!r} has the type {kind}; "
+                f"save one number or text in each cell, {remedy}"
+            )
+        if is_numeric(kind) and not _is_text(piece.types[at]):
+            raise ValueError(
+                f"the files' columns differ: {name!r} has numbers in {piece.name}, and text in "
+                f"{others[0].piece.name}; save it as one of them in all files, {remedy}"
+            )
+    n_meant = sum(found.n_filled for found in findings if found.is_meant_as_numbers)
+    if 2 * n_meant >= sum(found.n_filled for found in findings):
+        for found in others:
+            if found.word and not found.word[1].isdecimal():
+                raise stray_error(found.piece.place(found.word[0]), found.word[1], name)
+
+
+def _are_read_in_two_ways(findings: Sequence[_Finding]) -> bool:
+    """Text is numbers, truth values or times only if it is so in every piece."""
+    return len({(is_numeric(found.sample.type), found.is_respelt) for found in findings}) > 1
+
+
+def _conformed(targets: dict[str, _Target], typed_piece: tuple[Piece, list[Typed]]) -> pa.Table:
+    columns = typed_piece[1]
+    return pa.table({name: _cast(columns[to.position].values, to) for name, to in targets.items()})
+
+
+def _cast(values: pa.ChunkedArray, to: _Target) -> pa.ChunkedArray | pa.Array:
+    if values.null_count == len(values):
+        values = pa.chunked_array([pa.nulls(len(values), getattr(to.type, "value_type", to.type))])
+    if to.categories is not None:
+        codes = pc.index_in(values.cast(to.categories.type), to.categories).combine_chunks()
+        return pa.DictionaryArray.from_arrays(codes, to.categories, ordered=to.type.ordered)
+    if is_numeric(values.type) or _is_text(values.type) or pa.types.is_dictionary(values.type):
+        return values if values.type == to.type else values.cast(to.type, safe=False)
+    return pa.array([None if cell is None else str(cell) for cell in values.to_pylist()], _TEXT)
+
+
+def _is_text(kind: pa.DataType) -> bool:
+    return kind in (pa.string(), _TEXT, pa.string_view())

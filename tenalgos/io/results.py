@@ -1,7 +1,8 @@
 """Writing a table of results as CSV or Parquet."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -15,15 +16,29 @@ _FORMULA = r"^[\t\r]|^[\s\p{Z}]*[=+\-@＝＋－＠]"  # noqa: RUF001  (Excel tak
 _NUMBER = r"^[+-]?\d+(\.\d+)?$"
 
 
-def write_table(columns: Mapping[str, Any], path: str | os.PathLike[str]) -> None:
-    """Write the columns, in the format that the suffix names. A column may hold lists."""
-    table = pa.table({name: pa.array(cells, from_pandas=True) for name, cells in columns.items()})
-    if (suffix := Path(path).suffix.lower()) == ".parquet":
-        parquet.write_table(table, path)
-        return
+def write_table(parts: Iterable[Mapping[str, Any]], path: str | os.PathLike[str]) -> None:
+    """Write runs of rows, in the format that the suffix names. A column may hold lists."""
+    tables = (
+        pa.table({name: pa.array(cells, from_pandas=True) for name, cells in columns.items()})
+        for columns in parts
+    )
+    suffix = Path(path).suffix.lower()
+    tables = tables if suffix == ".parquet" else (_for_csv(table) for table in tables)
+    for first in tables:
+        if len(first):  # without cells, the types are not known
+            break
+    kind = parquet.ParquetWriter if suffix == ".parquet" else csv.CSVWriter
+    with (
+        pa.output_stream(path, "gzip" if suffix == ".gz" else None) as file,
+        kind(file, first.schema) as writer,
+    ):
+        for table in filter(len, chain([first], tables)):
+            writer.write_table(table)
+
+
+def _for_csv(table: pa.Table) -> pa.Table:
     names = _as_cells(pa.array(table.column_names)).to_pylist()
-    with pa.output_stream(path, "gzip" if suffix == ".gz" else None) as file:
-        csv.write_csv(pa.table([_as_cells(column) for column in table.columns], names), file)
+    return pa.table([_as_cells(column) for column in table.columns], names)
 
 
 def _as_cells(column: Any) -> Any:

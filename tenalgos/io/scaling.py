@@ -1,11 +1,13 @@
 """Filling and scaling the numeric columns of a table, dense or CSR, in which NaN is missing."""
 
 import warnings
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils.sparsefuncs import mean_variance_axis, min_max_axis
+from sklearn.utils.sparsefuncs import min_max_axis
 
 from tenalgos.core.backend import HostArray, tiles
 from tenalgos.core.checks import check_magnitude
@@ -22,31 +24,68 @@ class Scaling(NamedTuple):
     scales: HostArray
 
 
-def measure(X: Matrix, kind: str, n_categorical: int) -> Scaling:
-    """Each column's fill, offset and scale. A column with one value or none keeps its unit."""
-    is_sparse, n_columns = sparse.issparse(X), X.shape[1]
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # of empty columns
+@dataclass(frozen=True)
+class Extent:
+    """Of each column's cells that are not missing. It adds up across runs of rows."""
+
+    counts: HostArray
+    sums: HostArray
+    lows: HostArray
+    highs: HostArray
+    is_sparse: bool
+
+    @classmethod
+    def of(cls, X: Matrix) -> Self:
+        (n, d), is_sparse = X.shape, sparse.issparse(X)
+        if not n:
+            return cls(np.zeros(d), np.zeros(d), np.full(d, np.nan), np.full(d, np.nan), is_sparse)
         if is_sparse:
             X = X.astype(np.float64)
-            lows, highs = min_max_axis(X, 0, ignore_nan=True)
-            means, variances = mean_variance_axis(X, 0)
-        else:
-            lows, highs = (end.reduce(X).astype(np.float64) for end in (np.fmin, np.fmax))
-            means = X.mean(axis=0, dtype=np.float64)
-            gaps = np.isnan(means)
-            means[gaps] = np.nanmean(X[:, gaps], axis=0, dtype=np.float64)
-        lows, highs, means = (np.nan_to_num(values) for values in (lows, highs, means))
+            with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # if all NaN
+                lows, highs = min_max_axis(X, 0, ignore_nan=True)
+            gaps = np.isnan(X.data)
+            sums = np.bincount(X.indices, np.where(gaps, 0, X.data), d)
+            return cls(n - np.bincount(X.indices, gaps, d), sums, lows, highs, True)
+        lows, highs = (end.reduce(X).astype(np.float64) for end in (np.fmin, np.fmax))
+        with np.errstate(over="ignore", invalid="ignore"):
+            counts, sums = np.full(d, n), X.sum(axis=0, dtype=np.float64)
+            gapped = X[:, gaps := np.isnan(sums)]
+            sums[gaps] = np.nansum(gapped, axis=0, dtype=np.float64)
+        counts[gaps] -= np.isnan(gapped).sum(axis=0)
+        return cls(counts, sums, lows, highs, False)
+
+    def __add__(self, other: Self) -> Self:
+        ends = np.fmin(self.lows, other.lows), np.fmax(self.highs, other.highs)
+        return type(self)(self.counts + other.counts, self.sums + other.sums, *ends, self.is_sparse)
+
+
+def measure(
+    extent: Extent,
+    kind: str,
+    n_categorical: int,
+    add_up: Callable[[Callable[[Matrix], HostArray]], HostArray],
+) -> Scaling:
+    """Each column's fill, offset and scale. A column with one value or none keeps its unit.
+
+    Args:
+        add_up: Sums a function over the runs of rows, if they must be visited again.
+    """
+    counts, n_columns = extent.counts.clip(1), len(extent.counts)
+    lows, highs, means = map(np.nan_to_num, (extent.lows, extent.highs, extent.sums / counts))
+    with np.errstate(over="ignore"):
         ranges, means = highs - lows, means.clip(lows, highs)
     if kind == "auto":
-        kind = "standard" if not is_sparse and _some_drown(ranges, n_categorical) else "none"
+        kind = "standard" if not extent.is_sparse and _some_drown(ranges, n_categorical) else "none"
     offsets, scales = np.zeros(n_columns), np.ones(n_columns)
     if kind != "none":
         check_magnitude(max(highs.max(initial=0), -lows.min(initial=0)), "the table", True)
     if kind == "minmax":
         offsets, scales = lows, ranges
     elif kind == "standard":
-        offsets, scales = means, np.sqrt(variances) if is_sparse else _deviations(X, means, ranges)
-    offsets = np.zeros(n_columns) if is_sparse else offsets
+        units = np.where(ranges > 0, ranges, 1)  # in which no square underflows
+        squares = add_up(lambda X: _squares(X, means, units))
+        offsets, scales = means, units * np.sqrt(squares / counts)
+    offsets = np.zeros(n_columns) if extent.is_sparse else offsets
     return Scaling(kind, means, offsets, np.where((ranges > 0) & (scales > 0), scales, 1.0))
 
 
@@ -56,14 +95,18 @@ def _some_drown(ranges: HostArray, n_categorical: int) -> bool:
     return len(ranges) > 1 and bool(ranges[-1] > _DROWNING * ranges[(len(ranges) - 1) // 4])
 
 
-def _deviations(X: HostArray, means: HostArray, ranges: HostArray) -> HostArray:
-    units = np.where(ranges > 0, ranges, 1)  # in which no square underflows
-    squares, counts = np.zeros(len(means)), np.zeros(len(means))
-    for (block,) in tiles(_BLOCK_CELLS // max(len(means), 1) + 1, [X]):
+def _squares(X: Matrix, means: HostArray, units: HostArray) -> HostArray:
+    """The sum of each column's squared distances from its mean."""
+    squares: HostArray = np.zeros(d := len(means))
+    if sparse.issparse(X):
+        apart = np.nan_to_num((X.data - means[X.indices]) / units[X.indices])
+        zeros = X.shape[0] - np.bincount(X.indices, minlength=d)
+        squares += np.bincount(X.indices, apart * apart, d) + zeros * (means / units) ** 2
+        return squares
+    for (block,) in tiles(_BLOCK_CELLS // max(d, 1) + 1, [X]):
         apart = (block - means) / units
         squares += np.nansum(apart * apart, axis=0)
-        counts += np.count_nonzero(apart == apart, axis=0)
-    return units * np.sqrt(squares / counts.clip(1))  # type: ignore[no-any-return]
+    return squares
 
 
 def apply(X: Matrix, fills: HostArray | None, offsets: HostArray, scales: HostArray) -> Matrix:

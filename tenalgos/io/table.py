@@ -7,13 +7,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from tenalgos.core.backend import HostArray
 from tenalgos.io.cells import check_decimal
 from tenalgos.io.delimited import read_delimited
+from tenalgos.io.joining import joined
 from tenalgos.io.samples import read_sample
 from tenalgos.io.svmlight import is_named_svmlight, looks_like_svmlight, read_svmlight
-from tenalgos.io.text import TextFile, reading
+from tenalgos.io.text import TextFile, is_parquet, reading, refuse_options
 
-_WORKBOOKS, _PARQUET, _ARFF = (".xlsx", ".xlsm"), (".parquet", ".pq"), (".arff", ".arff.gz")
+_WORKBOOKS, _ARFF = (".xlsx", ".xlsm"), (".arff", ".arff.gz")
 
 
 def read_table(
@@ -26,8 +28,11 @@ def read_table(
     encoding: str = "utf-8",
     allow_text: Collection[str | int] | bool = (),
     training_columns: Collection[Hashable] | None = None,
+    mapped: bool = False,
 ) -> pd.DataFrame:
     """Read CSV, TSV, ARFF or SVMlight (gzip too), xlsx, Parquet, `.npy` or a `sample:NAME`.
+
+    A folder is read as one table, from the Parquet files in it.
 
     Args:
         sep: The character between cells. Found from the file by default.
@@ -38,6 +43,7 @@ def read_table(
             or True for all. Any other such column is refused. In ARFF the declared type decides.
         training_columns: The columns of the training table, for a file to test on. They help to
             tell a header from data, and give an SVMlight file its features.
+        mapped: Whether a `.npy` file is mapped and not loaded. The table is then read-only.
 
     Returns:
         Columns of numbers or of text, with NaN for missing cells. Dates are ISO text. Without
@@ -56,52 +62,50 @@ def read_table(
     check_decimal(decimal)
     options = {"sep": sep, "header": header, "decimal": decimal, "sheet": sheet}
 
-    def refuse_options(kind: str, but: Collection[str] = ()) -> None:
-        for name, value in options.items():
-            if value is not None and name not in but:
-                raise ValueError(f"{name} does not apply to {kind}; leave it out")
-
     # The libraries behind xlsx, Parquet and ARFF are slow to import, so each waits for its file.
     with reading(path) as file:
         name = file.name.lower()
+        if is_parquet(file):
+            from tenalgos.io.parquet import read_parquet
+
+            refuse_options("Parquet", options, but=options_of(file))
+            return read_parquet(file, decimal, allow_text)
         if name.endswith(".npy"):
-            return _read_npy(file)
+            return _read_npy(file, mapped)
         if name.endswith(_WORKBOOKS):
             from tenalgos.io.xlsx import read_xlsx
 
-            refuse_options("a workbook", but=options_of(name))
+            refuse_options("a workbook", options, but=options_of(file))
             return read_xlsx(file, sheet, header, decimal, allow_text, training_columns)
-        if name.endswith(_PARQUET):
-            from tenalgos.io.parquet import read_parquet
-
-            refuse_options("Parquet", but=options_of(name))
-            return read_parquet(file, decimal, allow_text)
         text = TextFile(file, encoding)
         if name.endswith(_ARFF):
             from tenalgos.io.arff import read_arff
 
-            refuse_options("ARFF")
+            refuse_options("ARFF", options)
             return read_arff(text)
         if is_named_svmlight(text) or (sep is None and looks_like_svmlight(text)):
-            refuse_options("SVMlight")
+            refuse_options("SVMlight", options)
             return read_svmlight(text, training_columns)
-        refuse_options("delimited text", but=options_of(name))
+        refuse_options("delimited text", options, but=options_of(file))
         return read_delimited(text, sep, header, decimal, allow_text, training_columns)
 
 
-def options_of(file_name: str) -> list[str]:
-    """Those of `read_table`'s options of layout that a file of this name may take."""
-    if (name := file_name.lower()).endswith(_WORKBOOKS):
-        return ["header", "decimal", "sheet"]
-    if name.endswith(_PARQUET):
+def options_of(path: str | os.PathLike[str]) -> list[str]:
+    """Those of `read_table`'s options of layout that this file may take."""
+    if is_parquet(path):
         return ["decimal"]
+    if (name := os.fspath(path).lower()).endswith(_WORKBOOKS):
+        return ["header", "decimal", "sheet"]
     return [] if name.endswith(_ARFF) else ["sep", "header", "decimal"]
 
 
-def _read_npy(path: Path) -> pd.DataFrame:
+def _read_npy(path: Path, mapped: bool) -> pd.DataFrame:
     try:
-        with path.open("rb") as file:
-            array = np.lib.format.read_array(file, allow_pickle=False)
+        if mapped:
+            array: HostArray = np.lib.format.open_memmap(path, "r")
+        else:
+            with path.open("rb") as file:
+                array = np.lib.format.read_array(file, allow_pickle=False)
     except ValueError as error:
         raise ValueError(f"not a whole array of numbers written by numpy.save ({error})") from error
     if array.dtype.kind not in "biuf" or array.ndim not in (1, 2) or array.size == 0:
@@ -109,4 +113,6 @@ def _read_npy(path: Path) -> pd.DataFrame:
             f"the array has shape {array.shape} and dtype {array.dtype}; "
             "save real numbers of shape (rows, columns)"
         )
-    return pd.DataFrame(array.astype(array.dtype.newbyteorder("="), copy=False), copy=False)
+    if not array.dtype.isnative:
+        array = joined([array], array[:0].astype(array.dtype.newbyteorder("=")), len(array))
+    return pd.DataFrame(array, copy=False)

@@ -4,7 +4,7 @@ import codecs
 import csv
 import io
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -15,7 +15,9 @@ from tenalgos.io.rows import Row
 SPACES = " "  # as a separator: any run of spaces and tabs
 SEPARATORS = "\t;|,"  # by preference: where two fit, the commas are decimal marks
 
-_NOT_TEXT = {".xlsx", ".xls", ".xlsb", ".ods", ".numbers", ".parquet", ".zip", ".bz2", ".xz"}
+PARQUET = ".parquet", ".parq", ".pq"
+
+_NOT_TEXT = {".xlsx", ".xls", ".xlsb", ".ods", ".numbers", ".zip", ".bz2", ".xz"}
 _CELL = r'("([^"]|"")*"|[^"\t][^\t]*)?'
 WELL_QUOTED = rf"^{_CELL}(\t{_CELL})*$"  # a line of cells between tabs
 
@@ -26,11 +28,22 @@ def reading(path: str | os.PathLike[str]) -> Iterator[Path]:
     file = Path(path)
     file.stat()  # raises the usual error for a missing file
     try:
-        if not file.is_file():
-            raise ValueError("this is a folder or a pipe; give a file")
+        if not (file.is_file() or file.is_dir()):
+            raise ValueError("this is a pipe or a device; give a file")
         yield file
     except ValueError as error:
         raise ValueError(f"{file}: {error}") from error
+
+
+def is_parquet(path: str | os.PathLike[str]) -> bool:
+    """A folder is taken for one of Parquet files."""
+    return os.fspath(path).lower().endswith(PARQUET) or Path(path).is_dir()
+
+
+def refuse_options(kind: str, options: Mapping[str, object], but: Collection[str] = ()) -> None:
+    for name, value in options.items():
+        if value is not None and name not in but:
+            raise ValueError(f"{name} does not apply to {kind}; leave it out")
 
 
 def check_separator(sep: str) -> str:

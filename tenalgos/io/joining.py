@@ -1,0 +1,67 @@
+"""Putting parts together: in memory if they fit the limit, and else in a temporary file."""
+
+import errno
+import math
+import shutil
+import tempfile
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from tenalgos.core.backend import HostArray
+from tenalgos.core.memory import within_limit
+
+_SHARE = 0.25  # of the limit; the model needs the rest
+
+
+def joined(parts: Iterable[Any], like: Any, n_rows: int) -> Any:
+    """Matrices, or columns or tables of numbers and categories, one below the other."""
+    if sparse.issparse(like):
+        return sparse.vstack(list(parts), "csr")
+    if isinstance(like, pd.Series):
+        frames = (part.to_frame() for part in parts)
+        return _table(frames, like.to_frame(), n_rows).iloc[:, 0]
+    if isinstance(like, pd.DataFrame):
+        return _table(parts, like, n_rows)
+    dtype = np.dtype(np.float32) if like.dtype == np.float16 else like.dtype  # as filled parts are
+    whole, start = _empty((n_rows, *like.shape[1:]), dtype), 0
+    for part in parts:
+        whole[start : (start := start + len(part))] = part
+    return whole
+
+
+def _table(parts: Iterable[pd.DataFrame], like: pd.DataFrame, n_rows: int) -> pd.DataFrame:
+    """Each column has a run of one array of bytes. The parts' index is not kept."""
+    dtypes = [cells.dtype for cells in _columns(like)]
+    sizes = [-(-n_rows * dtype.itemsize // 8) * 8 for dtype in dtypes]
+    runs = np.split(_empty((sum(sizes),), np.dtype(np.uint8)), np.cumsum(sizes[:-1], dtype=int))
+    columns = [run.view(dtype)[:n_rows] for run, dtype in zip(runs, dtypes, strict=True)]
+    start = 0
+    for part in parts:
+        for column, cells in zip(columns, _columns(part), strict=True):
+            column[start : start + len(part)] = cells
+        start += len(part)
+    arrays = (
+        pd.Categorical.from_codes(cells, dtype=dtype) if dtype == "category" else cells
+        for cells, dtype in zip(columns, like.dtypes, strict=True)
+    )
+    return pd.DataFrame(dict(enumerate(arrays)), copy=False).set_axis(like.columns, axis=1)
+
+
+def _columns(table: pd.DataFrame) -> list[HostArray]:
+    return [c.array.codes if c.dtype == "category" else c.to_numpy() for _, c in table.items()]
+
+
+def _empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> HostArray:
+    n_bytes = math.prod(shape) * dtype.itemsize
+    if within_limit(n_bytes, _SHARE) == n_bytes:
+        return np.empty(shape, dtype)
+    folder = tempfile.gettempdir()
+    if (free := shutil.disk_usage(folder).free) < n_bytes:  # a write to a full map is a crash
+        lack = f"the features need {n_bytes / 1e9:,.1f} GB here, and {free / 1e9:,.1f} GB are free"
+        raise OSError(errno.ENOSPC, f"{lack}; set TMPDIR to a larger disk", folder)
+    with tempfile.TemporaryFile() as file:  # it has no name, and goes when the map does
+        return np.memmap(file, dtype, "w+", shape=shape)
