@@ -20,7 +20,7 @@ class Typed(NamedTuple):
     values: pa.ChunkedArray
     stray: int | None = None  # the first row of text, in a column that is meant as numbers
     spans_lines: bool = False  # whether a cell holds a line break
-    is_respelt: bool = False  # whether its text was taken for truth values or times
+    taken_for: str = ""  # "truths" or "times", if its text was respelt as those
 
 
 def is_numeric(kind: pa.DataType) -> bool:
@@ -55,18 +55,18 @@ def _from_text(raw: pa.ChunkedArray, rows: pa.ChunkedArray | None, decimal: str 
     def by_row(values: pa.ChunkedArray) -> pa.ChunkedArray:
         return values if rows is None else values.take(rows)
 
-    text = written = plain_text(raw)
+    text = plain_text(raw)
     filled = text.drop_null()
     sample = _sample(filled if rows is None else text.take(_sample(rows.drop_null())).drop_null())
-    stray = None
+    stray, taken_for = None, ""
     if _are_meant_as_numbers(sample if len(sample) else _sample(filled)):
         if (numbers := _numbers(text, decimal)) is not None:
             return Typed(by_row(numbers))
         is_number = pc.match_substring_regex(text, number_pattern(decimal))
         stray = pc.index(by_row(is_number), False).as_py()
     else:
-        text = _respelt(text, filled[0].as_py())
-    return Typed(by_row(text), stray, _spans_lines(raw), text is not written)
+        text, taken_for = _respelt(text, filled[0].as_py())
+    return Typed(by_row(text), stray, _spans_lines(raw), taken_for)
 
 
 def _sample(cells: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -100,18 +100,18 @@ def _numbers(text: pa.ChunkedArray, decimal: str | None) -> pa.ChunkedArray | No
     return parse_numbers(text, marks[0]) if marks and is_sure else None
 
 
-def _respelt(text: pa.ChunkedArray, first: str) -> pa.ChunkedArray:
+def _respelt(text: pa.ChunkedArray, first: str) -> tuple[pa.ChunkedArray, str]:
     """Truth values and ISO times, as the formats that have such types give them."""
     if first.lower() in ("true", "false"):
         words = pc.ascii_capitalize(text)
         if {*words.unique().to_pylist()} <= {"True", "False", None}:
-            return words
+            return words, "truths"
     if first[:4].isdecimal() and first[4:5] == "-":
         for kind in _TIMES:
             with suppress(pa.ArrowInvalid):
                 pa.scalar(first).cast(kind)  # a whole column is slow to fail
-                return _iso_text(text.cast(kind))
-    return text
+                return _iso_text(text.cast(kind)), "times"
+    return text, ""
 
 
 def _iso_text(times: pa.ChunkedArray) -> pa.ChunkedArray:

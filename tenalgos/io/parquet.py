@@ -32,7 +32,7 @@ class _Finding(NamedTuple):
     piece: Piece
     sample: pa.ChunkedArray  # of the column's type, and with all of any declared categories
     n_filled: int
-    is_respelt: bool
+    taken_for: str
     is_meant_as_numbers: bool
     word: tuple[int, str] | None  # the first row that is no number, and its text
 
@@ -127,7 +127,7 @@ def _finding(piece: Piece, name: str, column: Typed) -> _Finding:
         sample.take(np.arange(len(sample))) if len(sample) else pa.chunked_array([], values.type)
     )
     return _Finding(
-        piece, sample, n_filled, column.is_respelt, is_meant, word
+        piece, sample, n_filled, column.taken_for, is_meant, word
     )  # a copy, not a view
 
 
@@ -175,7 +175,7 @@ def _refuse_as_text(name: str, at: int, findings: Sequence[_Finding]) -> None:
 
 def _are_read_in_two_ways(findings: Sequence[_Finding]) -> bool:
     """Text is numbers, truth values or times only if it is so in every piece."""
-    return len({(is_numeric(found.sample.type), found.is_respelt) for found in findings}) > 1
+    return len({(is_numeric(found.sample.type), found.taken_for) for found in findings}) > 1
 
 
 def _conformed(targets: dict[str, _Target], typed_piece: tuple[Piece, list[Typed]]) -> pa.Table:

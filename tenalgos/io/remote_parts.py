@@ -32,7 +32,7 @@ class Remote(Parts):
         table = dd.from_dask_array(data) if isinstance(data, da.Array) and data.ndim == 2 else data
         if not isinstance(table, dd.DataFrame):
             raise TypeError("X must be 2-D, one row per sample; pass a Dask DataFrame or matrix.")
-        like = dd.utils.strip_unknown_categories(dd.utils.make_meta(table), True)
+        like = dd.utils.make_meta(table)
         return cls(table.to_delayed(), like, [nan] * table.npartitions)
 
     @classmethod
