@@ -41,7 +41,7 @@ def test_what_dask_writes_is_read_in_its_order():
 
 def test_only_parquet_files_with_rows_count():
     files = {"a[1].parquet": {"x": [1]}, "more/000000_0": {"x": [2]}, "b.parquet": {"y": []}}
-    save("t", files | dict.fromkeys([".a.parquet", "_temporary/a.parquet"], {"x": [9]}))
+    save("t", files | {name: {"x": [9]} for name in (".a.parquet", "_temporary/a.parquet")})
     for name, text in {"_SUCCESS": "", "zero.parquet": "", "README.txt": "notes"}.items():
         Path("t", name).write_text(text)
     assert ta.read_table("t")["x"].tolist() == [1, 2]
@@ -129,15 +129,25 @@ def test_faulty_edges(columns, options, message):
 
 
 BASKETS = {
-    "lists": [{"id": [1, 2], "bought": [["tea", None, "jam"], None]}, {"id": [3], "bought": [["tea"]]}],
+    "lists": [
+        {"id": [1, 2], "bought": [["tea", None, "jam"], None]},
+        {"id": [3], "bought": [["tea"]]},
+    ],
     "orders": [{"order": [1, 2], "item": ["tea", None]}, {"order": [3, 1], "item": ["tea", "jam"]}],
-    "flags": [{"id": [7, 8], "tea": [True, None], "jam": [1, 0]}, {"id": [9], "tea": [True], "jam": [0]}],
+    "flags": [
+        {"id": [7, 8], "tea": [True, None], "jam": [1, 0]},
+        {"id": [9], "tea": [True], "jam": [0]},
+    ],
 }
 
 
 @pytest.mark.parametrize("form", BASKETS)
 def test_baskets(form):
-    assert list(ta.read_baskets(save("t", numbered(*BASKETS[form])))) == [["tea", "jam"], [], ["tea"]]
+    assert list(ta.read_baskets(save("t", numbered(*BASKETS[form])))) == [
+        ["tea", "jam"],
+        [],
+        ["tea"],
+    ]
 
 
 def test_two_columns_of_ids_are_not_guessed_at():

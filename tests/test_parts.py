@@ -76,7 +76,9 @@ def test_the_encoder_takes_a_dask_table(options):
 def test_the_encoder_takes_a_dask_array_and_unknown_categories():
     X = np.random.default_rng(0).random((9, 2), np.float32)
     lazy = ta.TableEncoder(scale="minmax").fit_transform(da.from_array(X, (4, 1)))
-    np.testing.assert_array_equal(lazy, ta.TableEncoder(scale="minmax").fit_transform(X), strict=True)
+    np.testing.assert_array_equal(
+        lazy, ta.TableEncoder(scale="minmax").fit_transform(X), strict=True
+    )
     table = dd.from_pandas(pd.DataFrame({"a": list("xxyz")}), 2).astype("category")
     assert ta.TableEncoder().fit_transform(table).compute().argmax(axis=1).tolist() == [0, 0, 1, 2]
 

@@ -14,10 +14,10 @@ from tenalgos.cli.hold_out import hold_out
 from tenalgos.cli.options import Job
 from tenalgos.cli.output import Report
 from tenalgos.core.backend import HostArray
-from tenalgos.core.matrix import are_sparse, count_missing, csr_of
+from tenalgos.core.matrix import are_sparse, csr_of
 from tenalgos.core.schema import Column, Kind, Schema, find_columns
 from tenalgos.core.text import listing
-from tenalgos.io.parts import Parts
+from tenalgos.io.parts import Parts, gaps_in
 from tenalgos.io.tallies import Tally
 
 
@@ -64,7 +64,7 @@ class Dataset:
             everything = set(range(len(self._names)))
             self.categorical = everything if all_categorical else categorical
             self.used = sorted(everything - labels - ignored)
-            gaps = table.add_up(count_missing)
+            gaps = table.add_up(gaps_in)
             self._leave_out_useless(table, gaps)
             self._leave_out(*self.unsuited(distribution))
             merged = self._merge_spellings(table, [*labels, *self.used])
@@ -176,7 +176,7 @@ class Dataset:
         self, table: Parts, needed: list[int], gaps: HostArray | None, file: str
     ) -> Parts:
         """The rows that have a value in each of the needed columns."""
-        gaps = table.add_up(count_missing) if gaps is None and len(needed) > 1 else gaps
+        gaps = table.add_up(gaps_in) if gaps is None and len(needed) > 1 else gaps
         if not (gapped := [at for at in needed if gaps is None or gaps[at]]):
             return table
         missing = table.map(lambda part: part.iloc[:, gapped].isna())

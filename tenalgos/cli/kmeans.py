@@ -45,11 +45,14 @@ def kmeans(
     )
     clustering = Clustering(job, label, model, scale)
     report = clustering.report
+    report.fields["init"] = "k-means||" if job.scheduler and init == "k-means++" else init
     with report.timed(job.backend):
         model.fit(clustering.X)
 
     groups = clustering.features.beside(model.labels_)
     sizes = groups.add_up(lambda some: np.bincount(some, minlength=k)).tolist()
+    if report.fields["init"] != init:
+        report.add("Start", "k-means||, since k-means++ would take a pass for each centre")
     report.add_iterations(int(model.n_iter_), bool(model.converged_))
     centers = clustering.in_own_units(model.cluster_centers_)
     report.add("Clusters", f"{k:,} of sizes {listing(sizes)}", k=k, sizes=sizes, centers=centers)

@@ -126,9 +126,7 @@ def _finding(piece: Piece, name: str, column: Typed) -> _Finding:
     sample = (
         sample.take(np.arange(len(sample))) if len(sample) else pa.chunked_array([], values.type)
     )
-    return _Finding(
-        piece, sample, n_filled, column.taken_for, is_meant, word
-    )  # a copy, not a view
+    return _Finding(piece, sample, n_filled, column.taken_for, is_meant, word)  # a copy, not a view
 
 
 def _settled(

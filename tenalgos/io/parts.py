@@ -1,6 +1,5 @@
 """A table as runs of rows, so that one piece of code serves it loaded, mapped or on a cluster."""
 
-import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
@@ -11,8 +10,9 @@ import numpy as np
 import pandas as pd
 
 from tenalgos.core.backend import HostArray, add
-from tenalgos.core.matrix import size_in_bytes, take_rows
+from tenalgos.core.matrix import count_missing, size_in_bytes, take_rows
 from tenalgos.core.memory import within_limit
+from tenalgos.core.selection import is_dask
 from tenalgos.core.table import as_table
 from tenalgos.io.joining import joined
 
@@ -160,7 +160,7 @@ def parts_of(data: Any) -> Parts:
     """A table of any kind, in parts that are DataFrames."""
     if isinstance(data, Parts):
         return data
-    if "dask" in sys.modules and sys.modules["dask"].is_dask_collection(data):
+    if is_dask(data):
         from tenalgos.io.remote_parts import Remote
 
         return Remote.of(data)
@@ -168,6 +168,14 @@ def parts_of(data: Any) -> Parts:
     slice_bytes = within_limit(_SLICE_BYTES, share=1 / 32)  # encoding makes a few wider copies
     step = max(slice_bytes // (size_in_bytes(table) // len(table) or 1), _FEWEST_SLICE_ROWS)
     return Sliced.of(table, step) if len(table) > step and _is_one_array(table) else Held([table])
+
+
+def gaps_in(table: pd.DataFrame) -> HostArray:
+    """The missing cells of each column."""
+    if len(table) < _FEWEST_SLICE_ROWS or not _is_one_array(table):
+        return count_missing(table)
+    cells = table.to_numpy()  # pandas counts across its rows, ten times more slowly
+    return np.isnan(cells).sum(axis=0) if np.isnan(cells.min()) else np.zeros(cells.shape[1], int)
 
 
 def _is_one_array(table: pd.DataFrame) -> bool:
