@@ -154,7 +154,10 @@ def test_an_unreachable_scheduler(monkeypatch):
 
 def test_a_cluster_without_workers(monkeypatch):
     monkeypatch.setattr(scheduler, "_PATIENCE", 1)
-    with LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address=None) as idle:
+    http = {"dashboard_address": "127.0.0.1:0"}  # even without a dashboard, it would take 8787
+    with LocalCluster(
+        n_workers=0, host="127.0.0.1", dashboard_address=None, scheduler_kwargs=http
+    ) as idle:
         assert "has no workers" in error(f"kmeans trees --scheduler {idle.scheduler_address}")
 
 

@@ -127,3 +127,37 @@ def test_a_rare_spelling_in_training_is_the_usual_one():
     assert (result["classes"], result["missing"]) == (["go", "stay"], 1)
     assert (result["features"][:2], result["unseen_categories"]) == (["sky=rain", "sky=sun"], {})
     assert len(fields("knn typed.csv --label plan --categorical plan")["classes"]) == 3
+
+
+@pytest.mark.parametrize("writer", ["to_csv", "to_parquet", "to_excel"])
+def test_versions_that_are_equal_as_numbers_are_two_classes(writer):
+    suffix = writer.removeprefix("to_").replace("excel", "xlsx")
+    table = pd.DataFrame({"x": ["0.50", "5.5", "9.5"] * 4, "version": ["1.1", "1.10", "2"] * 4})
+    getattr(table, writer)(f"all.{suffix}", index=False)
+    getattr(table[1:2], writer)(f"one.{suffix}", index=False)
+    result = fields(f"c45 all.{suffix} --label version --test one.{suffix} --save model")
+    assert (result["classes"], result["accuracy"]) == (["1.1", "1.10", "2"], 1)
+    assert result["numeric"] == ["x"]
+    assert fields(f"predict model one.{suffix}")["accuracy"] == 1
+    features = fields(f"kmeans all.{suffix} --k 2 --categorical version")["features"]
+    assert features == ["x", "version=1.1", "version=1.10", "version=2"]
+
+
+def test_prices_as_classes_are_still_doubted():
+    write("prices.csv", "x,price\n" + "".join(f"{n % 7},{n // 2}.50\n" for n in range(60)))
+    assert "30 different values" in run("nb prices.csv --label price").stderr
+
+
+def test_a_first_row_of_words_is_not_lost_in_silence():
+    write("pairs.csv", "ann,oslo\nbob,rome\ncy,lima\ndee,bonn\n")
+    assert "may be a header or data" in error("kmeans pairs.csv --k 2")
+    assert fields("kmeans pairs.csv --k 2 --no-header")["rows"] == 4
+    assert fields("kmeans pairs.csv --k 2 --text Oslo")["rows"] == 3
+
+
+def test_a_sheet_without_a_header_keeps_its_empty_columns():
+    rows = pd.DataFrame([[1, None, 5, "a"], [9, None, 6, "b"]] * 4)
+    rows.to_excel("train.xlsx", header=False, index=False)
+    rows.assign(_=None)[["_", 1, 2, 3]].to_excel("test.xlsx", header=False, index=False)
+    result = fields("knn train.xlsx --label 3 --k 1 --test test.xlsx")
+    assert (result["columns"], result["left_out"], result["accuracy"]) == (4, [1], 1)

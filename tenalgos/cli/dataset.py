@@ -1,8 +1,10 @@
 """A command's table: which rows and columns it uses, and how they are split."""
 
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import chain
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -11,12 +13,13 @@ from sklearn.model_selection import StratifiedKFold
 
 from tenalgos.cli import doubts
 from tenalgos.cli.hold_out import hold_out
-from tenalgos.cli.options import Job
+from tenalgos.cli.options import Job, TableFile
 from tenalgos.cli.output import Report
 from tenalgos.core.backend import HostArray
 from tenalgos.core.matrix import are_sparse, csr_of
 from tenalgos.core.schema import Column, Kind, Schema, find_columns
 from tenalgos.core.text import listing
+from tenalgos.io.cells import PADDED_FRACTION
 from tenalgos.io.parts import Parts, gaps_in
 from tenalgos.io.tallies import Tally
 
@@ -52,7 +55,8 @@ class Dataset:
         self.job, self.report, self.regresses = job, Report(), task == "regress"
         named = [[] if label is None else [label], job.ignore, job.categorical, job.text]
         may_be_text = [key for keys in named[self.regresses :] for key in keys or []]
-        table = job.read(job.file, allow_text=all_categorical or may_be_text)
+        codes = [*(job.categorical or []), *(named[0] or []) * (task in ("classify", "cluster"))]
+        table = job.read(job.file, allow_text=all_categorical or may_be_text, codes=codes)
         report_table(self.report, job.file, table)
         self._names, self._dtypes = table.like.columns, table.like.dtypes.tolist()
         with naming(job.file):
@@ -111,7 +115,11 @@ class Dataset:
         if test_file is None:
             split = self._split_by(hold_out(*self._strata(), seed))
         else:
-            test = self.job.read(test_file, allow_text=True, training_columns=self._names)
+            listed = [
+                at for at in self.categorical if pd.api.types.is_string_dtype(self._dtypes[at])
+            ]
+            tallies = self.table.add_up(partial(_tallies, listed))
+            test = read_later(self.job, test_file, self._names, chain(*tallies))
             with naming(test_file):
                 needed = Schema.infer(self.table.like, self._needed, Kind.NUMERIC).match(test.like)
                 split = Split(self.table, self._complete(test, needed, None, test_file), test_file)
@@ -162,7 +170,7 @@ class Dataset:
         plain = [at for at in positions if is_text(self._dtypes[at]) and at not in declared]
         if not plain:
             return table
-        tallies = table.add_up(lambda part: tuple(Tally.of(part.iloc[:, at]) for at in plain))
+        tallies = table.add_up(partial(_tallies, plain))
         merged = []
         for at, usual in zip(plain, map(doubts.respellings, tallies), strict=True):
             if usual:
@@ -216,6 +224,16 @@ class Dataset:
         self._classes = Column(name, at, Kind.CATEGORICAL, tuple(classes))
         self.report.add("Label", f"{name} ({len(classes):,} classes)", label=name)
         doubts.warn_of_spellings(classes)
+
+
+def read_later(job: TableFile, file: str, columns: Any, categories: Iterable[Any]) -> Parts:
+    """A table to test on or to predict, after one with these columns and categories."""
+    has_codes = any(isinstance(v, str) and re.match(PADDED_FRACTION, v) for v in categories)
+    return job.read(file, allow_text=True, codes=has_codes, training_columns=columns)
+
+
+def _tallies(positions: list[int], table: pd.DataFrame) -> tuple[Tally, ...]:
+    return tuple(Tally.of(table.iloc[:, at]) for at in positions)
 
 
 def _changed(table: Parts, position: int, change: Callable[[pd.Series], pd.Series]) -> Parts:

@@ -10,6 +10,7 @@ import pandas as pd
 
 from tenalgos.core.schema import fold, is_mostly_distinct
 from tenalgos.core.text import listing
+from tenalgos.io.cells import is_number
 from tenalgos.io.parts import Parts
 from tenalgos.io.tallies import Distinct, Tally
 
@@ -31,9 +32,16 @@ def are_whole(numbers: Parts) -> bool:
     return not numbers.add_up(lambda some: np.count_nonzero(some % 1 != 0))
 
 
+def _are_numerals(words: pd.Series) -> bool:
+    return all(isinstance(word, str) and is_number(word) for word in words.unique())
+
+
 def check_classes(labels: Parts, may_regress: bool) -> None:
     """Numbers of many values, or with fractions, are more likely a quantity than classes."""
-    if labels.like.dtype.kind not in "iuf":
+    may_be_codes = not may_regress and labels.like.dtype != "category"  # read as text, for 1.10
+    if labels.like.dtype.kind not in "iuf" and not (
+        may_be_codes and all(labels.each(_are_numerals))
+    ):
         return
     count = labels.add_up(Distinct.of).count
     are_many = count > _MOST_NUMBERED_CLASSES

@@ -126,7 +126,7 @@ class TableFile(Computing):
             from tenalgos.io.parquet import spread_parquet
 
             with reading(file) as path:
-                return spread_parquet(path, self.decimal, options["allow_text"])
+                return spread_parquet(path, self.decimal, options["allow_text"], options["codes"])
         table = read_table(file, encoding=self.encoding, mapped=True, **options)
         table.index = range(1, len(table) + 1)
         return parts_of(table)

@@ -26,7 +26,7 @@ def predict(
     from sklearn.base import is_classifier, is_regressor
     from sklearn.pipeline import Pipeline
 
-    from tenalgos.cli.dataset import naming, numbered, report_table
+    from tenalgos.cli.dataset import naming, numbered, read_later, report_table
     from tenalgos.cli.features import encoded, report_unseen
     from tenalgos.cli.scores import scores_of
 
@@ -36,7 +36,9 @@ def predict(
     if not hasattr(model, "predict"):
         raise ValueError(f"{model_file} holds a {name}, which makes no predictions")
     report.add("Model", f"{model_file}: {name}", model=name)
-    table = job.read(job.file, allow_text=True, training_columns=encoder and encoder.columns_)
+    columns = filter(None, [*encoder.schema_.columns, encoder.label_] if encoder else [])
+    categories = (value for column in columns for value in column.categories)
+    table = read_later(job, job.file, encoder and encoder.columns_, categories)
     report_table(report, job.file, table)
     if encoder is None:
         with naming(job.file):

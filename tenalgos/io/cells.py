@@ -25,6 +25,8 @@ def number_pattern(decimal: str | None) -> str:
 NUMBER = {mark: re.compile(number_pattern(mark)) for mark in ".,"}
 ANY_NUMBER = "|".join(map(number_pattern, NUMBER))
 
+PADDED_FRACTION = r"^[0-9]+[.,][0-9]*[1-9]0+$"  # as a code, such as a version, 1.10 is not 1.1
+
 
 def is_number(cell: str) -> bool:
     return any(pattern.match(cell) for pattern in NUMBER.values())

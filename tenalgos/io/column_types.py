@@ -21,6 +21,7 @@ class Typed(NamedTuple):
     stray: int | None = None  # the first row of text, in a column that is meant as numbers
     spans_lines: bool = False  # whether a cell holds a line break
     taken_for: str = ""  # "truths" or "times", if its text was respelt as those
+    is_padded: bool = False  # whether it is known to have had a cell like 1.10
 
 
 def is_numeric(kind: pa.DataType) -> bool:

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from itertools import islice
 
 import pandas as pd
@@ -12,7 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tenalgos.core.schema import find_columns
-from tenalgos.io.column_types import Typed, typed
+from tenalgos.io.cells import PADDED_FRACTION
+from tenalgos.io.column_types import Typed, plain_text, typed
 from tenalgos.io.layout import Layout
 from tenalgos.io.rows import INDEX, Row, ragged
 
@@ -46,10 +47,17 @@ def all_typed(columns: Sequence[pa.ChunkedArray], decimal: str | None) -> list[T
         return list(pool.map(partial(typed, decimal=decimal), columns))
 
 
-def frame_of(found: list[Typed], layout: Layout, allow_text: AllowText) -> pd.DataFrame:
+def frame_of(
+    found: list[Typed], layout: Layout, allow_text: AllowText, codes: AllowText
+) -> pd.DataFrame:
     """Without blank rows, an exported index, and columns that have neither name nor cells."""
     columns = named(found, layout.names, 0 if layout.training is None else len(layout.training))
     _refuse_strays(columns, allow_text, lambda row: next(islice(layout.rows(), row, None)).place)
+    written = cache(partial(text_columns, layout))  # Arrow's parser keeps no spellings
+    for name in (list(columns)[at] for at in set(allowed(list(columns), codes))):
+        if _has_fractions(numbers := columns[name].values):
+            at = next(at for at, column in enumerate(found) if column.values is numbers)
+            columns[name] = Typed(_as_codes(numbers, written()[at]))
     table = pa.table([column.values for column in columns.values()], list(map(str, columns)))
     table = _drop_blank_rows(table, layout)
     if _ends_in_totals(table):
@@ -97,6 +105,20 @@ def stray_error(place: str, cell: str, name: str | int) -> ValueError:
         "write a plain number or nothing there, or give the column to allow_text "
         "(--ignore, or --categorical where a command has it)"
     )
+
+
+def _has_fractions(values: pa.ChunkedArray) -> bool:
+    return pa.types.is_floating(values.type) and bool(
+        pc.any(pc.not_equal(pc.floor(values), values)).as_py()
+    )
+
+
+def _as_codes(numbers: pa.ChunkedArray, written: pa.ChunkedArray) -> pa.ChunkedArray:
+    text = plain_text(written)
+    are_padded = pc.match_substring_regex(text, PADDED_FRACTION)
+    if not pc.any(are_padded).as_py():
+        return numbers
+    return pc.if_else(are_padded, pc.replace_substring(text, ",", "."), numbers.cast(text.type))
 
 
 def _may_be_index(values: pa.ChunkedArray) -> bool:

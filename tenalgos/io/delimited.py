@@ -23,17 +23,18 @@ def read_delimited(
     header: bool | None,
     decimal: str | None,
     allow_text: AllowText,
+    codes: AllowText,
     training: Training,
 ) -> pd.DataFrame:
     sep = find_separator(file) if sep is None else check_separator(sep)
     try:
-        return _read_separated(file, sep, header, decimal, allow_text, training)
+        return _read_separated(file, sep, header, decimal, allow_text, codes, training)
     except ValueError:
         if sep != SPACES or not (rows := aligned_rows(file)):
             raise
-    layout = find_layout(lambda: rows, header, training)
+    layout = find_layout(lambda: rows, header, training, allow_text)
     found = all_typed(text_columns(layout), decimal or find_decimal(layout.head, sep))
-    return frame_of(found, layout, allow_text)
+    return frame_of(found, layout, allow_text, codes)
 
 
 def _read_separated(
@@ -42,11 +43,12 @@ def _read_separated(
     header: bool | None,
     decimal: str | None,
     allow_text: AllowText,
+    codes: AllowText,
     training: Training,
 ) -> pd.DataFrame:
     has_quoting = sep != "\t" or not has_bare_quotes(file)
     rows = partial(file.rows, sep, has_quoting=has_quoting)
-    layout = find_layout(rows, header, training, next(file.lines(), ""))
+    layout = find_layout(rows, header, training, allow_text, next(file.lines(), ""))
     decimal = decimal or find_decimal(layout.head, sep)
     found = None
     with suppress(pa.ArrowInvalid, UnicodeError, OSError):  # Python's parser will name the line
@@ -54,7 +56,7 @@ def _read_separated(
     found = found or all_typed(text_columns(layout), decimal)
     if any(column.spans_lines for column in found):
         deque(rows(strict=True), maxlen=0)  # a quote that never closes swallows the lines after it
-    return frame_of(found, layout, allow_text)
+    return frame_of(found, layout, allow_text, codes)
 
 
 def _parse(

@@ -26,6 +26,7 @@ from tenalgos.io.rows import (
 _HEAD_ROWS = 100
 _RULER = re.compile(r"[-=+: ]*(---|===)[-=+: ]*")  # a line drawn round the header
 _ROWS_PER_CATEGORY = 10  # where values recur this often, a cell that does not is a name
+_RARE = 0.1
 
 Training = Collection[Hashable] | None  # the columns of the table that this one follows
 
@@ -54,15 +55,16 @@ def find_layout(
     all_rows: Callable[[], Iterable[Row]],
     header: bool | None,
     training: Training,
+    wanted: Collection[str | int] | bool,
     first_text: str = "",
 ) -> Layout:
-    """`first_text` is the first line as it is written, with its quotes."""
+    """`wanted` has any columns that the user named. `first_text` is the first line as written."""
     filled = (row for row in all_rows() if row.filled and not _RULER.fullmatch("".join(row.cells)))
     rows = _skip_titles(list(map(_tidied, islice(filled, _HEAD_ROWS))))
     if rows[1:] and header is not False:
         rows[0] = with_index_name(rows[0], rows[1:], first_text)
     if header is None:
-        header = bool(rows) and _has_header(rows[0], rows[1:], training)
+        header = bool(rows) and _has_header(rows[0], rows[1:], training, wanted)
     data = rows[1:] if header else rows
     if not data:
         raise ValueError("there are no rows of data")
@@ -113,7 +115,9 @@ def _is_header_below(titles: list[Row], row: Row, data: list[Row]) -> bool:
     )
 
 
-def _has_header(first: Row, rest: list[Row], training: Training) -> bool:
+def _has_header(
+    first: Row, rest: list[Row], training: Training, wanted: Collection[str | int] | bool
+) -> bool:
     """Tell whether the first row names the columns, by the cells below it and the known names."""
     names = {fold(name) for name in (() if training is None else training) if isinstance(name, str)}
     n_known = len(names & {fold(cell) for cell in first.cells if is_word(cell)})
@@ -123,6 +127,7 @@ def _has_header(first: Row, rest: list[Row], training: Training) -> bool:
     if not rest:
         return is_presumed and not any(map(is_number, first.cells))
     words, numbers, repeats, loners, fractions = [], [], 0, 0, False
+    chance = 1.0  # that a row of data has so many words that no row below it has
     for position, cell in enumerate(first.cells):
         below = [value for value in column(rest, position) if value not in MISSING]
         if not below or cell in MISSING:
@@ -136,8 +141,14 @@ def _has_header(first: Row, rest: list[Row], training: Training) -> bool:
             repeats += 1
         else:
             loners += len(below) >= _ROWS_PER_CATEGORY * len(set(below))
+            chance *= (list(Counter(below).values()).count(1) + 1) / (len(below) + 1)  # Good-Turing
     if not numbers:
-        return bool(words) or loners > repeats or (is_presumed and not repeats)
+        if words or repeats or loners or not is_presumed:
+            return bool(words) or loners > repeats
+        keys = () if isinstance(wanted, bool) else map(fold, wanted)
+        if chance > _RARE and not n_known and {*map(fold, first.cells)}.isdisjoint(keys):
+            raise header_or_data(first, f"{first.cells[0]!r:.40} above other words")
+        return True
 
     # Numbers name columns too (0, 1, 2 from pandas, or years), but data may count by chance.
     counts = _counts_up(numbers)

@@ -15,7 +15,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tenalgos.io.cells import check_decimal
+from tenalgos.io.cells import PADDED_FRACTION, check_decimal
 from tenalgos.io.column_types import Typed, is_numeric, plain_text, typed
 from tenalgos.io.columns import AllowText, allowed, named_positions, stray_error
 from tenalgos.io.parquet_pieces import Piece, pieces_of
@@ -33,6 +33,7 @@ class _Finding(NamedTuple):
     sample: pa.ChunkedArray  # of the column's type, and with all of any declared categories
     n_filled: int
     taken_for: str
+    is_padded: bool
     is_meant_as_numbers: bool
     word: tuple[int, str] | None  # the first row that is no number, and its text
 
@@ -43,13 +44,17 @@ class _Target(NamedTuple):
     categories: pa.Array | None = None
 
 
-def read_parquet(path: Path, decimal: str | None, allow_text: AllowText) -> pd.DataFrame:
-    return pa.concat_tables(_tables(path, decimal, allow_text, False)).to_pandas()
+def read_parquet(
+    path: Path, decimal: str | None, allow_text: AllowText, codes: AllowText
+) -> pd.DataFrame:
+    return pa.concat_tables(_tables(path, decimal, allow_text, codes, False)).to_pandas()
 
 
-def spread_parquet(path: Path, decimal: str | None, allow_text: AllowText) -> Parts:
+def spread_parquet(
+    path: Path, decimal: str | None, allow_text: AllowText, codes: AllowText
+) -> Parts:
     """The same table, which Dask's workers read and keep. Its index numbers the rows from 1."""
-    tables = _tables(path, decimal, allow_text, True)
+    tables = _tables(path, decimal, allow_text, codes, True)
     return tables.map(_numbered, tables.given(tables.starts[:-1], 0)).kept()
 
 
@@ -57,7 +62,9 @@ def _numbered(table: pa.Table, start: int) -> pd.DataFrame:
     return table.to_pandas().set_axis(range(start + 1, start + len(table) + 1))
 
 
-def _tables(path: Path, decimal: str | None, allow_text: AllowText, is_remote: bool) -> Parts:
+def _tables(
+    path: Path, decimal: str | None, allow_text: AllowText, codes: AllowText, is_remote: bool
+) -> Parts:
     check_decimal(decimal)
     (first, *_), pieces = pieces_of(path, is_remote)
     typed_pieces = pieces.map(partial(_read, decimal=decimal)).kept()
@@ -69,7 +76,12 @@ def _tables(path: Path, decimal: str | None, allow_text: AllowText, is_remote: b
         name: _settled(name, at, filled[at], pieces.n_rows, place in free)
         for place, (name, at) in enumerate(positions.items())
     }
-    if unsure := {at for at in positions.values() if _are_read_in_two_ways(filled[at])}:
+    unsure = {at for at in positions.values() if _are_read_in_two_ways(filled[at])}
+    listed = set(allowed(list(positions), codes))
+    for place, (name, at) in enumerate(positions.items()):
+        if place in listed and any(found.is_padded for found in filled[at]):
+            targets[name], unsure = _Target(at, _TEXT), unsure | {at}
+    if unsure:
         typed_pieces = pieces.map(partial(_read, decimal=decimal, as_text=unsure))
     return typed_pieces.map(partial(_conformed, targets))
 
@@ -101,6 +113,9 @@ def _typed(column: pa.ChunkedArray, decimal: str | None) -> Typed:
             text = column.cast(_TEXT)
             if pc.any(pc.match_substring_regex(text, r"^0\d")).as_py():  # codes such as 007
                 return Typed(text)
+        if _is_text(kind) and pa.types.is_floating(found.values.type):
+            are_padded = pc.match_substring_regex(plain_text(column), PADDED_FRACTION)
+            return found._replace(is_padded=bool(pc.any(are_padded).as_py()))
         return found
     return Typed(column)
 
@@ -126,7 +141,9 @@ def _finding(piece: Piece, name: str, column: Typed) -> _Finding:
     sample = (
         sample.take(np.arange(len(sample))) if len(sample) else pa.chunked_array([], values.type)
     )
-    return _Finding(piece, sample, n_filled, column.taken_for, is_meant, word)  # a copy, not a view
+    return _Finding(
+        piece, sample, n_filled, column.taken_for, column.is_padded, is_meant, word
+    )  # a copy, not a view
 
 
 def _settled(

@@ -81,7 +81,7 @@ class Remote(Parts):
     def whole(self) -> Any:
         if isinstance(self.like, pd.DataFrame | pd.Series):
             with dask.config.set({"dataframe.convert-string": False}):  # lists would become text
-                return dd.from_delayed(self._tasks(), self.like, verify_meta=False)
+                return dd.from_delayed(self._tasks(), self.like)
         # A partition may have gaps, and so floats, where Dask declares whole numbers.
         dtype = np.float32 if self.like.dtype in (np.float16, np.float32) else np.float64
         floats = self.map(lambda part: part.astype(dtype, copy=False))

@@ -27,6 +27,7 @@ def read_table(
     sheet: str | int | None = None,
     encoding: str = "utf-8",
     allow_text: Collection[str | int] | bool = (),
+    codes: Collection[str | int] | bool = (),
     training_columns: Collection[Hashable] | None = None,
     mapped: bool = False,
 ) -> pd.DataFrame:
@@ -41,6 +42,8 @@ def read_table(
         sheet: A workbook's sheet, by name or position. By default the first with a table.
         allow_text: Names or positions of columns to read as text if they mix numbers and text,
             or True for all. Any other such column is refused. In ARFF the declared type decides.
+        codes: Columns, or True for all, in which `1.10` is not `1.1`. One that has such a cell is
+            read as text.
         training_columns: The columns of the training table, for a file to test on. They help to
             tell a header from data, and give an SVMlight file its features.
         mapped: Whether a `.npy` file is mapped and not loaded. The table is then read-only.
@@ -69,14 +72,14 @@ def read_table(
             from tenalgos.io.parquet import read_parquet
 
             refuse_options("Parquet", options, but=options_of(file))
-            return read_parquet(file, decimal, allow_text)
+            return read_parquet(file, decimal, allow_text, codes)
         if name.endswith(".npy"):
             return _read_npy(file, mapped)
         if name.endswith(_WORKBOOKS):
             from tenalgos.io.xlsx import read_xlsx
 
             refuse_options("a workbook", options, but=options_of(file))
-            return read_xlsx(file, sheet, header, decimal, allow_text, training_columns)
+            return read_xlsx(file, sheet, header, decimal, allow_text, codes, training_columns)
         text = TextFile(file, encoding)
         if name.endswith(_ARFF):
             from tenalgos.io.arff import read_arff
@@ -87,7 +90,7 @@ def read_table(
             refuse_options("SVMlight", options)
             return read_svmlight(text, training_columns)
         refuse_options("delimited text", options, but=options_of(file))
-        return read_delimited(text, sep, header, decimal, allow_text, training_columns)
+        return read_delimited(text, sep, header, decimal, allow_text, codes, training_columns)
 
 
 def options_of(path: str | os.PathLike[str]) -> list[str]:

@@ -38,6 +38,7 @@ def read_xlsx(
     header: bool | None,
     decimal: str | None,
     allow_text: AllowText,
+    codes: AllowText,
     training: Training,
 ) -> pd.DataFrame:
     with _workbook(path, data_only=True) as book:
@@ -45,7 +46,7 @@ def read_xlsx(
     try:
         if blanks:
             _refuse_bare_formulas(path, title, blanks)
-        return _frame(cells, header, decimal, allow_text, training)
+        return _frame(cells, header, decimal, allow_text, codes, training)
     except ValueError as error:
         raise ValueError(f"sheet {title!r}: {error}") from error
 
@@ -55,22 +56,26 @@ def _frame(
     header: bool | None,
     decimal: str | None,
     allow_text: AllowText,
+    codes: AllowText,
     training: Training,
 ) -> pd.DataFrame:
-    used = sorted({at for values in cells.values() for at in values})
+    filled = {at for values in cells.values() for at in values} or {1}
+    # A margin on the left is no column, unless the training table has room for it.
+    has_room = training is not None and max(filled) == len(training)
+    used = range(1 if has_room else min(filled), max(filled) + 1)
 
     def rows() -> Iterator[Row]:
         for n, values in cells.items():
             yield Row(n, [_text(values.get(at, ""), decimal) for at in used], "row")
 
-    layout = find_layout(rows, header, training)
+    layout = find_layout(rows, header, training, allow_text)
     # Only numbers that are stored as text can show a decimal mark.
     written = [
         row._replace(cells=[v.strip() for v in cells[row.line].values() if isinstance(v, str)])
         for row in layout.head
     ]
     decimal = decimal or find_decimal(written, None)
-    return frame_of(all_typed(text_columns(layout), decimal), layout, allow_text)
+    return frame_of(all_typed(text_columns(layout), decimal), layout, allow_text, codes)
 
 
 def _text(value: Any, decimal: str | None) -> str:
