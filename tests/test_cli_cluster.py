@@ -26,6 +26,10 @@ def there(cluster):
     return f"--scheduler {cluster.scheduler_address}"
 
 
+def environment():
+    return os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+
+
 def trees(seed, n_rows):
     random = np.random.default_rng(seed)
     size, tree = random.normal(size=n_rows), random.choice(["oak", "ash", "elm"], n_rows)
@@ -120,8 +124,10 @@ def test_pagerank(kind, there):
 
 
 def test_a_fault_in_a_late_file_is_named_as_without_a_cluster(there):
-    save("t", numbered({"x": [1.0, 2.0]}, {"x": [3, np.inf]}))
-    assert "infinite in data row 4" in error(f"kmeans t {there}") == error("kmeans t")
+    save("t", numbered({"x": [1.0, 2.0]}, {"x": [3, np.inf]}, *[{"x": [1]}] * 9))
+    command = [sys.executable, "-m", "tenalgos", "kmeans", "t", *there.split()]
+    printed = subprocess.run(command, capture_output=True, text=True, env=environment()).stderr
+    assert "infinite in data row 4" in printed == error("kmeans t") + "\n"
 
 
 @pytest.mark.parametrize("command", ["cart", "c45", "adaboost", "svm", "compare"])
@@ -178,5 +184,4 @@ def test_dask_is_not_imported_without_a_scheduler():
         "for line in 'kmeans --help', 'kmeans trees': app(line.split(), standalone_mode=False)\n"
         "assert 'dask' not in sys.modules"
     )
-    root = {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
-    subprocess.run([sys.executable, "-c", code], check=True, env=os.environ | root)
+    subprocess.run([sys.executable, "-c", code], check=True, env=environment())

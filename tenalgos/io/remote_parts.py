@@ -92,9 +92,9 @@ class Remote(Parts):
         return Pass(lambda *values: function(view(*values)), *self.sources)
 
     def _tasks(self) -> list[Task]:
-        view = passes.constant(self.view)
-        return [passes.lazily(_viewed, view, *own) for own in zip(*self.sources, strict=True)]
+        view = partial(_viewed, self.view)  # as a task of its own, it would draw the rows to it
+        return [passes.lazily(view, *own) for own in zip(*self.sources, strict=True)]
 
 
-def _viewed(view: Any, *values: Any) -> Any:
-    return passes.opened(view)(*map(passes.opened, values))
+def _viewed(view: Function, *values: Any) -> Any:
+    return view(*map(passes.opened, values))
