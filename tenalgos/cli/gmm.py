@@ -80,6 +80,8 @@ def gmm(
         report.add(
             f"BIC, k={model.n_components}", f"{score:.6g}{notes}", bic=min(scores), tried=tried
         )
+    if job.scheduler:
+        report.add("Start", "from k-means||, since k-means++ would take a pass for each component")
     report.add_iterations(best.n_iter_, best.converged_)
     weights = best.weights_.tolist()
     report.add(
