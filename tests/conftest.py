@@ -50,7 +50,9 @@ def cluster():
 @pytest.fixture
 def client(cluster):
     """Makes the cluster Dask's scheduler for one test."""
-    with cluster.get_client() as client:
+    import dask
+
+    with dask.config.set(scheduler=None), cluster.get_client() as client:  # Dask may not reset it
         yield client
 
 

@@ -60,7 +60,11 @@ class Confusion(Scores):
         self._n_known, index = len(known), pd.Index(self._classes)
         self._codes = index.get_indexer(labels), index.get_indexer(guesses)
         self._per_class = metrics.precision_recall_fscore_support(
-            *self._codes, labels=range(len(index)), sample_weight=self._counts, zero_division=0
+            *self._codes,
+            labels=range(len(index)),
+            average=None,
+            sample_weight=self._counts,
+            zero_division=0,
         )
         self.n_right = int(self._counts[np.equal(*self._codes)].sum())
         self.accuracy = self.n_right / actual.n_rows

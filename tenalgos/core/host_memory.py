@@ -11,7 +11,7 @@ _V2 = "", "memory.max", "memory.current", ""
 
 def free_host_bytes(root: Path = Path("/")) -> int:
     """What is available without swapping, within the limits of a container or a batch job."""
-    import psutil  # type: ignore[import-untyped]  # small work never asks
+    import psutil  # small work never asks
 
     return max(min([int(psutil.virtual_memory().available), *_left_in_cgroups(root)]), 0)
 

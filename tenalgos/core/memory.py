@@ -83,6 +83,10 @@ def room_to_keep(ops: Backend, n_bytes: int) -> int:
     return n_bytes if limit is None else min(n_bytes, limit // 2)
 
 
+def has_room(ops: Backend, n_bytes: int) -> bool:
+    return room_to_keep(ops, n_bytes) == n_bytes
+
+
 def within_limit(n_bytes: int, share: float) -> int:
     """`n_bytes`, or the given share of a limit that was set if that is less."""
     limit = chosen_limit()

@@ -12,9 +12,8 @@ import pandas as pd
 from scipy import sparse
 
 from tenalgos.core.backend import HostArray
-from tenalgos.core.memory import within_limit
-
-_SHARE = 0.25  # of the limit; the model needs the rest
+from tenalgos.core.memory import has_room
+from tenalgos.core.selection import get_backend
 
 
 def joined(parts: Iterable[Any], like: Any, n_rows: int) -> Any:
@@ -57,7 +56,7 @@ def _columns(table: pd.DataFrame) -> list[HostArray]:
 
 def _empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> HostArray:
     n_bytes = math.prod(shape) * dtype.itemsize
-    if within_limit(n_bytes, _SHARE) == n_bytes:
+    if has_room(get_backend("numpy"), 2 * n_bytes):  # the model needs as much again
         return np.empty(shape, dtype)
     folder = tempfile.gettempdir()
     if (free := shutil.disk_usage(folder).free) < n_bytes:  # a write to a full map is a crash

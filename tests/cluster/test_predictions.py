@@ -1,5 +1,8 @@
 """Every model predicts lazily, partition by partition."""
 
+import subprocess
+import sys
+
 import dask
 import dask.array as da
 import dask.dataframe as dd
@@ -134,3 +137,12 @@ def test_columns_may_have_any_name_and_hold_numbers_as_objects():
 def test_pandas_output():
     model = ta.KMeans(3, random_state=0).fit(X).set_output(transform="pandas")
     pd.testing.assert_frame_equal(model.transform(uneven(X)), model.transform(X))
+
+
+def test_a_program_need_not_import_distributed():
+    program = (
+        "import dask.array as da, tenalgos as ta\n"
+        "X = da.arange(8).reshape(4, 2).rechunk(2)\n"
+        "print(ta.GaussianNB().fit(X, [0, 0, 1, 1]).predict(X).compute())"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program]).strip() == b"[0 0 1 1]"

@@ -106,7 +106,7 @@ def test_a_fit_leaves_only_its_labels_on_the_workers(client):
 
 def test_workers_that_are_short_of_memory_open_their_shards_for_each_pass(client, monkeypatch):
     expected = [JOBS[name](np.asarray) for name in ("k-means", "hinge", "Apriori")]
-    monkeypatch.setattr(shards, "has_room", lambda n_bytes: False)
+    monkeypatch.setattr(shards, "_SPILLED_ABOVE", 0)
     for name, values in zip(("k-means", "hinge", "Apriori"), expected, strict=True):
         assert_allclose(JOBS[name](in_eight), values, rtol=1e-8)
 

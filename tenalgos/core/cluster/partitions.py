@@ -16,8 +16,8 @@ import numpy as np
 from tenalgos.core.backend import HostArray
 from tenalgos.core.cluster import passes
 from tenalgos.core.cluster.passes import Outcome, Pass, Task
-from tenalgos.core.memory import within_limit
-from tenalgos.core.selection import is_array, is_dask
+from tenalgos.core.memory import has_room
+from tenalgos.core.selection import get_backend, is_array, is_dask
 from tenalgos.core.transfer import to_host
 
 _DISK_SHUFFLE = "zpartd-"  # in the key of its store
@@ -63,7 +63,7 @@ class Partitions:
         measures = Pass(measure, parts).total(passes.joined) if parts else []
         filled = [part for part, found in zip(parts, measures, strict=True) if found.length]
         lengths, n_bytes = [m.length for m in measures], sum(m.n_bytes for m in measures)
-        if not on_cluster and has_room(n_bytes):
+        if not on_cluster and has_room(get_backend("numpy"), n_bytes):
             filled = passes.persisted(filled)
         return Partitions(filled, lengths, n_bytes), [m.figures for m in measures if m.length]
 
@@ -193,17 +193,6 @@ def tasks_of(collection: Any) -> list[Task]:
 
 def length_of(part: Any) -> int:
     return int(part.shape[0] if hasattr(part, "shape") else len(part))
-
-
-def has_room(n_bytes: int) -> bool:
-    """Whether the workers, or else this process, can hold data of this size and a copy of it."""
-    client = passes.current_client()
-    workers = client.scheduler_info(n_workers=-1)["workers"].values() if client else []
-    if not workers:
-        return within_limit(2 * n_bytes, share=0.5) == 2 * n_bytes
-    each = n_bytes // len(workers)
-    spare = min((worker["memory_limit"] or np.inf) for worker in workers) * 0.6 - each
-    return bool(within_limit(each, share=0.5) == each <= spare)
 
 
 @contextmanager

@@ -21,8 +21,6 @@ Combine: TypeAlias = Callable[[Any, Any], Any]
 joined: Combine = operator.concat  # of lists, in row order
 
 _FAN_IN = 8  # results that one task combines
-# A pass sends the model to each worker, and Dask would warn of a large one every time.
-_QUIET = {"distributed.admin.large-graph-warning-threshold": "1 PB"}
 
 
 class Outcome(NamedTuple):
@@ -105,15 +103,13 @@ def opened(value: Any) -> Any:
 def persisted(tasks: Sequence[Task]) -> list[Task]:
     import dask
 
-    with dask.config.set(_QUIET):
-        return list(dask.persist(*tasks, optimize_graph=False))
+    return list(dask.persist(*tasks, optimize_graph=False))
 
 
 def computed(tasks: Sequence[Task]) -> list[Any]:
     import dask
 
-    with dask.config.set(_QUIET):
-        return list(dask.compute(*tasks, optimize_graph=False))
+    return list(dask.compute(*tasks, optimize_graph=False))
 
 
 def current_client() -> Any:
