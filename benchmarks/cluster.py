@@ -18,7 +18,7 @@ from distributed import Client, wait
 import tenalgos as ta
 from benchmarks import measure
 from benchmarks.workers import two_workers
-from benchmarks.workload import noise
+from benchmarks.workload import noise, squared_distances
 
 _BLOCKS = 8
 
@@ -38,10 +38,9 @@ def _jobs(X: Any) -> dict[str, Job]:
 
     def kmeans(options: dict[str, Any]) -> Job:
         def theirs(X: Any) -> Any:
-            model = import_module("dask_ml.cluster").KMeans(**options).fit(X)
-            return np.asarray(model.inertia_)
+            return import_module("dask_ml.cluster").KMeans(**options).fit(X).cluster_centers_
 
-        return Job(lambda X, _: np.asarray(ta.KMeans(**options).fit(X).inertia_), theirs)
+        return Job(lambda X, _: ta.KMeans(**options).fit(X).cluster_centers_, theirs)
 
     return {
         "k-means, k=256, 10 iterations from a given start": kmeans(given),
@@ -80,6 +79,7 @@ def main() -> None:
     y = (X[:, :8].sum(axis=1) + noise(len(X), seed=1) > 0).astype(np.int8)
     with two_workers() as workers, Client(workers) as client:
         spread = _placed(client, X), _placed(client, y)
+        print(ta.get_backend("numpy").describe())
         print("| Work | Cluster | In process | Share | dask-ml | Ratio |\n" + "|---" * 6 + "|")
         for name, job in _jobs(X).items():
             if options.only not in name:
@@ -89,8 +89,12 @@ def main() -> None:
             np.testing.assert_allclose(answers["tenalgos"], answers["local"], 1e-3, 1e-4)
             ours, own, peer = times["tenalgos"], times["local"], ["", ""]
             if job.dask_ml and find_spec("dask_ml") and not options.no_peer:
-                theirs, inertia = measure.seconds(partial(job.dask_ml, spread[0]))
-                assert answers["tenalgos"] <= 1.01 * inertia, "dask-ml has a lower inertia."
+                theirs, centers = measure.seconds(partial(job.dask_ml, spread[0]))
+                inertias = [
+                    squared_distances(X[::200], each).min(axis=1).sum()
+                    for each in (answers["tenalgos"], centers)
+                ]
+                assert inertias[0] <= 1.01 * inertias[1], "dask-ml has a lower inertia."
                 peer = [f"{theirs:.3g}", f"{theirs / ours:.1f}x"]
             cells = name, f"{ours:.3g}", f"{own:.3g}", f"{own / ours:.0%}", *peer
             print("|", " | ".join(cells), "|", flush=True)
