@@ -61,7 +61,19 @@ def test_the_files_types_and_orders_are_reconciled():
     assert_frame_equal(ta.read_table(save("t", numbered(one, other))), pd.DataFrame(expected))
 
 
-CELLS = [None, "NA", "1", "2.5", "true", "FALSE", "oak", " oak", "2024-05-01T09:30:00"]
+CELLS = [
+    None,
+    "NA",
+    "1",
+    "2.5",
+    "2,5",
+    "1.500",
+    "true",
+    "FALSE",
+    "oak",
+    " oak",
+    "2024-05-01T09:30:00",
+]
 
 
 @given(st.lists(st.lists(st.sampled_from(CELLS), min_size=1, max_size=3), min_size=2, max_size=3))
@@ -74,8 +86,22 @@ def test_text_is_typed_as_in_a_single_file(tmp_path_factory, runs):
 
 
 @pytest.mark.parametrize(
+    ("one", "other", "numbers"),
+    [
+        ("1.500", "1.500,25", [1500, 1500.25]),
+        ("1,500", "3,5", [1.5, 3.5]),
+        ("1,500", "3.5", [1500, 3.5]),
+        ("1.500", "3", [1.5, 3]),
+    ],
+)
+def test_all_files_settle_the_decimal_mark(one, other, numbers):
+    assert ta.read_table(save("t", numbered({"x": [one]}, {"x": [other]})))["x"].tolist() == numbers
+
+
+@pytest.mark.parametrize(
     ("tables", "message"),
     [
+        ([{"x": ["2.25"]}, {"x": ["3,5"]}], "row 1 of part.1.parquet has '3,5' in the numeric"),
         ([{"x": [1]}, {"x": [1], "y": [2]}], "part.1.parquet has 'y', and part.0.parquet has not"),
         ([{"x": [1]}, {"x": ["a"]}], "'x' has numbers in part.0.parquet, and text in part.1"),
         ([{"x": [1]}, {"x": [dt.date(2024, 1, 1)]}], "'x' has numbers in part.0.parquet"),

@@ -4,7 +4,7 @@ Each piece types its own cells and says what it found. The findings settle each 
 """
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -15,7 +15,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tenalgos.io.cells import PADDED_FRACTION, check_decimal
+from tenalgos.io.cells import NUMBER, PADDED_FRACTION, check_decimal, number_pattern
 from tenalgos.io.column_types import Typed, is_numeric, plain_text, typed
 from tenalgos.io.columns import AllowText, allowed, named_positions, stray_error
 from tenalgos.io.parquet_pieces import Piece, pieces_of
@@ -67,9 +67,10 @@ def _tables(
 ) -> Parts:
     check_decimal(decimal)
     (first, *_), pieces = pieces_of(path, is_remote)
-    typed_pieces = pieces.map(partial(_read, decimal=decimal)).kept()
-    columns = list(zip(*typed_pieces.each(_findings), strict=True))
-    filled = [[found for found in column if found.n_filled] or column[:1] for column in columns]
+    read = partial(_read, decimal=decimal)
+    typed_pieces, filled = _surveyed(pieces.map(read))
+    if decimal is None and (marks := _shared_marks(pieces, filled)):
+        typed_pieces, filled = _surveyed(pieces.map(read := partial(read, marks=marks)))
     positions = named_positions([column[0].sample for column in filled], first.names)
     free = set(allowed(list(positions), allow_text))
     targets = {
@@ -82,17 +83,55 @@ def _tables(
         if place in listed and any(found.is_padded for found in filled[at]):
             targets[name], unsure = _Target(at, _TEXT), unsure | {at}
     if unsure:
-        typed_pieces = pieces.map(partial(_read, decimal=decimal, as_text=unsure))
+        typed_pieces = pieces.map(partial(read, as_text=unsure))
     return typed_pieces.map(partial(_conformed, targets))
 
 
+def _surveyed(typed_pieces: Parts) -> tuple[Parts, list[Sequence[_Finding]]]:
+    """The pieces, kept; and for each column, the findings of those in which it has cells."""
+    kept = typed_pieces.kept()
+    columns = zip(*kept.each(_findings), strict=True)
+    return kept, [[found for found in column if found.n_filled] or column[:1] for column in columns]
+
+
+def _shared_marks(pieces: Parts, filled: list[Sequence[_Finding]]) -> dict[int, str]:
+    """A column has one decimal mark: 1.500 is not 1.5 if another piece has 1.500,25."""
+
+    def fitting(piece: Piece) -> tuple[set[str | None], ...]:
+        table = piece.read()
+        return tuple(_marks_that_fit(table[at]) for at in spelt)
+
+    spelt = [
+        at
+        for at, column in enumerate(filled)
+        if column[1:] and any(f.is_meant_as_numbers and _is_text(f.piece.types[at]) for f in column)
+    ]
+    if not spelt:
+        return {}
+    shared = (set.intersection(*marks) for marks in zip(*pieces.each(fitting), strict=True))
+    return {
+        at: "," if "," in marks else "."
+        for at, marks in zip(spelt, shared, strict=True)
+        if len(marks) < 2
+    }
+
+
+def _marks_that_fit(column: pa.ChunkedArray) -> set[str | None]:
+    text = plain_text(column if _is_text(column.type) else pa.chunked_array([], _TEXT))
+    matches = {m: pc.match_substring_regex(text, number_pattern(m)) for m in (None, *NUMBER)}
+    return {mark for mark in matches if pc.all(matches[mark], min_count=0).as_py()}
+
+
 def _read(
-    piece: Piece, decimal: str | None, as_text: Collection[int] = ()
+    piece: Piece,
+    decimal: str | None,
+    marks: Mapping[int, str] | None = None,
+    as_text: Collection[int] = (),
 ) -> tuple[Piece, list[Typed]]:
     return piece, [
         Typed(plain_text(column))
         if at in as_text and _is_text(column.type)
-        else _typed(column, decimal)
+        else _typed(column, (marks or {}).get(at, decimal))
         for at, column in enumerate(piece.read().columns)
     ]
 
