@@ -7,6 +7,8 @@ import sys
 import tempfile
 import threading
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -386,6 +388,21 @@ def test_copies_give_way_to_state_and_its_room_comes_back():
     assert (scratch.get("bounds"), scratch.get("copy"), budget.left) == (1, None, 100)
     del state
     assert budget.left == 900
+
+
+@pytest.mark.parametrize("keys", ["aa", "ab"])
+def test_two_threads_neither_lose_room_nor_overdraw_it(keys):
+    class Meeting(Scratch):
+        def has_room(self, n_bytes):
+            answer = super().has_room(n_bytes)
+            with suppress(threading.BrokenBarrierError):
+                both.wait(0.2)
+            return answer
+
+    scratch, both = Meeting(Budget(1000, is_strict=True)), threading.Barrier(2)
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda key: scratch.keep(key, 1, 600), keys, timeout=10))
+    assert scratch.budget.left == 400
 
 
 def test_the_variable_reaches_a_new_process_without_psutil():

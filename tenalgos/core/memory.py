@@ -3,6 +3,7 @@
 import math
 import os
 import re
+import threading
 import weakref
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
@@ -22,6 +23,7 @@ _LOWEST_LIMIT = 10_000  # under this, the unit must have been left out
 _ALWAYS_FREE = 2**27  # work that needs no more does not ask what is free
 _NOTHING = None, 0, False
 
+_accounting = threading.RLock()  # threads that share a kNN index share its budget
 _limit: int | None = None
 _scoped: ContextVar[int | None] = ContextVar("tenalgos_memory_limit", default=None)
 
@@ -190,9 +192,10 @@ class Scratch:
 
     def pop(self, key: Hashable) -> Any:
         """Take state out to update it, so that an interrupted update leaves nothing half done."""
-        value, n_bytes, is_copy = self._kept.pop(key, _NOTHING)
-        self.budget.for_copies += n_bytes * is_copy
-        self.budget.left += n_bytes
+        with _accounting:
+            value, n_bytes, is_copy = self._kept.pop(key, _NOTHING)
+            self.budget.for_copies += n_bytes * is_copy
+            self.budget.left += n_bytes
         return value
 
     def keep(self, key: Hashable, value: Any, n_bytes: int, is_copy: bool = True) -> None:
@@ -202,11 +205,12 @@ class Scratch:
             is_copy: Whether it is the rows in another form. That saves the least time for its
                 size, so it gives way to the rest.
         """
-        self.pop(key)
-        if not n_bytes or (self.has_room if is_copy else self.budget.make_room)(n_bytes):
-            self.budget.left -= n_bytes
-            self.budget.for_copies -= n_bytes * is_copy
-            self._kept[key] = value, n_bytes, is_copy and n_bytes > 0
+        with _accounting:
+            self.pop(key)
+            if not n_bytes or (self.has_room if is_copy else self.budget.make_room)(n_bytes):
+                self.budget.left -= n_bytes
+                self.budget.for_copies -= n_bytes * is_copy
+                self._kept[key] = value, n_bytes, is_copy and n_bytes > 0
 
     def drop(self, everything: bool) -> None:
         for key, (*_, is_copy) in list(self._kept.items()):
