@@ -131,6 +131,16 @@ def test_results_may_not_join_the_table():
     assert fields("kmeans t --k 1 --out t/groups.csv")["rows"] == 2
 
 
+@pytest.mark.parametrize("option", ["--out u/part.0.parquet", "--save t/000_0", "--save t/b.pq"])
+def test_results_may_not_replace_a_file_of_the_table(option):
+    save("t", {"000_0": {"x": [1]}, "b.pq": {"x": [2]}})
+    Path("t/c.parquet").symlink_to(
+        Path(save("u", numbered({"x": [3]})), "part.0.parquet").resolve()
+    )
+    assert "is also read" in error(f"kmeans t --k 1 {option}")
+    assert ta.read_table("t")["x"].tolist() == [1, 2, 3]
+
+
 def test_edges():
     one = {"to": ["NA", " b"], "weight": [1, 2], "from": ["a", "NA"]}
     edges = ta.read_edges(save("t", numbered(one, {"to": ["a"], "weight": [0.5], "from": [7]})))

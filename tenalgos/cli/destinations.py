@@ -1,7 +1,7 @@
 """The files that a command writes: checked before the work, and replaced only when all are done."""
 
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -62,6 +62,11 @@ class ModelDestinations(Destinations):
 def check_destinations(options: Mapping[str, Any]) -> None:
     """Refuse a file that cannot be written, or whose writing would destroy another of the job's."""
     taken = {Path(options[name]): "read" for name in _INPUTS if options.get(name)}
+    for folder in list(filter(Path.is_dir, taken)):
+        from tenalgos.io.parquet_pieces import files_in
+
+        with suppress(ValueError):  # the reader says what is wrong with the folder
+            taken |= dict.fromkeys(files_in(folder).values(), "read")
     for option in ("out", "plot", "save"):
         if (path := options.get(option)) is None:
             continue

@@ -56,7 +56,7 @@ class Piece:
 
 def pieces_of(path: Path, is_remote: bool) -> tuple[list[Piece], Parts]:
     """The pieces in row order, and the same as parts: of this process, or of Dask's workers."""
-    files = _files_in(path) if path.is_dir() else {"": path}
+    files = files_in(path) if path.is_dir() else {"": path}
     most_bytes = _PIECE_BYTES if is_remote else float("inf")
     pieces = [piece for name in files for piece in _cut(files[name].absolute(), name, most_bytes)]
     if not pieces or not pieces[0].names:
@@ -70,7 +70,7 @@ def pieces_of(path: Path, is_remote: bool) -> tuple[list[Piece], Parts]:
     return pieces, Remote.sending(pieces, replace(pieces[0], groups=range(0), n_rows=0), lengths)
 
 
-def _files_in(folder: Path) -> dict[str, Path]:
+def files_in(folder: Path) -> dict[str, Path]:
     """By their names within it, with part 2 before part 10."""
     if (folder / "_delta_log").is_dir():
         raise ValueError("a Delta table's files hold deleted rows too; export it as plain Parquet")
