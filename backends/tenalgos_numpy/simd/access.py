@@ -20,7 +20,8 @@ from tenalgos_numpy.simd.host import panel_lanes, register_lanes
 def load(e: Emitter) -> Any:
     """load(array, index, like): the cells from `array[index]` on."""
     vector = e.context.get_value_type(e.result)
-    return e.builder.load(e.builder.bitcast(e.element(0)[0], vector.as_pointer()), align=1)
+    address, _ = e.element(0, vector.count)
+    return e.builder.load(e.builder.bitcast(address, vector.as_pointer()), align=1)
 
 
 @operation(lambda array, index, like: VectorType(array.dtype, like.lanes))
@@ -41,7 +42,8 @@ def load_part(e: Emitter) -> Any:
 @operation(lambda array, index, vector: types.none)
 def store(e: Emitter) -> None:
     """store(array, index, vector), converting to the array's type."""
-    e.store(e.convert(e.values[2], e.types[2].dtype, e.types[0].dtype), e.element(0)[0])
+    address, _ = e.element(0, e.types[2].lanes)
+    e.store(e.convert(e.values[2], e.types[2].dtype, e.types[0].dtype), address)
 
 
 @operation(lambda array, index, vector: types.none)
@@ -69,7 +71,7 @@ def _by_ids(e: Emitter, lanes: int, consecutive: Any, scattered: Any) -> None:
     span = builder.sub(id_at(at.type(lanes - 1)), first)
     with builder.if_else(builder.icmp_signed("==", span, at.type(lanes - 1))) as (then, otherwise):
         with then:
-            consecutive(e.address(0, [first]))
+            consecutive(e.address(0, [first], lanes))
         with otherwise, cgutils.for_range(builder, at.type(lanes)) as loop:
             scattered(e.address(0, [id_at(loop.index)]), loop.index)
 
@@ -118,7 +120,7 @@ def look_up(e: Emitter) -> Any:
 
 @operation(lambda array, index: types.none)
 def prefetch(e: Emitter) -> None:
-    e.prefetch(e.element(0)[0])
+    e.prefetch(e.element(0, lanes=0)[0])
 
 
 @operation(lambda array: types.intp)
@@ -144,7 +146,7 @@ def transpose_square(e: Emitter) -> None:
             builder.sext(builder.load(e.address(1, [builder.add(at, at.type(i + n))])), at.type)
             for n in (0, ahead)
         )
-        e.prefetch(e.address(0, [coming, column], checked=False))
+        e.prefetch(e.address(0, [coming, column], lanes=0))
         loaded = e.masked_load(e.address(0, [row, column]), mask, vector)
         rows.append(e.convert(loaded, source.dtype, panel.dtype))
     # Interleaving each row with the one half a square below, log2(size) times over, transposes.
@@ -153,4 +155,4 @@ def transpose_square(e: Emitter) -> None:
     for _ in range(size.bit_length() - 1):
         rows = [e.shuffle(rows[i], rows[i + half], order) for i in range(half) for order in orders]
     for j, row in enumerate(rows):
-        e.store(row, e.address(4, [builder.add(column, column.type(j)), lane]))
+        e.store(row, e.address(4, [builder.add(column, column.type(j)), lane], size))

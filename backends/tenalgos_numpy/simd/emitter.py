@@ -59,16 +59,22 @@ class Emitter:
     def math(self, name: str, *values: Any) -> Any:
         return self.call(f"llvm.{name}.{type_suffix(values[0].type)}", values[0].type, *values)
 
-    def address(self, position: int, indices: Any, checked: bool = True) -> Any:
-        """Of an element of the array argument, unchecked unless Numba's bounds checks are on."""
+    def address(self, position: int, indices: Any, lanes: int = 1) -> Any:
+        """Of an element of the array argument.
+
+        With Numba's bounds checks on, that many `lanes` from there on must lie in its row.
+        """
         kind = self.types[position]
         array = self.context.make_array(kind)(self.context, self.builder, self.values[position])
-        check = checked and bool(config.BOUNDSCHECK)
+        is_checked = lanes > 0 and bool(config.BOUNDSCHECK)
+        if is_checked:
+            last = self.builder.add(indices[-1], indices[-1].type(lanes - 1))
+            cgutils.do_boundscheck(self.context, self.builder, last, self.width(position))
         return cgutils.get_item_pointer(
-            self.context, self.builder, kind, array, indices, boundscheck=check
+            self.context, self.builder, kind, array, indices, boundscheck=is_checked
         )
 
-    def element(self, position: int) -> tuple[Any, Any]:
+    def element(self, position: int, lanes: int = 1) -> tuple[Any, Any]:
         """The address of `array[index]`, two arguments in a row, and the cells left in its row."""
         kind, index = self.types[position + 1], self.values[position + 1]
         if isinstance(kind, types.BaseTuple):
@@ -76,7 +82,8 @@ class Emitter:
         else:
             pairs = [(index, kind)]
         indices = [self.context.cast(self.builder, *pair, types.intp) for pair in pairs]
-        return self.address(position, indices), self.builder.sub(self.width(position), indices[-1])
+        left = self.builder.sub(self.width(position), indices[-1])
+        return self.address(position, indices, lanes), left
 
     def width(self, position: int) -> Any:
         kind = self.types[position]
