@@ -1,32 +1,29 @@
-"""How kernels are compiled and cached, and how small work avoids waiting for the compiler."""
+"""How kernels are compiled, and how small work avoids waiting for the compiler."""
 
+import os
 import sys
 from collections.abc import Callable, Hashable
-from contextlib import suppress
 from contextvars import ContextVar
-from functools import wraps
-from hashlib import sha256
-from pathlib import Path
+from functools import partial, wraps
 from typing import Any, TypeVar, cast
 
 import numpy as np
 from numba import njit
 from numba.core import event
+from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import overload
 
 from tenalgos.core.backend import Backend, HostArray, Kernel
 from tenalgos.core.block import Block
-from tenalgos.kernels import criteria
+from tenalgos_numpy import threads
+from tenalgos_numpy.cache import KernelCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Kernels allocate nothing. Without reference counts, threads that share an array do not contend.
 OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
-# The criteria of trees are compiled from their portable definitions.
-_FILES = [*sorted(Path(__file__).parent.rglob("*.py")), Path(criteria.__file__)]
-_SOURCES = b"".join(path.read_bytes() for path in _FILES)
-_VERSION = sha256(_SOURCES).hexdigest()[:8]
+_COMPILER_BYTES = 2**27  # LLVM ends the process if it is refused memory
 
 # Integer casts for compiled code. An unsigned index spares Numba's test for a negative one.
 signed: Callable[[Any], Any] = np.int64
@@ -56,12 +53,23 @@ def by_type(choose: Callable[[Any], Callable[..., Any]]) -> Callable[..., Any]:
 
 def compiled(function: Function) -> Function:
     """A kernel that Python calls. It releases the GIL, and its machine code is kept on disk."""
-    # Numba names cache files after the function, and notices no change to the files it draws on.
-    function.__qualname__ += f"_{_VERSION}"
     dispatcher = njit(nogil=True, **OPTIONS)(function)
-    with suppress(RuntimeError):  # no folder is writable
-        dispatcher.enable_caching()
+    dispatcher._cache = KernelCache(function)
+    prepare = partial(_within_memory, dispatcher._compile_for_args)
+    # A KeyboardInterrupt inside Numba can be lost in a callback, or leave it half set up.
+    dispatcher._compile_for_args = partial(threads.uninterrupted, prepare)
     return cast(Function, dispatcher)
+
+
+def _within_memory(compile_or_load: Callable[..., Any], *arguments: Any) -> Any:
+    if threads.has_room(_COMPILER_BYTES):
+        return compile_or_load(*arguments)
+    if not _may_compile.get():
+        raise _NotCachedError
+    raise MemoryError(
+        f"Loading a kernel needs {_COMPILER_BYTES >> 20} MiB to spare; raise this process's "
+        "memory cap (ulimit -v), or set TENALGOS_KERNELS=portable."
+    )
 
 
 def frozen(array: HostArray) -> HostArray:
@@ -94,7 +102,21 @@ class _CompilerWatch(event.Listener):  # type: ignore[misc]
         pass
 
 
+class _PassWatch(event.Listener):  # type: ignore[misc]
+    """Between two passes, the compiler can stop cleanly."""
+
+    def on_start(self, started: Any) -> None:
+        threads.stop_if_abandoned()
+
+    def on_end(self, ended: Any) -> None:
+        pass
+
+
 event.register("numba:compile", _CompilerWatch())
+event.register("numba:run_pass", _PassWatch())
+if hasattr(os, "register_at_fork"):  # a child would wait for ever for a compiling thread
+    _held, _free = global_compiler_lock.acquire, global_compiler_lock.release
+    os.register_at_fork(before=_held, after_in_parent=_free, after_in_child=_free)
 
 
 def stored_cells(data: Any) -> Any:

@@ -3,11 +3,13 @@
 Numba's own threading layers are not safe under both fork and concurrent callers.
 """
 
+import mmap
 import os
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextvars import copy_context
-from functools import cache
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import ContextVar, copy_context
+from functools import cache, partial
 from itertools import count
 from typing import Any, TypeVar
 
@@ -17,6 +19,15 @@ _LEAST_WORK = 2**22  # multiply-adds or so; less is done before another thread w
 _MOST_WORK = 2**34  # a fraction of a second, so that Ctrl-C is answered soon
 _TASKS_PER_THREAD = 2
 _MOST_PARTS, _MOST_TABLE_BYTES = 64, 2**25
+_STEP_WORK = 2**29
+_THREAD_BYTES = 2**28  # a new thread maps up to half of it, and Python hangs if that is refused
+
+# In a helper, what has gone wrong in the call that it serves.
+_failures: ContextVar[Sequence[BaseException]] = ContextVar("tenalgos_failures", default=())
+
+
+class _Abandoned(BaseException):
+    """Ends a helper's work. As with Ctrl-C, no handler of errors takes it."""
 
 
 def thread_count() -> int:
@@ -53,6 +64,14 @@ def ranges(length: int, work_per_item: float, multiple: int = 64) -> list[slice]
     return even_ranges(length, int(n_tasks), multiple)
 
 
+def steps(items: slice, work_per_item: float) -> Iterator[slice]:
+    """Cut a long task that keeps its buffers into steps, between which Ctrl-C is answered."""
+    size = max(int(_STEP_WORK // max(work_per_item, 1)), 1)
+    for start in range(items.start, items.stop, size):
+        stop_if_abandoned()
+        yield slice(start, min(start + size, items.stop))
+
+
 def even_ranges(length: int, n_parts: int, multiple: int = 1) -> list[slice]:
     """At most `n_parts` ranges, each but the last a multiple of `multiple` long."""
     size = -(-length // (n_parts * multiple)) * multiple
@@ -74,23 +93,83 @@ def run(task: Callable[[Any], Result], items: Sequence[Any]) -> list[Result]:
     if len(items) == 1:
         return [task(items[0])]
     results: list[Any] = [None] * len(items)
-    tickets, stopped = count(), False
+    failures: list[BaseException] = []
+    tickets = count()
 
     def work() -> None:
-        nonlocal stopped
-        try:
-            while not stopped and (i := next(tickets)) < len(items):
-                results[i] = task(items[i])
-        finally:
-            stopped = True
+        while not failures and (i := next(tickets)) < len(items):
+            results[i] = task(items[i])
 
-    n_helpers = min(thread_count(), len(items)) - 1
-    helpers = [_pool().submit(copy_context().run, work) for _ in range(n_helpers)]
+    def assist(busy: threading.Lock) -> None:
+        with busy:
+            try:
+                work()
+            except BaseException as error:
+                failures.append(error)
+
+    def wait() -> None:
+        for busy in helpers:
+            with busy:  # a helper that starts later finds nothing to do
+                pass
+
+    helpers = [threading.Lock() for _ in range(min(thread_count(), len(items)) - 1)]
     try:
+        for busy in helpers:
+            _start(partial(assist, busy), failures)
         work()
-    finally:
-        errors = [helper.exception() for helper in helpers if not helper.cancel()]
-    for error in errors:
-        if error is not None:
-            raise error
+        wait()
+    except BaseException:
+        failures.append(_Abandoned())
+        wait()
+        raise
+    if failures:
+        raise failures[0]
     return results
+
+
+def uninterrupted(function: Callable[..., Result], *arguments: Any) -> Result:
+    """Call `function` off the thread that takes signals. Ctrl-C ends the wait, and abandons it."""
+    outcome: Future[Result] = Future()
+    failures: list[BaseException] = []
+
+    def call() -> None:
+        try:
+            outcome.set_result(function(*arguments))
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    try:
+        if threading.current_thread() is threading.main_thread() and _start(call, failures):
+            return outcome.result()
+    finally:
+        failures.append(_Abandoned())
+    return function(*arguments)
+
+
+def stop_if_abandoned() -> None:
+    """End a helper's work here if its result is no longer wanted."""
+    if _failures.get():
+        raise _Abandoned
+
+
+def has_room(n_bytes: int) -> bool:
+    """Whether a cap on this process's memory leaves it so much more."""
+    try:
+        mmap.mmap(-1, n_bytes, access=mmap.ACCESS_COPY).close()
+    except OSError:
+        return False
+    return True
+
+
+def _start(job: Callable[[], None], failures: Sequence[BaseException]) -> bool:
+    """Hand `job` to a helper, if one can be had."""
+    if not has_room(_THREAD_BYTES):
+        return False
+    context = copy_context()
+    context.run(_failures.set, failures)
+    try:
+        _pool().submit(context.run, job)
+    except RuntimeError:  # the system allows no more threads, or Python is exiting
+        _pool.cache_clear()  # or else its queue would keep the job
+        return False
+    return True
