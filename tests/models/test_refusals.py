@@ -1,6 +1,5 @@
 """What cannot be saved, and files that are foreign, damaged or inconsistent."""
 
-import contextlib
 import copy
 import json
 import os
@@ -15,7 +14,7 @@ import pandas as pd
 import pytest
 from safetensors.numpy import save_file
 from sklearn import tree
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import tenalgos as ta
@@ -122,6 +121,12 @@ def test_cut_or_damaged_bytes(name, path):
         ("kmeans", "labels_", 0, 3, "labels_: 3 is not from 0 to 2"),
         ("kmeans", "cluster_centers_", 0, np.nan, "cannot hold nan"),
         ("mixture", "weights_", 0, 0, "should be 1"),
+        ("mixture_tied", "precisions_cholesky_", 0, 0, "must have a positive diagonal"),
+        ("mixture_diag", "covariances_", 0, -1, "must have a positive diagonal"),
+        ("bernoulli_nb", "feature_log_prob_", 0, 2, "cannot hold 2.0"),
+        ("multinomial_nb", "class_log_prior_", 0, np.inf, "cannot hold inf"),
+        ("cart", "means", 0, -1, "a class has a negative share"),
+        ("encoder", "scales_", 0, 0, "one of scales_ is 0"),
         ("adaboost_nb", "classes", 0, ord("x"), "a round has other classes"),
         ("encoder", "modes_", 0, 9, "no category"),
         ("knn", "codes", 0, 3, "a code is of no class"),
@@ -212,6 +217,14 @@ def mutate(model, arrays, draw):
     arrays[name] = draw.choice([*others, np.concatenate([array, array])]).copy()
 
 
+def under_its_names(model, rows):
+    """A model with other column names is a sound model of another table."""
+    names = getattr(model, "feature_names_in_", getattr(model, "columns_", None))
+    if names is None or isinstance(model, Pipeline):
+        return rows
+    return pd.DataFrame(rows).set_axis(names, axis=1)
+
+
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", SAMPLES)
 def test_a_mutated_model_is_refused_or_answers_within_bounds(name, path, monkeypatch):
@@ -231,6 +244,5 @@ def test_a_mutated_model_is_refused_or_answers_within_bounds(name, path, monkeyp
             peak = tracemalloc.get_traced_memory()[1]
             tracemalloc.stop()
             assert peak < 2**21
-        with contextlib.suppress(ValueError):  # such as for a column that now has another name
-            answers(model, SAMPLES[name][1])
+        answers(model, under_its_names(model, SAMPLES[name][1]))
     assert N_MUTATIONS / 3 < len(refusals) < N_MUTATIONS

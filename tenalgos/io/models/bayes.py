@@ -10,11 +10,12 @@ from tenalgos.algorithms.naive_bayes.gaussian import _Spread
 from tenalgos.core.schema import Kind, Schema
 from tenalgos.core.transfer import to_host
 from tenalgos.io.models import fields as f
-from tenalgos.io.models.columns import COLUMN, describe_column, restore_column
+from tenalgos.io.models.columns import COLUMN, check_names, describe_column, restore_column
 from tenalgos.io.models.fields import Field, Layout, Values
 
 _TABLE = "classes features"
-_LOG_PRIORS = {"class_log_prior_": f.floats("classes", finite=False)}
+_ROUNDING = 1e-4  # of the logarithm of a probability of 1
+_LOG_PRIORS = {"class_log_prior_": f.logs("classes")}
 
 
 def _with_classes(own: Layout) -> Layout:
@@ -59,7 +60,7 @@ GAUSSIAN = _with_classes(
 )
 
 _COUNTS: dict[str, Field] = _LOG_PRIORS | {
-    "feature_log_prob_": f.floats(_TABLE, finite=False),
+    "feature_log_prob_": f.logs(_TABLE, most=_ROUNDING),
     "feature_counts": f.floats(_TABLE, least=0),
 }
 
@@ -115,7 +116,7 @@ CATEGORICAL = _with_classes(
             "n_categories_": f.integers("features"),
             # The features' tables, side by side.
             "category_counts": f.floats("classes categories?", least=0),
-            "log_probabilities": f.floats("classes categories?", finite=False),
+            "log_probabilities": f.logs("classes categories?", most=_ROUNDING),
         },
         _describe_categorical,
         _restore_categorical,
@@ -135,6 +136,7 @@ def _describe_mixed(model: MixedNB) -> Values:
 def _restore_mixed(model: MixedNB, values: Values) -> None:
     columns = tuple(map(restore_column, values["columns"]))
     f.require(all(c.position == at for at, c in enumerate(columns)), "the columns are out of order")
+    check_names(model, columns)
     edges = {c["position"]: c["bin_edges"] for c in values["columns"] if c["bin_edges"] is not None}
     f.require(all(np.all(cuts[:-1] < cuts[1:]) for cuts in edges.values()), "bin_edges must rise")
     n_coded = sum(c.kind is Kind.CATEGORICAL or c.position in edges for c in columns)

@@ -68,7 +68,7 @@ def describe(model: Any) -> Values:
     return {
         "class": _NAMES[kind],
         "parameters": _parameters(model),
-        "output": getattr(model, "_sklearn_output_config", {}).get("transform"),
+        "output": f.output_of(model),
         "fitted": _describe_fit(model, layout) if model.__sklearn_is_fitted__() else None,
     }
 

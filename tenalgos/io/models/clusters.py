@@ -5,7 +5,7 @@ import numpy as np
 from tenalgos.algorithms import covariance
 from tenalgos.algorithms.kmeans import KMeans
 from tenalgos.algorithms.mixture import GaussianMixture
-from tenalgos.core.checks import as_numbers, as_shares
+from tenalgos.core.checks import as_numbers
 from tenalgos.io.models import fields as f
 from tenalgos.io.models.fields import Layout, Values
 from tenalgos.kernels.metric import metric_named
@@ -60,9 +60,14 @@ def _describe_mixture(model: GaussianMixture) -> Values:
 
 def _restore_mixture(model: GaussianMixture, values: Values) -> None:
     kind, run, factors = values["covariance_type"], values["run"], model.precisions_cholesky_
-    as_shares(model.weights_, "weights_", len(model.means_), "n_components,")
+    are_matrices = kind in ("full", "tied")
+    upper = model._with(covariance_type=kind)._on_host()[2]
+    for name, cells in ("covariances_", values["covariances_"]), ("precisions_cholesky_", upper):
+        if cells is not None:
+            diagonals = np.linalg.diagonal(cells) if are_matrices else cells
+            f.require(np.all(diagonals > 0), f"{name} must have a positive diagonal")
     with np.errstate(all="ignore"):
-        model.precisions_ = factors @ factors.mT if kind in ("full", "tied") else factors * factors
+        model.precisions_ = factors @ factors.mT if are_matrices else factors * factors
     if run is None:
         return
     f.require(values["covariances_"] is not None, "covariances_ is missing")

@@ -1,5 +1,8 @@
 """The columns of a table, as every layout holds them."""
 
+from collections.abc import Iterable
+from typing import Any
+
 from tenalgos.core.schema import Column, Kind
 from tenalgos.io.models import fields as f
 from tenalgos.io.models.fields import Values
@@ -14,6 +17,12 @@ COLUMN = {
 def describe_column(column: Column) -> Values:
     categories = None if column.kind is Kind.NUMERIC else list(column.categories)
     return {"name": column.name, "position": column.position, "categories": categories}
+
+
+def check_names(model: Any, columns: Iterable[Column]) -> None:
+    """A table must be able to suit both the columns and `feature_names_in_`."""
+    if (names := getattr(model, "feature_names_in_", None)) is not None:
+        f.require(all(c.name == names[c.position] for c in columns), "a column has two names")
 
 
 def restore_column(values: Values) -> Column:

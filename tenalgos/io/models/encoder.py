@@ -43,6 +43,7 @@ def _restore(encoder: TableEncoder, values: Values) -> None:
         len(encoder.scales_) == len(numeric) or encoder.categories == "keep",
         "scales_ must have a number for each numeric column",
     )
+    f.require(encoder.scales_.all(), "one of scales_ is 0")
     sizes = [max(len(column.categories), 1) for column in categorical]
     f.require(np.all(encoder.modes_ < sizes), "one of modes_ is no category")
 
@@ -66,6 +67,10 @@ ENCODER = Layout(
 )
 
 
+def _gives_tables(encoder: TableEncoder) -> bool:
+    return f.output_of(encoder) not in (None, "default")
+
+
 def pipeline_of(steps: Any) -> Pipeline:
     match steps:
         case [[str(first), TableEncoder() as encoder], [str(second), Estimator() as model]]:
@@ -80,5 +85,8 @@ def pipeline_of(steps: Any) -> Pipeline:
                 width == model._n_features(),
                 f"its encoder gives {width} features, and its model takes {model._n_features()}",
             )
+            if hasattr(model, "feature_names_in_") and (keeps or _gives_tables(encoder)):
+                is_same = np.array_equal(encoder.get_feature_names_out(), model.feature_names_in_)
+                f.require(is_same, "its encoder and its model name the features differently")
             return Pipeline([(first, encoder), (second, model)])
     raise ValueError("a pipeline must be a TableEncoder and then one estimator of tenalgos")

@@ -5,11 +5,13 @@ meets a name fixes its value, and every later one must agree. Only a size that e
 """
 
 import math
+import sys
 from collections.abc import Callable, Collection, Mapping
 from numbers import Integral, Real
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from tenalgos.core.selection import is_array
@@ -42,6 +44,11 @@ def require(condition: Any, fault: str) -> None:
 def class_name(value: Any) -> str:
     """With its module, since scikit-learn's classes have the names of ours."""
     return f"{type(value).__module__}.{type(value).__qualname__}".removeprefix("builtins.")
+
+
+def output_of(model: Any) -> Any:
+    """What `set_output` chose, or None."""
+    return getattr(model, "_sklearn_output_config", {}).get("transform")
 
 
 def record(fields: Mapping[str, Field]) -> Field:
@@ -164,6 +171,18 @@ def floats(
     return check
 
 
+def logs(axes: str, most: float = sys.float_info.max) -> Field:
+    """Logarithms, so minus infinity is among them."""
+
+    def check(value: Any, known: Known) -> Any:
+        value = floats(axes, finite=False)(value, known)
+        highest = float(value.max(initial=-math.inf))
+        require(highest <= most, f"it cannot hold {highest}")
+        return value
+
+    return check
+
+
 def numbers(axes: str, may_be_sparse: bool = False) -> Field:
     """Finite, and of the type that the user gave."""
 
@@ -205,6 +224,7 @@ def distinct(value: Any, known: Known) -> list[Any]:
     """A list of labels or categories."""
     items = [hashable(item, known) for item in _require_type(value, list, "a list")]
     require(len(set(items)) == len(items), "it lists a value twice")
+    require(not any(pd.isna(item) is True for item in items), "it lists a missing value")
     return items
 
 

@@ -11,11 +11,12 @@ from tenalgos.algorithms.trees.columns import Columns
 from tenalgos.algorithms.trees.tree import EVERY_BRANCH, LEAF, Links, Splits, Tree
 from tenalgos.core.transfer import Home
 from tenalgos.io.models import fields as f
-from tenalgos.io.models.columns import COLUMN, describe_column, restore_column
+from tenalgos.io.models.columns import COLUMN, check_names, describe_column, restore_column
 from tenalgos.io.models.fields import Layout, Values
 from tenalgos.kernels.cases import Sums
 from tenalgos.kernels.criteria import Criterion
 
+_ROUNDING = 1e-4  # of a share of 0
 NODES = {
     "feature": f.integers("nodes", least=LEAF, below="features"),
     "threshold": f.floats("nodes", least=None),
@@ -88,6 +89,7 @@ def restore_nodes(
     )
     sums = Sums(values["count"], values["weight"], values["means"], values["squares"])
     f.require(not widths or sum(widths) == sums.means.shape[1], "means does not suit the classes")
+    f.require(not widths or sums.means.min() > -_ROUNDING, "a class has a negative share")
     model.tree_, model._importances = Tree(splits, sums, criterion, widths), values["importances"]
     _check_branches(model.tree_, shares_rows=isinstance(model, C45Classifier))
     _check_tests(splits, model._columns)
@@ -145,6 +147,9 @@ def _restore(model: TreeEstimator, values: Values, widths: Sequence[int] = ()) -
         all(np.all(seen[at] < len(column.categories)) for at, column in categorical.items()),
         "a code that was seen is no category",
     )
+    check_names(model, categorical.values())
+    is_same = values["feature_names"] in (None, values["column_names"])
+    f.require(is_same, "column_names and feature_names differ")
     model._columns = Columns(categorical, seen, names=tuple(values["column_names"] or ()))
     model._dtype = np.dtype(values["precision"])
     restore_nodes(model, values, values["criterion"], widths)
