@@ -19,7 +19,6 @@ from tenalgos.core.memory import within_limit
 from tenalgos.core.selection import is_dask
 from tenalgos.core.transfer import to_host
 
-
 _DISK_SHUFFLE = "zpartd-"  # in the key of its store
 
 
