@@ -5,6 +5,7 @@ Numba's own threading layers are not safe under both fork and concurrent callers
 
 import mmap
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -154,6 +155,13 @@ def stop_if_abandoned() -> None:
 
 def has_room(n_bytes: int) -> bool:
     """Whether a cap on this process's memory leaves it so much more."""
+    if sys.platform != "linux":  # other systems do not enforce one
+        return True
+    import resource
+
+    caps = map(resource.getrlimit, (resource.RLIMIT_AS, resource.RLIMIT_DATA))
+    if all(soft == resource.RLIM_INFINITY for soft, _ in caps):
+        return True
     try:
         mmap.mmap(-1, n_bytes, access=mmap.ACCESS_COPY).close()
     except OSError:
