@@ -57,7 +57,8 @@ def best_cuts(
 
     def task(some: slice) -> None:
         buffers = Buffers(*simd.aligned((5, largest + -largest % 8 + _SPARE), np.float64))
-        _search(lists, level, wanted, some.start, some.stop, buffers, cuts)
+        for step in threads.steps(some, per_column):
+            _search(lists, level, wanted, step.start, step.stop, buffers, cuts)
 
     per_case = (
         64
@@ -65,10 +66,8 @@ def best_cuts(
         * (1 + level.is_entropy)
         * (1 + math.ceil(len(numbers) / 8) * (len(numbers) > 2))
     )
-    threads.run(
-        task,
-        threads.ranges(len(wanted), per_case * cases.length + 2048 * wanted.shape[1], multiple=1),
-    )
+    per_column = per_case * cases.length + 2048 * wanted.shape[1]
+    threads.run(task, threads.ranges(len(wanted), per_column, multiple=1))
     return cuts
 
 

@@ -60,12 +60,12 @@ def partition(
 
     def task(some: slice) -> None:
         spare, cursors = np.empty((2, most + 16), np.int32), np.empty(len(plan.shares), np.int32)
-        source, target = (Lists(each.cases[some], each.ranks[some]) for each in (lists, following))
-        _move_lists(source, plan, moves, new.nodes, spare, cursors, target)
+        for step in threads.steps(some, per_column):
+            source, target = (Lists(it.cases[step], it.ranks[step]) for it in (lists, following))
+            _move_lists(source, plan, moves, new.nodes, spare, cursors, target)
 
-    threads.run(
-        task, threads.ranges(n_features, 48 * old.length + 512 * plan.n_parents, multiple=1)
-    )
+    per_column = 48 * old.length + 512 * plan.n_parents
+    threads.run(task, threads.ranges(n_features, per_column, multiple=1))
     return Cases(
         new.rows[:room],
         None if cases.weights is None else weights[:room],

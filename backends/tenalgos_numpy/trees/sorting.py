@@ -27,6 +27,7 @@ def sort_columns(ops: Backend, values: HostArray, n_rows: int) -> Lists:
         columns, keys = np.empty((together, n_rows), values.dtype), np.empty(n_rows, np.int64)
         as_floats = keys.view(np.float64)
         for f in range(some.start, some.stop):
+            threads.stop_if_abandoned()
             if (f - some.start) % together == 0:
                 _copy_columns(values, f, columns[: some.stop - f])
             column, own = columns[(f - some.start) % together], (lists.cases[f], lists.ranks[f])
