@@ -3,6 +3,7 @@
 import os
 from collections.abc import Collection, Hashable
 from pathlib import Path
+from tokenize import TokenError
 
 import numpy as np
 import pandas as pd
@@ -102,7 +103,7 @@ def _read_npy(path: Path) -> pd.DataFrame:
     try:
         with path.open("rb") as file:
             array = np.lib.format.read_array(file, allow_pickle=False)
-    except ValueError as error:
+    except (ValueError, TypeError, SyntaxError, TokenError) as error:  # NumPy parses it as Python
         raise ValueError(f"not a whole array of numbers written by numpy.save ({error})") from error
     if array.dtype.kind not in "biuf" or array.ndim not in (1, 2) or array.size == 0:
         raise ValueError(
