@@ -20,7 +20,7 @@ _LEAST_WORK = 2**22  # multiply-adds or so; less is done before another thread w
 _MOST_WORK = 2**34  # a fraction of a second, so that Ctrl-C is answered soon
 _TASKS_PER_THREAD = 2
 _MOST_PARTS, _MOST_TABLE_BYTES = 64, 2**25
-_STEP_WORK = 2**29
+_STEP_WORK = 2**28
 _THREAD_BYTES = 2**28  # a new thread maps up to half of it, and Python hangs if that is refused
 
 # In a helper, what has gone wrong in the call that it serves.
@@ -95,11 +95,11 @@ def run(task: Callable[[Any], Result], items: Sequence[Any]) -> list[Result]:
         return [task(items[0])]
     results: list[Any] = [None] * len(items)
     failures: list[BaseException] = []
-    tickets = count()
+    tickets, tasks = count(), [task]
 
     def work() -> None:
         while not failures and (i := next(tickets)) < len(items):
-            results[i] = task(items[i])
+            results[i] = tasks[0](items[i])
 
     def assist(busy: threading.Lock) -> None:
         with busy:
@@ -123,6 +123,7 @@ def run(task: Callable[[Any], Result], items: Sequence[Any]) -> list[Result]:
         failures.append(_Abandoned())
         wait()
         raise
+    tasks.clear()  # the pool holds `work` a little longer, and must not hold the task's arrays
     if failures:
         raise failures[0]
     return results

@@ -13,8 +13,7 @@ from tests.stress.jobs import JOBS, rows
 
 
 @pytest.mark.parametrize("name", JOBS)
-def test_nothing_outlives_a_model(name, numpy_ops, monkeypatch):
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # a helper lets go a moment later
+def test_nothing_outlives_a_model(name, numpy_ops):
     with ta.use_backend(numpy_ops):
         JOBS[name].run(*rows(300))
         X, y = rows(300)

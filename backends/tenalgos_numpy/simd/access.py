@@ -120,7 +120,7 @@ def look_up(e: Emitter) -> Any:
 
 @operation(lambda array, index: types.none)
 def prefetch(e: Emitter) -> None:
-    e.prefetch(e.element(0, lanes=0)[0])
+    e.prefetch(e.element(0, checked=False)[0])
 
 
 @operation(lambda array: types.intp)
@@ -146,7 +146,7 @@ def transpose_square(e: Emitter) -> None:
             builder.sext(builder.load(e.address(1, [builder.add(at, at.type(i + n))])), at.type)
             for n in (0, ahead)
         )
-        e.prefetch(e.address(0, [coming, column], lanes=0))
+        e.prefetch(e.address(0, [coming, column], checked=False))
         loaded = e.masked_load(e.address(0, [row, column]), mask, vector)
         rows.append(e.convert(loaded, source.dtype, panel.dtype))
     # Interleaving each row with the one half a square below, log2(size) times over, transposes.

@@ -59,14 +59,14 @@ class Emitter:
     def math(self, name: str, *values: Any) -> Any:
         return self.call(f"llvm.{name}.{type_suffix(values[0].type)}", values[0].type, *values)
 
-    def address(self, position: int, indices: Any, lanes: int = 1) -> Any:
+    def address(self, position: int, indices: Any, lanes: int = 1, checked: bool = True) -> Any:
         """Of an element of the array argument.
 
         With Numba's bounds checks on, that many `lanes` from there on must lie in its row.
         """
         kind = self.types[position]
         array = self.context.make_array(kind)(self.context, self.builder, self.values[position])
-        is_checked = lanes > 0 and bool(config.BOUNDSCHECK)
+        is_checked = checked and bool(config.BOUNDSCHECK)
         if is_checked:
             last = self.builder.add(indices[-1], indices[-1].type(lanes - 1))
             cgutils.do_boundscheck(self.context, self.builder, last, self.width(position))
@@ -74,7 +74,7 @@ class Emitter:
             self.context, self.builder, kind, array, indices, boundscheck=is_checked
         )
 
-    def element(self, position: int, lanes: int = 1) -> tuple[Any, Any]:
+    def element(self, position: int, lanes: int = 1, checked: bool = True) -> tuple[Any, Any]:
         """The address of `array[index]`, two arguments in a row, and the cells left in its row."""
         kind, index = self.types[position + 1], self.values[position + 1]
         if isinstance(kind, types.BaseTuple):
@@ -83,7 +83,7 @@ class Emitter:
             pairs = [(index, kind)]
         indices = [self.context.cast(self.builder, *pair, types.intp) for pair in pairs]
         left = self.builder.sub(self.width(position), indices[-1])
-        return self.address(position, indices, lanes), left
+        return self.address(position, indices, lanes, checked), left
 
     def width(self, position: int) -> Any:
         kind = self.types[position]
