@@ -1,5 +1,6 @@
 """Passes over cells: their range, which other kernels note on their way, and category codes."""
 
+import weakref
 from typing import Any
 
 import numpy as np
@@ -50,7 +51,7 @@ def look_over(cells: HostArray, seen: HostArray) -> None:
 
 def remember(block: Block, seen: list[HostArray]) -> None:
     """Keep what tasks that covered the whole block have seen, for `cell_range`."""
-    block.scratch.keep("seen", (block.values, seen), 0)
+    block.scratch.keep("seen", (weakref.ref(block.values), seen), 0)  # which may be a copy
 
 
 @compiled
@@ -60,7 +61,7 @@ def _look_over(cells: HostArray, seen: HostArray) -> None:
 
 def cell_range(ops: Backend, block: Block) -> HostArray:
     values, seen = block.scratch.pop("seen") or (None, [])
-    if values is not block.values:
+    if values is None or values() is not block.values:
         cells = frozen(cells_of(block).reshape(-1))
 
         def task(some: slice) -> HostArray:

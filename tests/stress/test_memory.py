@@ -2,8 +2,11 @@
 
 import gc
 import sys
+import tracemalloc
 import weakref
+from dataclasses import replace
 
+import numpy as np
 import pytest
 
 import tenalgos as ta
@@ -25,6 +28,19 @@ def test_nothing_outlives_a_model(name, numpy_ops):
             assert [held() is None for held in inputs] == [True, True]
         finally:
             gc.enable()
+
+
+@pytest.mark.parametrize("name", ["kmeans", "knn", "mixture", "bayes", "cart", "svm", "linear_svm"])
+def test_a_single_pass_keeps_no_copy_of_converted_rows(name):
+    job, X = JOBS[name], np.ones((2**15, 64), np.float32, order="F")
+    with ta.use_backend(replace(ta.get_backend("numpy"), kernels="fused", block_bytes=2**20)):
+        model = job.train(*rows(200, 64))
+        job.answer(model, X[: 2**13])
+        tracemalloc.start()
+        job.answer(model, X)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert peak < X.nbytes / 2
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems ignore the cap")
