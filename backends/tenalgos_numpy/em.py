@@ -67,10 +67,12 @@ def em_statistics(
         shares = aligned((k, run + panel.shape[1]), dtype)
         work = _Work(panel, new_ids(panel), scores, shares, vanishing(ops, dtype))
         members = moments.new_members(n_features if has_matrices else 0, dtype)
-        some = slice(parts.start * size, parts.stop * size)
-        own = Sums(*(table[parts] for table in sums))
-        given = optional(None if weights is None else weights[some])
-        _pass(values[some], given, model, origins, size, work, members, likelihoods[parts], own)
+        for part in range(parts.start, parts.stop):
+            own, likelihood = Sums(*(table[part] for table in sums)), likelihoods[part:]
+            rows = slice(part * size, min((part + 1) * size, len(values)))
+            for some in threads.steps(rows, work_per_row, multiple=run):
+                given = optional(None if weights is None else weights[some])
+                _pass(values[some], given, model, origins, work, members, likelihood, own)
 
     threads.run(task, threads.ranges(n_parts, size * work_per_row, multiple=1))
     if has_matrices:
@@ -88,22 +90,18 @@ def _pass(
     weights: HostArray,
     model: Any,
     origins: HostArray,
-    part_size: int,
     work: _Work,
     members: Members,
-    likelihoods: HostArray,
+    likelihood: HostArray,
     sums: Sums,
 ) -> None:
     run = work.shares.shape[1] - lanes(work.panel)
-    for part in range(len(likelihoods)):
-        own = Sums(sums.mass[part], sums.first[part], sums.second[part])
-        end = min((part + 1) * part_size, len(values))
-        for start in range(part * part_size, end, run):
-            stop = min(start + run, end)
-            likelihoods[part] += _expect(values, weights, model, start, stop, work)
-            for j in range(len(origins)):
-                own.mass[j] += _sum_of(work.shares[j, : stop - start])
-            moments.add_run(model, values[start:stop], work.shares, origins, members, own)
+    for start in range(0, len(values), run):
+        stop = min(start + run, len(values))
+        likelihood[0] += _expect(values, weights, model, start, stop, work)
+        for j in range(len(origins)):
+            sums.mass[j] += _sum_of(work.shares[j, : stop - start])
+        moments.add_run(model, values[start:stop], work.shares, origins, members, sums)
 
 
 @inline

@@ -12,7 +12,7 @@ import numpy as np
 
 from tenalgos.core.backend import HostArray
 from tenalgos.kernels.nearest import Neighbors
-from tenalgos_numpy import ranking, simd
+from tenalgos_numpy import ranking, simd, threads
 from tenalgos_numpy.jit import compiled, inline, signed, unsigned
 from tenalgos_numpy.levels import Level, Rung, ceiling, cutoff, floor
 from tenalgos_numpy.rowwise import Source, exact_key, prefetch_row, wide
@@ -68,10 +68,11 @@ def scan(
     if _scan(
         source, level, panel, new_ids(panel), scores, span, first_row, limit, p, search, found
     ):
-        again = np.flatnonzero(search.allowance < 0)
-        rest = ranking.new_result(len(again), k)
-        scan(source, rungs[1:], queries[again], part, first_row, limit, p, rest)
-        found.keys[again], found.rows[again] = rest
+        left = np.flatnonzero(search.allowance < 0)
+        for some in threads.steps(slice(0, len(left)), n_rows * queries.shape[1], multiple=64):
+            rest = ranking.new_result(len(again := left[some]), k)
+            scan(source, rungs[1:], queries[again], part, first_row, limit, p, rest)
+            found.keys[again], found.rows[again] = rest
     return found
 
 

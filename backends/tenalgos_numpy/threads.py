@@ -65,9 +65,9 @@ def ranges(length: int, work_per_item: float, multiple: int = 64) -> list[slice]
     return even_ranges(length, int(n_tasks), multiple)
 
 
-def steps(items: slice, work_per_item: float) -> Iterator[slice]:
+def steps(items: slice, work_per_item: float, multiple: int = 1) -> Iterator[slice]:
     """Cut a long task that keeps its buffers into steps, between which Ctrl-C is answered."""
-    size = max(int(_STEP_WORK // max(work_per_item, 1)), 1)
+    size = max(int(_STEP_WORK // max(work_per_item * multiple, 1)), 1) * multiple
     for start in range(items.start, items.stop, size):
         stop_if_abandoned()
         yield slice(start, min(start + size, items.stop))
