@@ -27,7 +27,7 @@ def pytest_report_header(config):
 
 @pytest.fixture(autouse=True)
 def _no_settings_from_outside(monkeypatch):
-    for name in ("TENALGOS_BACKEND", "TENALGOS_KERNELS"):
+    for name in ("TENALGOS_BACKEND", "TENALGOS_KERNELS", "TENALGOS_MEMORY_LIMIT"):
         monkeypatch.delenv(name, raising=False)
 
 
@@ -50,7 +50,9 @@ def cluster():
 @pytest.fixture
 def client(cluster):
     """Makes the cluster Dask's scheduler for one test."""
-    with cluster.get_client() as client:
+    import dask
+
+    with dask.config.set(scheduler=None), cluster.get_client() as client:  # Dask may not reset it
         yield client
 
 

@@ -9,11 +9,12 @@ from array_api_compat import is_writeable_array
 
 from tenalgos.core.backend import Array, Backend, DType, HostArray, leafwise
 from tenalgos.core.block import pad
-from tenalgos.core.selection import backend_holding, is_array
+from tenalgos.core.selection import backend_holding, is_array, is_dask
 
 
 def to_host(data: Any) -> HostArray:
     """`data` as a NumPy array, wherever it lives."""
+    data = data.compute() if is_dask(data) else data
     if isinstance(data, np.ndarray) or not is_array(data):
         return np.asarray(data)
     return backend_holding(data).to_host(data)
@@ -40,10 +41,16 @@ def load(ops: Backend, array: Array, dtype: DType, length: int) -> Array:
     if length == array.shape[0]:
         return move(ops, array, dtype)
     if isinstance(array, np.ndarray):
-        padded = np.zeros((length, *array.shape[1:]), array.dtype)
-        padded[: len(array)] = array
-        return move(ops, padded, dtype)
+        return move(ops, with_padding(array, length), dtype)
     return pad(ops, move(ops, array, dtype), length=length)
+
+
+def with_padding(array: HostArray, length: int) -> HostArray:
+    if length == len(array):
+        return array
+    padded = np.zeros((length, *array.shape[1:]), array.dtype)
+    padded[: len(array)] = array
+    return padded
 
 
 class Home(NamedTuple):
