@@ -126,6 +126,8 @@ def test_cut_or_damaged_bytes(name, path):
         ("bernoulli_nb", "feature_log_prob_", 0, 2, "cannot hold 2.0"),
         ("multinomial_nb", "class_log_prior_", 0, np.inf, "cannot hold inf"),
         ("cart", "means", 0, -1, "a class has a negative share"),
+        ("gaussian_nb", "class_prior_", slice(None), 0, "every prior is 0"),
+        ("adaboost_c45", "estimator_weights_", 0, 0, "first round has no say"),
         ("encoder", "scales_", 0, 0, "one of scales_ is 0"),
         ("adaboost_nb", "classes", 0, ord("x"), "a round has other classes"),
         ("encoder", "modes_", 0, 9, "no category"),
@@ -222,7 +224,7 @@ def under_its_names(model, rows):
     names = getattr(model, "feature_names_in_", getattr(model, "columns_", None))
     if names is None or isinstance(model, Pipeline):
         return rows
-    return pd.DataFrame(rows).set_axis(names, axis=1)
+    return pd.DataFrame(rows).iloc[:, : len(names)].set_axis(names, axis=1)
 
 
 @pytest.mark.filterwarnings("ignore")

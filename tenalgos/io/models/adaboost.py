@@ -47,6 +47,7 @@ def _restore(model: AdaBoostClassifier, values: Values) -> None:
     else:
         f.require(not later, "its base estimator has no later_trees")
     f.require(len(rounds) + len(later) <= len(model.estimator_weights_), "a round has no weight")
+    f.require(model.estimator_weights_[0] > 0, "its first round has no say")
     model.estimators_ = [*rounds, *(_sibling(rounds[0], nodes) for nodes in later)]
 
 

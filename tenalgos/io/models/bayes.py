@@ -24,6 +24,7 @@ def _with_classes(own: Layout) -> Layout:
     def restore(model: NaiveBayes, values: Values) -> None:
         model._classes, model._class_counts = model.classes_, values["class_counts"]
         model.class_count_ = model._class_counts.copy()
+        f.require(np.any(values.get("class_prior_", 1)), "every prior is 0")
         own.restore(model, values)
 
     return Layout(
