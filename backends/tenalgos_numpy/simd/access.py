@@ -20,7 +20,8 @@ from tenalgos_numpy.simd.host import panel_lanes, register_lanes
 def load(e: Emitter) -> Any:
     """load(array, index, like): the cells from `array[index]` on."""
     vector = e.context.get_value_type(e.result)
-    return e.builder.load(e.builder.bitcast(e.element(0)[0], vector.as_pointer()), align=1)
+    address, _ = e.element(0, vector.count)
+    return e.builder.load(e.builder.bitcast(address, vector.as_pointer()), align=1)
 
 
 @operation(lambda array, index, like: VectorType(array.dtype, like.lanes))
@@ -41,7 +42,8 @@ def load_part(e: Emitter) -> Any:
 @operation(lambda array, index, vector: types.none)
 def store(e: Emitter) -> None:
     """store(array, index, vector), converting to the array's type."""
-    e.store(e.convert(e.values[2], e.types[2].dtype, e.types[0].dtype), e.element(0)[0])
+    address, _ = e.element(0, e.types[2].lanes)
+    e.store(e.convert(e.values[2], e.types[2].dtype, e.types[0].dtype), address)
 
 
 @operation(lambda array, index, vector: types.none)
@@ -69,7 +71,7 @@ def _by_ids(e: Emitter, lanes: int, consecutive: Any, scattered: Any) -> None:
     span = builder.sub(id_at(at.type(lanes - 1)), first)
     with builder.if_else(builder.icmp_signed("==", span, at.type(lanes - 1))) as (then, otherwise):
         with then:
-            consecutive(e.address(0, [first]))
+            consecutive(e.address(0, [first], lanes))
         with otherwise, cgutils.for_range(builder, at.type(lanes)) as loop:
             scattered(e.address(0, [id_at(loop.index)]), loop.index)
 
@@ -118,7 +120,7 @@ def look_up(e: Emitter) -> Any:
 
 @operation(lambda array, index: types.none)
 def prefetch(e: Emitter) -> None:
-    e.prefetch(e.element(0)[0])
+    e.prefetch(e.element(0, checked=False)[0])
 
 
 @operation(lambda array: types.intp)
@@ -153,7 +155,7 @@ def transpose_square(e: Emitter) -> None:
     for _ in range(size.bit_length() - 1):
         rows = [e.shuffle(rows[i], rows[i + half], order) for i in range(half) for order in orders]
     for j, row in enumerate(rows):
-        e.store(row, e.address(4, [builder.add(column, column.type(j)), lane]))
+        e.store(row, e.address(4, [builder.add(column, column.type(j)), lane], size))
 
 
 @operation(
@@ -176,10 +178,10 @@ def row_squares(e: Emitter) -> Any:
     rows = [builder.select(builder.icmp_signed("<", row, last), row, last) for row in rows]
     totals = [cgutils.alloca_once_value(builder, ir.Constant(vector, None)) for _ in rows]
 
-    def add_squares(column: Any, read: Any) -> None:
-        probe = read(e.address(2, [j, column]), vector)
+    def add_squares(column: Any, lanes: int, read: Any) -> None:
+        probe = read(e.address(2, [j, column], lanes), vector)
         for row, total in zip(rows, totals, strict=True):
-            cells = read(e.address(0, [row, column]), source)
+            cells = read(e.address(0, [row, column], lanes), source)
             offset = builder.fsub(e.convert(cells, e.types[0].dtype, e.result.dtype), probe)
             builder.store(e.math("fmuladd", offset, offset, builder.load(total)), total)
 
@@ -189,12 +191,13 @@ def row_squares(e: Emitter) -> Any:
         e.prefetch(e.address(0, [number(0), cell], checked=False))
         add_squares(
             builder.mul(loop.index, number(size)),
+            size,
             lambda at, kind: builder.load(builder.bitcast(at, kind.as_pointer()), align=1),
         )
     done = builder.mul(n_whole, number(size))
     with builder.if_then(builder.icmp_signed("<", done, e.width(0))):
         mask = e.first_lanes(builder.sub(e.width(0), done), size)
-        add_squares(done, lambda at, kind: e.masked_load(at, mask, kind))
+        add_squares(done, 1, lambda at, kind: e.masked_load(at, mask, kind))
 
     # Adding neighbouring lanes of two vectors, log2(size) times over, leaves a sum in each lane.
     sums = [builder.load(total) for total in totals]
