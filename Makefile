@@ -14,7 +14,8 @@ REFERENCE_TESTS := tests/test_estimator_protocol.py tests/test_device_budgets.py
 	tests/test_selection.py tests/test_docs.py tests/models/test_fixtures.py \
 	tests/gpu/test_compiled.py -m 'not real_data' -k 'not (fused or sm_80)'
 
-.PHONY: demo test test-triton test-real-data test-install test-reference lint docs bench gpu-report
+.PHONY: demo test test-triton test-real-data test-install test-reference test-bounds
+.PHONY: lint docs bench gpu-report
 
 demo: $(VENV)/with-core
 	$(BIN)/tenalgos kmeans sample:iris --k 3 --seed 42
@@ -37,6 +38,11 @@ test-reference: $(VENV)/with-dev
 	$(BIN)/uv venv -q --allow-existing --no-python-downloads -p $(REFERENCE_PYTHON) $(REFERENCE_VENV)
 	$(BIN)/uv pip install -q -p $(REFERENCE_VENV) -e ".[test]" $(REFERENCE_VERSIONS)
 	$(REFERENCE_VENV)/bin/pytest -q -n $(WORKERS) $(REFERENCE_TESTS)
+
+test-bounds: export NUMBA_BOUNDSCHECK := 1
+test-bounds: $(VENV)/with-test
+	$(BIN)/tenalgos check --backend numpy
+	$(PYTEST) --backends numpy -m "not (triton or real_data or install or site)"
 
 lint: $(VENV)/with-test $(VENV)/with-dev
 	$(BIN)/ruff check .

@@ -3,6 +3,7 @@
 import ast
 import doctest
 import importlib
+import importlib.util
 import inspect
 import json
 import pkgutil
@@ -95,6 +96,8 @@ def run_line(line):
             assert set(extras) <= project["optional-dependencies"].keys()
         case ["dask", "scheduler" | "worker" as name, *words]:
             importlib.import_module(f"distributed.cli.dask_{name}").main.make_context(name, words)
+        case ["python", "-m", module, *_]:
+            assert importlib.util.find_spec(module)
         case ["pytest", path, *_]:
             assert (ROOT / path).exists()
         case words:
