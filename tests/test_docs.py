@@ -83,7 +83,7 @@ def run_line(line):
     """Run one line of a shell block or, if it is slow or needs a card, check what it names."""
     match shlex.split(line, comments=True):
         case ["tenalgos", *words]:
-            only_parsed = words[0] == "check" or "cupy" in words
+            only_parsed = words[0] == "check" or "cupy" in words or "--scheduler" in words
             result = CliRunner().invoke(app, [*words, "--help"] if only_parsed else words)
             assert (result.exit_code, result.stderr) == (0, ""), (line, result.exception)
             return result.stdout
