@@ -180,3 +180,12 @@ if "TENALGOS_DATA" in os.environ:
         ranks("other", 2, "wiki-Vote", partial(_real_graph, "wiki-Vote.txt.gz")),
         ranks("other", 2, "Slashdot", partial(_real_graph, "soc-Slashdot0902.txt.gz")),
     ]
+
+SURVEYED = [
+    *(ranks("", 1, f"R-MAT, {1 << s:,} nodes", partial(_rmat, s)) for s in (7, 10, 13, 16)),
+    ranks("", 1, "R-MAT, 8,192 nodes, weighted", partial(_rmat, 13, weighted=True)),
+    *(
+        itemsets("", 1, f"of {n:,} made baskets", partial(_made_baskets, n, n_items), support)
+        for n, n_items, support in [(100, 30, 0.05), (3_000, 100, 0.02), (100_000, 10_000, 0.0005)]
+    ),
+]
