@@ -46,6 +46,7 @@ from tenalgos_numpy.mining.bitsets import basket_bits, support_counts
 from tenalgos_numpy.mining.candidates import join, pair_counts
 from tenalgos_numpy.mining.edges import out_weights, restart_step, spread
 from tenalgos_numpy.pairwise import distance_matrix
+from tenalgos_numpy.radius import within_radius
 from tenalgos_numpy.similarity import (
     kernel_matrices,
     kernel_sums,
@@ -180,6 +181,7 @@ FUSED: dict[Kernel, Kernel] = {
     nearest.nearest_center: unless_uncached(_few_pairs, centers.nearest_center),
     nearest.k_nearest: unless_uncached(_few_pairs, neighbors.k_nearest),
     pairwise.distance_matrix: unless_uncached(_few_pairs, distance_matrix),
+    pairwise.within_radius: unless_uncached(_few_pairs, within_radius),
     clusters.cluster_totals: unless_uncached(_few_rows, totals.cluster_totals),
     clusters.closest_keys: unless_uncached(_few_rows, seeding.closest_keys),
     clusters.candidate_gains: unless_uncached(_few_rows, seeding.candidate_gains),

@@ -112,7 +112,7 @@ def unless_uncached(is_small: Callable[..., bool], fused: Kernel) -> Kernel:
             return fused(ops, data, *rest, **constants)
         values = stored_cells(data)
         # Looking on disk is slow, so a miss is remembered for work that takes the same route.
-        variant = fused, values.dtype, values.shape[1:], len(values).bit_length()
+        variant = fused, values.dtype, values.shape[1:], values.shape[0].bit_length()
         if variant in _uncached:
             return NotImplemented
         token = _may_compile.set(False)

@@ -60,8 +60,8 @@ def distances_between(
     ops: Backend, home: Home, X: Matrix, Y: Matrix, metric: Metric, dtype: DType
 ) -> Array:
     """(n, m) distances between two checked matrices, in `dtype`, as an array of the caller's."""
-    right = Rows(ops, Y, "Y", unit_length=metric.is_cosine)
-    left = metric.rows(ops, X, result_bytes=12 * right.n_rows, once=True)
+    left = metric.rows(ops, X, result_bytes=12 * Y.shape[0], once=True)
+    right = metric.rows(ops, Y, name="Y", euclidean=left.stays_sparse)
 
     def of_block(ops: Backend, block: Block) -> Array:
         def to_probes(ops: Backend, other: Block) -> Array:

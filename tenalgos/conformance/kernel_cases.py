@@ -28,7 +28,7 @@ from tenalgos.kernels.distance import all_keys, pair_keys
 from tenalgos.kernels.metric import metric_named
 from tenalgos.kernels.nearest import as_block as whole_block
 from tenalgos.kernels.nearest import k_nearest, nearest_center
-from tenalgos.kernels.pairwise import distance_matrix
+from tenalgos.kernels.pairwise import distance_matrix, within_radius
 from tenalgos.kernels.primitives import scatter_add, smallest
 from tenalgos.kernels.shortlist import group_floors, guess_centers
 
@@ -279,6 +279,21 @@ def distance_matrix_sums_many_features(ops: Backend, name: str) -> None:
     block, metric = as_block(ops, X), metric_named(name)
     found = distance_matrix(ops, block, put(ops, 0 * X), metric=metric, dtype=block.values.dtype)
     expect_close(ops, found, reference.distances(X, 0 * X, name), within=1e-5)
+
+
+@case(within_radius, each=["plain", "offset64", "grid"])
+def within_radius_equals_brute_force(ops: Backend, name: str) -> None:
+    X, probes = hard_input(ops, name)
+    block = as_block(ops, X)
+    for metric in ("euclidean", "manhattan"):
+        expected = reference.distances(probes, X, metric)
+        steps = np.unique(expected.astype(np.float32))
+        radius = (float(steps[len(steps) // 3]) + float(steps[len(steps) // 3 + 1])) / 2
+        found = within_radius(ops, block, put(ops, probes), radius, metric=metric_named(metric))
+        inside = expected <= radius
+        expect_equal(found.counts, inside.sum(axis=1))
+        expect_equal(found.rows, inside.nonzero()[1] + block.start)
+        expect_close(ops, put(ops, found.distances), expected[inside], within=1e-15)
 
 
 @case(distance_matrix, each=ORDERS)

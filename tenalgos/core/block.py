@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from scipy import sparse
+
 from tenalgos.core.backend import Array, Backend, kernel, step
 from tenalgos.core.memory import Scratch
 
@@ -39,6 +41,10 @@ class Block(NamedTuple):
 
 def widen(ops: Backend, values: Array, scale: Array | None) -> Array:
     """The rows that `values` and `scale` stand for, in the wide type."""
+    if sparse.issparse(values):
+        values = values.astype(ops.wide)
+        values.data *= 1 if scale is None else scale.repeat(ops.xp.diff(values.indptr))
+        return values
     values = ops.cast(values, ops.wide)
     return values if scale is None else values * scale[:, None]
 
@@ -53,7 +59,9 @@ def points(ops: Backend, values: Array, scale: Array | None) -> Array:
 def points_at(ops: Backend, block: Block, rows: Array) -> Array:
     """The given rows of a block, as `points` gives them."""
     scale = None if block.scale is None else ops.xp.take(block.scale, rows)
-    return points(ops, ops.xp.take(block.values, rows, axis=0), scale)
+    values = block.values
+    taken = values[rows] if sparse.issparse(values) else ops.xp.take(values, rows, axis=0)
+    return points(ops, taken, scale)
 
 
 def is_data(ops: Backend, block: Block) -> Array:

@@ -63,12 +63,12 @@ class Rows(LocalSource, MatrixSource):
         self._matrix = backend_holding(matrix).sliceable(matrix)
         self._host_dtype = host_dtype(self.dtype, ops.xp)
         self._row_bytes = self.n_features * self._host_dtype.itemsize
-        self._stays_sparse = (
+        self.stays_sparse = (
             euclidean
             and sparse.issparse(matrix)
             and ops.keeps_sparse(matrix.nnz / math.prod(matrix.shape))
         )
-        if self._stays_sparse:
+        if self.stays_sparse:
             self._row_bytes = 12 * matrix.nnz // self.n_rows + 8
         self._in_place = self._is_usable_in_place()
         spare_bytes = size_in_bytes(matrix) + _BEYOND_ONE_COPY - _STATE_BYTES * self.n_rows
@@ -92,7 +92,7 @@ class Rows(LocalSource, MatrixSource):
     def subset(self, rows: HostArray) -> "Rows":
         matrix = take_rows(self._matrix, rows)
         return Rows(
-            self.ops, matrix, self.name, unit_length=self.unit_length, euclidean=self._stays_sparse
+            self.ops, matrix, self.name, unit_length=self.unit_length, euclidean=self.stays_sparse
         )
 
     def _block(self, span: Span) -> Block:
@@ -100,7 +100,7 @@ class Rows(LocalSource, MatrixSource):
         values = span.scratch.get("values")
         if values is None:
             part = slice_rows(self._matrix, span.start, span.stop)
-            if self._stays_sparse:
+            if self.stays_sparse:
                 values = canonical_csr(part, self.dtype)
             else:
                 values = self._load(dense(part, self._host_dtype), self.dtype)
@@ -128,7 +128,7 @@ class Rows(LocalSource, MatrixSource):
     def _checked_magnitude(self, ops: Backend, block: Block) -> float:
         largest = float(largest_magnitude(ops, block.values))
         if not math.isfinite(largest):
-            values = block.values if self._stays_sparse else ops.to_host(block.values)
+            values = block.values if self.stays_sparse else ops.to_host(block.values)
             refuse_non_finite(values, self.name, block.start)
         return largest
 

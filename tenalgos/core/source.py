@@ -62,10 +62,12 @@ class MatrixSource(RowSource):
     Attributes:
         unit_length: Whether each row is served divided by its length, for the cosine metric.
         largest: The largest magnitude of any cell, if the source checks them.
+        stays_sparse: Whether blocks are SciPy matrices. Only those may meet probes that are.
     """
 
     unit_length: bool
     largest: float
+    stays_sparse: bool = False
 
     @abstractmethod
     def take(self, rows: HostArray) -> Array:

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from numbers import Real
 from typing import Any, NamedTuple
 
+from scipy import sparse
+
 from tenalgos.core.backend import Array, Backend
 from tenalgos.core.checks import check_choice
 from tenalgos.core.cluster.source import rows_of
@@ -30,7 +32,8 @@ class Metric(NamedTuple):
 
     def rows(self, ops: Backend, matrix: Matrix, **options: Any) -> MatrixSource:
         """A row source whose blocks the kernels can measure in this metric; see `Rows`."""
-        return rows_of(ops, matrix, unit_length=self.is_cosine, euclidean=self.p == 2, **options)
+        options = {"unit_length": self.is_cosine, "euclidean": self.p in (1, 2)} | options
+        return rows_of(ops, matrix, **options)
 
     def distances(self, ops: Backend, keys: Array, directed: Array | None = None) -> Array:
         """`directed` is false for the pairs that the cosine metric finds a row of zeros in."""
@@ -49,6 +52,8 @@ class Metric(NamedTuple):
 
 
 def has_direction(ops: Backend, rows: Array) -> Array:
+    if sparse.issparse(rows):
+        return rows.count_nonzero(axis=1) > 0
     return ops.xp.any(rows != 0, axis=-1)
 
 

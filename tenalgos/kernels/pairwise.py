@@ -1,13 +1,27 @@
-"""The full matrix of distances."""
+"""The full matrix of distances, and the part of it that is within a radius."""
 
-from tenalgos.core.backend import Array, Backend, DType, kernel, step
+from typing import NamedTuple
+
+import numpy as np
+
+from tenalgos.core.backend import Array, Backend, DType, HostArray, kernel, step
 from tenalgos.core.block import Block, is_data, widen
+from tenalgos.core.transfer import move
 from tenalgos.kernels.distance import block_keys, keys_of, pair_keys
 from tenalgos.kernels.metric import Metric, has_direction
 from tenalgos.kernels.revise import revise
 from tenalgos.kernels.shortlist import center, origin_of, slack_of
 
 _PRODUCT_FEATURES = 16  # with fewer, differences are as quick as the product form
+_INEXACTNESS = 1 + 1e-4  # covers `distance_matrix`
+
+
+class Near(NamedTuple):
+    """On the host: how many rows are near each probe, and those rows end to end, ascending."""
+
+    counts: HostArray
+    distances: HostArray  # exact, in the wide type
+    rows: HostArray  # their numbers in the whole input
 
 
 @kernel
@@ -73,3 +87,44 @@ def stacked_distance_matrices(
     directed = has_direction(ops, left) & has_direction(ops, right) if metric.is_cosine else None
     distances = metric.distances(ops, keys_of(ops, left - right, metric.p), directed)
     return xp.reshape(ops.cast(distances, dtype), (-1, m))
+
+
+@kernel
+def within_radius(
+    ops: Backend, block: Block, probes: Array, radius: float, *, metric: Metric
+) -> Near:
+    """The block's rows that are at most `radius` from each of the (m, d) probes."""
+    rough = distance_matrix(ops, block, probes, metric=metric, dtype=block.values.dtype)
+    reach = radius * _INEXACTNESS + float(ops.xp.finfo(rough.dtype).smallest_normal)
+    near = ops.to_host(rough <= reach)[: block.length]
+    partners, rows = np.divmod(np.flatnonzero(near.T), block.length)
+    pairs = repeated_up(ops, rows), repeated_up(ops, partners)
+    keys = pair_keys(ops, block, pairs[0], probes, pairs[1], p=metric.p)
+    exact = _exact_distances(ops, keys, block.scale, probes, *pairs, metric=metric)
+    distances = ops.to_host(exact)[: len(rows)]
+    inside = distances <= np.float64(radius)
+    counts = np.bincount(partners[inside], minlength=probes.shape[0])
+    return Near(counts, distances[inside], rows[inside] + block.start)
+
+
+def repeated_up(ops: Backend, numbers: HostArray) -> Array:
+    """Row numbers on the device, repeated up to a length that it likes."""
+    length = ops.padded(len(numbers) or 1)
+    return move(ops, numbers if length == len(numbers) else np.resize(numbers, length), ops.index)
+
+
+@step
+def _exact_distances(
+    ops: Backend,
+    keys: Array,
+    scale: Array | None,
+    probes: Array,
+    rows: Array,
+    partners: Array,
+    *,
+    metric: Metric,
+) -> Array:
+    if scale is None:
+        return metric.distances(ops, keys)
+    directed = ops.xp.take(scale > 0, rows) & ops.xp.take(has_direction(ops, probes), partners)
+    return metric.distances(ops, keys, directed)

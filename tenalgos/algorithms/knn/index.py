@@ -19,6 +19,7 @@ BYTES_PER_NEIGHBOR = 48  # key, row, and their copies while they are merged and 
 class Searcher(ABC):
     ops: Backend
     metric: Metric
+    takes_sparse = False  # whether queries may be SciPy matrices
 
     def nearest(self, queries: Block, k: int, without_self: bool) -> tuple[Array, Array]:
         """(m, k) distances and rows. `without_self` says that the queries are the index's rows."""
@@ -45,6 +46,7 @@ class Index(Searcher):
         self._renumbering: tuple[Array, Array] | None = None
         if metric.is_cosine:
             self._set_aside_undirected()
+        self.takes_sparse = self._rows.stays_sparse
 
     def _set_aside_undirected(self) -> None:
         """Rows of zeros are not unit vectors, so the kernels search only the others."""

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 from sklearn import get_config
 
-from tenalgos.algorithms.knn.index import BYTES_PER_NEIGHBOR, Index
+from tenalgos.algorithms.knn.index import BYTES_PER_NEIGHBOR, Index, Searcher
 from tenalgos.algorithms.knn.radius import Pairs, within
 from tenalgos.algorithms.knn.sharded import Answers, ShardedIndex
 from tenalgos.algorithms.knn.stretch import Stretch
@@ -22,8 +22,8 @@ from tenalgos.core.estimator import Call, Estimator, by_partition
 from tenalgos.core.matrix import Matrix
 from tenalgos.core.memory import check_result_fits
 from tenalgos.core.progress import Progress
-from tenalgos.core.rows import Rows
 from tenalgos.core.selection import BackendLike, get_backend, is_dask
+from tenalgos.core.source import MatrixSource
 from tenalgos.core.transfer import Home
 from tenalgos.kernels.metric import metric_named
 from tenalgos.kernels.nearest import Neighbors
@@ -115,7 +115,7 @@ class NeighborSearch(Estimator):
 
     def _search_in(self, index: Index, X: Any, k: int) -> Any:
         with self._querying(X) as call:
-            return self._queries(call, BYTES_PER_NEIGHBOR * k).collect(
+            return self._queries(call, index, BYTES_PER_NEIGHBOR * k).collect(
                 Home(call.ops, call.ops.wide, call.ops.index),
                 lambda ops, block: index.search(points(ops, block.values, block.scale), k),
             )
@@ -147,10 +147,12 @@ class NeighborSearch(Estimator):
         )
         return k
 
-    def _queries(self, call: Call, result_bytes: int) -> Rows:
-        cosine = self._metric.is_cosine
-        result_bytes += 8 * self.n_features_in_  # a kernel's own copy of the queries
-        return Rows(call.ops, call.X, unit_length=cosine, result_bytes=result_bytes, once=True)
+    def _queries(self, call: Call, index: Searcher, result_bytes: int) -> MatrixSource:
+        may_stay = index.takes_sparse and sparse.issparse(call.X)
+        if not may_stay:
+            result_bytes += 8 * self.n_features_in_  # a kernel's own copy of the queries
+        options = {"euclidean": may_stay, "result_bytes": result_bytes, "once": True}
+        return self._metric.rows(call.ops, call.X, **options)
 
     def _map_neighbors(
         self,
@@ -161,7 +163,8 @@ class NeighborSearch(Estimator):
         extra: int = 0,
     ) -> Any:
         """`use(distances, rows)` on each block of queries, which needs `extra` bytes a row."""
-        index, queries = self._index(call.ops), self._queries(call, BYTES_PER_NEIGHBOR * k + extra)
+        index = self._index(call.ops)
+        queries = self._queries(call, index, BYTES_PER_NEIGHBOR * k + extra)
         with Progress("Searching", len(queries)) as progress:
 
             def of_block(ops: Backend, block: Block) -> Any:
@@ -263,9 +266,10 @@ class NearestNeighbors(NeighborSearch):
         with self._querying(X) as call:
             index = self._index(call.ops)
             find = index.within if isinstance(index, ShardedIndex) else partial(within, index)
-            parts = self._queries(call, 0).map(lambda _, block: find(block, reach, X is None))
+            queries = self._queries(call, index, 0)
+            parts = queries.map(lambda _, block: find(block, reach, X is None))
         pairs = Pairs.joined(parts)
-        counts = np.bincount(pairs.queries, minlength=call.X.shape[0])
+        counts = np.bincount(pairs.queries, pairs.counts, call.X.shape[0]).astype(int)
         if sort:
             lists = _as_lists(pairs.distances, counts), _as_lists(pairs.rows, counts)
             for distances, rows in zip(*lists, strict=True):

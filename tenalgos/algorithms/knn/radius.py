@@ -13,54 +13,64 @@ import numpy as np
 from tenalgos.algorithms.knn.index import BYTES_PER_NEIGHBOR, Index, to_distances
 from tenalgos.core.backend import Array, Backend, HostArray
 from tenalgos.core.block import Block, points_at
-from tenalgos.core.memory import check_result_fits
-from tenalgos.core.transfer import move
-from tenalgos.kernels.distance import pair_keys
-from tenalgos.kernels.metric import Metric, has_direction
-from tenalgos.kernels.pairwise import distance_matrix
+from tenalgos.core.memory import check_result_fits, within_limit
+from tenalgos.kernels.metric import Metric
+from tenalgos.kernels.pairwise import Near, repeated_up, within_radius
 
 _FIRST_K, _GROWTH = 32, 8
-_RANKED_SHARE = 1 / 64  # of all rows; ranking more than this costs more than measuring all
-_MEASURED_QUERIES = 256  # at a time
-_INEXACTNESS = 1 + 1e-4  # covers `distance_matrix`
+_RANKED_SHARE = 1 / 128  # of all rows; ranking more than this costs more than measuring all
+_SCOUTS = 16  # queries whose counts show at which k the others should start
+_LEAST_MEASURED = 16  # queries at a time
 
 
 class Pairs(NamedTuple):
-    """Queries and the rows near them, on the host."""
+    """Runs of rows that are near a query, on the host. A query may have several runs."""
 
-    queries: HostArray
-    distances: HostArray
+    queries: HostArray  # of each run
+    counts: HostArray
+    distances: HostArray  # of all runs, end to end
     rows: HostArray
 
     @classmethod
     def joined(cls, parts: Sequence["Pairs"]) -> "Pairs":
         return parts[0] if len(parts) == 1 else cls(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def at(self, selection: HostArray) -> "Pairs":
-        return Pairs(*(column[selection] for column in self))
+    def without_own(self, first_row: int) -> "Pairs":
+        """For queries that are the rows from `first_row` on."""
+        is_own = self.rows == (first_row + self.queries).repeat(self.counts)
+        runs = self.counts.cumsum().searchsorted(np.flatnonzero(is_own), "right")
+        counts = self.counts - np.bincount(runs, minlength=len(self.counts))
+        return Pairs(self.queries, counts, self.distances[~is_own], self.rows[~is_own])
 
     def by_query(self) -> "Pairs":
-        is_sorted = np.all(self.queries[1:] >= self.queries[:-1])
-        return self if is_sorted else self.at(np.argsort(self.queries, kind="stable"))
+        if np.all(self.queries[1:] >= self.queries[:-1]):
+            return self
+        order = np.argsort(self.queries, kind="stable")
+        counts = self.counts[order]
+        places = (self.counts.cumsum()[order] - counts.cumsum()).repeat(counts)
+        places += np.arange(len(places))
+        return Pairs(self.queries[order], counts, self.distances[places], self.rows[places])
 
 
 def within(index: Index, queries: Block, radius: float, without_self: bool) -> Pairs:
     """The pairs at most `radius` apart, by query; equally distant rows of a query by row."""
-    parts, n_found = [], 0
-    for part in _candidates(index, queries, radius):
-        inside = part.distances <= np.float64(radius)
-        if without_self:
-            inside &= part.rows != queries.start + part.queries
-        parts.append(part if inside.all() else part.at(inside))
-        n_found += len(parts[-1].rows)
-        check_result_fits(48 * n_found, "The neighbours found so far", "use a smaller radius")
+    numbers, k, parts, n_found = np.arange(queries.length), _FIRST_K, [], 0
+    may_rank = k <= _RANKED_SHARE * index.n_rows and len(numbers) > 4 * _SCOUTS
+    for some in np.split(numbers, [_SCOUTS] * may_rank):
+        for part in _found(index, queries, some, radius, k):
+            parts.append(part.without_own(queries.start) if without_self else part)
+            n_found += len(part.rows)
+            check_result_fits(48 * n_found, "The neighbours found so far", "use a smaller radius")
+        while k < 1.5 * n_found / _SCOUTS:
+            k *= 2
     pairs = Pairs.joined(parts).by_query()
     return pairs._replace(queries=pairs.queries + queries.start)
 
 
-def _candidates(index: Index, queries: Block, radius: float) -> Iterator[Pairs]:
+def _found(
+    index: Index, queries: Block, pending: HostArray, radius: float, k: int
+) -> Iterator[Pairs]:
     ops, limit = index.ops, index.metric.key_above(radius)
-    pending, k = np.arange(queries.length), _FIRST_K
     while len(pending) and k <= _RANKED_SHARE * index.n_rows:
         crowded = []
         at_once = max(ops.block_bytes // (4 * BYTES_PER_NEIGHBOR * k), 1)
@@ -72,16 +82,21 @@ def _candidates(index: Index, queries: Block, radius: float) -> Iterator[Pairs]:
             full = inside[:, -1].copy()
             inside[full] = False
             crowded.append(batch[full])
-            yield Pairs(np.repeat(batch, inside.sum(axis=1)), distances[inside], rows[inside])
+            yield Pairs(batch[~full], inside.sum(axis=1)[~full], distances[inside], rows[inside])
         pending, k = np.concatenate(crowded), _GROWTH * k
     if len(pending):
-        all_rows = index.rows(result_bytes=4 * _MEASURED_QUERIES)
-        for batch, probes in _batches(ops, queries, pending, _MEASURED_QUERIES):
-            measure = partial(
-                _measure, probes=probes, n_probes=len(batch), metric=index.metric, radius=radius
-            )
-            found = Pairs.joined(all_rows.map(measure)).by_query()
-            yield found._replace(queries=batch[found.queries])
+        all_rows = index.rows(result_bytes=8 * _LEAST_MEASURED, unchecked=True)
+        fitting = within_limit(ops.block_bytes, share=0.25) // (16 * index.n_rows)
+        at_once = 1 << max(fitting, _LEAST_MEASURED).bit_length() - 1
+        for batch, probes in _batches(ops, queries, pending, at_once):
+            measure = partial(_measure, probes, radius, index.metric)
+            for counts, distances, rows in all_rows.map(measure):
+                end = counts[: len(batch)].sum()
+                yield Pairs(batch, counts[: len(batch)], distances[:end], rows[:end])
+
+
+def _measure(probes: Array, radius: float, metric: Metric, ops: Backend, block: Block) -> Near:
+    return within_radius(ops, block, probes, radius, metric=metric)
 
 
 def _batches(
@@ -90,34 +105,4 @@ def _batches(
     """Query numbers, and those queries with repeats as padding."""
     for start in range(0, len(numbers), size):
         batch = numbers[start : start + size]
-        yield batch, points_at(ops, queries, _padded(ops, batch))
-
-
-def _padded(ops: Backend, numbers: HostArray) -> Array:
-    """Row numbers on the device, repeated up to a length that it likes."""
-    length = ops.padded(len(numbers) or 1)
-    return move(ops, numbers if length == len(numbers) else np.resize(numbers, length), ops.index)
-
-
-def _measure(
-    ops: Backend, block: Block, *, probes: Array, n_probes: int, metric: Metric, radius: float
-) -> Pairs:
-    """The pairs that may be within the radius, with the probes numbered from 0."""
-    rough = distance_matrix(ops, block, probes, metric=metric, dtype=block.values.dtype)
-    reach = radius * _INEXACTNESS + float(ops.xp.finfo(rough.dtype).smallest_normal)
-    near = ops.to_host(rough <= reach)[: block.length, :n_probes]
-    rows, partners = np.divmod(np.flatnonzero(near), n_probes)
-    exact = _exact_distances(ops, block, probes, _padded(ops, rows), _padded(ops, partners), metric)
-    distances = ops.to_host(exact)[: len(rows)]
-    return Pairs(partners.astype(np.uint16), distances, rows + block.start)  # 16 bits sort by radix
-
-
-def _exact_distances(
-    ops: Backend, block: Block, probes: Array, rows: Array, partners: Array, metric: Metric
-) -> Array:
-    keys = pair_keys(ops, block, rows, probes, partners, p=metric.p)
-    if block.scale is None:
-        return to_distances(ops, keys, metric=metric)
-    take = ops.xp.take
-    directed = take(block.scale > 0, rows) & take(has_direction(ops, probes), partners)
-    return metric.distances(ops, keys, directed)
+        yield batch, points_at(ops, queries, repeated_up(ops, batch))

@@ -60,6 +60,8 @@ class Answers:
         own_row: If the queries are rows of the index, the number of the first.
     """
 
+    takes_sparse = False
+
     def __init__(self, ops: Backend, metric: Metric, found: Neighbors, own_row: int | None) -> None:
         with ops.scope():
             keys, rows = found if own_row is None else drop_own_row(ops, found, own_row)

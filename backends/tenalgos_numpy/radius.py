@@ -1,0 +1,87 @@
+"""The rows within a radius: the exact tile, ending in a list for each probe."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tenalgos.core.backend import Backend, HostArray
+from tenalgos.core.block import Block
+from tenalgos.kernels.metric import Metric
+from tenalgos.kernels.pairwise import Near
+from tenalgos_numpy import simd, threads
+from tenalgos_numpy.jit import compiled
+from tenalgos_numpy.levels import Level, float64_level
+from tenalgos_numpy.rowwise import source_of, wide
+from tenalgos_numpy.tile import PROBES, fill_from, lanes, new_ids, new_panel, tile
+
+_CELLS = 2**18  # of the lists, unless the rows are so wide that more probes should share a read
+_PROBES_PER_READ = 32
+
+
+class _Reach(NamedTuple):
+    limit: float  # no higher key is within the radius
+    radius: float
+    takes_root: bool
+    factor: float
+
+
+def within_radius(
+    ops: Backend, block: Block, probes: HostArray, radius: float, *, metric: Metric
+) -> Any:
+    if metric.p not in (1, 2, math.inf):
+        return NotImplemented  # the tile's powers are not exact
+    if block.scale is not None and not (block.scale.all() and probes.any(axis=1).all()):
+        return NotImplemented  # a row of zeros has a distance of its own
+    source, (m, n_features), probes = source_of(block), probes.shape, wide(probes)
+    factor = 0.5 if metric.is_cosine else 1.0
+    reach = _Reach(float(metric.key_above(radius)), float(radius), metric.takes_root, factor)
+    at_once = min(max(_CELLS // block.length, min(n_features, _PROBES_PER_READ), PROBES), m)
+
+    def task(some: slice) -> list[tuple[HostArray, ...]]:
+        shape, found = (at_once, block.length + 16), []
+        lists = np.empty(shape), np.empty(shape, np.int32)
+        for start in range(some.start, some.stop, at_once):
+            level = float64_level(source, metric.p, probes[start : min(start + at_once, some.stop)])
+            near, panel = Near(np.zeros(len(level.probes), np.int64), *lists), new_panel(level)
+            _list(level, panel, new_ids(panel), metric.p, reach, np.empty(panel.shape[1]), near)
+            ends = list(enumerate(near.counts.tolist()))
+            joined = (np.concatenate([each[j, :end] for j, end in ends]) for each in lists)
+            found.append((near.counts, *joined))
+        return found
+
+    parts = threads.run(task, threads.ranges(m, 4 * block.length * (n_features + 8), PROBES))
+    counts, distances, rows = zip(*(batch for part in parts for batch in part), strict=True)
+    numbers = np.concatenate(rows, dtype=np.int64)
+    if block.start:
+        numbers += block.start
+    return Near(np.concatenate(counts), np.concatenate(distances), numbers)
+
+
+@compiled
+def _list(
+    level: Level,
+    panel: HostArray,
+    ids: HostArray,
+    p: float,
+    reach: _Reach,
+    keys: HostArray,
+    near: Near,
+) -> None:
+    """`near` has a row of distances and one of rows for each probe."""
+    like, n_rows = simd.register_zeros(keys), len(level.rows)
+    for first in range(0, n_rows, lanes(panel)):
+        real = fill_from(panel, level, ids, first, n_rows)
+        for j in range(0, len(level.probes), PROBES):
+            a, b, c, d = tile(panel, level, j, p)
+            for probe in range(j, min(j + PROBES, len(level.probes))):
+                if simd.unset_bits(a > reach.limit) & real:
+                    simd.store(keys, 0, simd.sqrt(a) if reach.takes_root else a * reach.factor)
+                    for lane in range(0, lanes(panel), simd.lanes_of(like)):
+                        found, rows = simd.load(keys, lane, like), simd.lane_numbers(like)
+                        inside = (found <= reach.radius) & (rows < n_rows - first - lane)
+                        end = probe, near.counts[probe]
+                        simd.store(near.distances, end, simd.compress(found, inside))
+                        simd.store(near.rows, end, simd.compress(rows + (first + lane), inside))
+                        near.counts[probe] += simd.count_true(inside)
+                a, b, c = b, c, d
