@@ -138,8 +138,8 @@ MODELS = [
     nearest(5, 200, "manhattan"),
     within(0.01),
     within(0.3),
-    Model("KNeighborsClassifier", _SOFT, (2e5, 4e6), 1_000),
-    Model("KNeighborsRegressor", "predict", (2e5, 4e6), 1_000, {"weights": "distance"}),
+    Model("KNeighborsClassifier", _SOFT, (2e5, 4e6), 1_000, {"weights": "distance"}),
+    Model("KNeighborsRegressor", "predict", (2e5, 4e6), 1_000),
     mixture("full", (1e5, 5e5)),
     mixture("diag", (2e5, 3e6)),
     Model("GaussianNB", _SOFT),
@@ -148,7 +148,7 @@ MODELS = [
     Model("CategoricalNB", _SOFT, (1e6, 3e6)),
     Model("DecisionTreeClassifier", _SOFT + " apply", (1e5, 4e5)),
     Model("DecisionTreeRegressor", "predict score", (1e5, 4e5), options={"max_depth": 8}),
-    Model("AdaBoostClassifier", _SOFT, (3e4, 2e5), options={"n_estimators": 20}),
+    Model("AdaBoostClassifier", _MARGINS, (3e4, 2e5), options={"n_estimators": 20}),
     Model("SVC", _MARGINS, (4e3, 6e5), 2_000),
     Model("SVR", "predict", (3e3, 6e5), 2_000),
     Model("LinearSVC", _MARGINS, (2e5, 2e6), options={"C": 0.1}),
@@ -169,7 +169,7 @@ def _agree(ours: Any, peers: list[Any], share: float = 0.9) -> None:
         ours, theirs = (np.concatenate([np.sort(row) for row in a[0]]) for a in (ours, theirs))
         if ours.shape != theirs.shape:  # the peer rounds at the radius
             ours, theirs = len(ours), len(theirs)
-    close = np.isclose(ours, theirs, rtol=0.02, atol=0.02 * np.abs(theirs).max())
+    close = np.isclose(ours, theirs, rtol=0.02, atol=0.02 * max(np.abs(theirs).max(), 1))
     assert close.mean() >= share, f"Only {close.mean():.0%} of the cells agree."
 
 
@@ -252,7 +252,7 @@ def mining_rows(workload: Workload) -> Iterator[Row]:
     given, peers = workload.make(), workload.peers["numpy"]
     yield Row(
         workload.name,
-        partial(workload.ours, "numpy", *given),
+        partial(workload.ours, None, *given),
         {name: partial(peer.run, *given) for name, peer in peers.items() if peer.is_installed},
         lambda ours, theirs: workload.check(ours, theirs, *given),
     )

@@ -74,7 +74,8 @@ def _fused(kernel: Kernel) -> Kernel | None:
     from tenalgos_numpy.sparse import SPARSE
 
     def for_either_layout(ops: Backend, data: Any, *rest: Any, **constants: Any) -> Any:
-        is_scipy = sparse.issparse(getattr(data, "values", data))
+        values = getattr(data, "values", data)
+        is_scipy = not isinstance(values, np.ndarray | tuple) and sparse.issparse(values)
         replacement = (SPARSE if is_scipy else FUSED).get(kernel)
         return replacement(ops, data, *rest, **constants) if replacement else NotImplemented
 

@@ -1,5 +1,6 @@
 """Passes over cells: their range, which other kernels note on their way, and category codes."""
 
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -68,8 +69,8 @@ def cell_range(ops: Backend, block: Block) -> HostArray:
             return by_lane
 
         seen = threads.run(task, threads.ranges(len(cells), 8))
-    lowest, highest, missing = np.hstack(seen)
-    return np.array([lowest.min(), highest.max(), missing.max()])
+    lowest, highest, missing = np.concatenate(seen, axis=1).tolist()
+    return np.array([min(lowest), max(highest), max(missing)], seen[0].dtype)
 
 
 @compiled
@@ -95,7 +96,8 @@ def code_limits(ops: Backend, block: Block) -> Any:
         _code_limits(codes[some], limits := np.zeros((3, codes.shape[1]), codes.dtype))
         return limits
 
-    return np.max(threads.run(task, threads.ranges(len(codes), 16 * codes.shape[1] + 64)), axis=0)
+    parts = threads.run(task, threads.ranges(len(codes), 16 * codes.shape[1] + 64))
+    return reduce(np.maximum, parts)
 
 
 @compiled

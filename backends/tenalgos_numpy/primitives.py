@@ -13,6 +13,7 @@ from tenalgos_numpy import threads
 
 _SCIPY_METRICS = {1: "cityblock", 2: "sqeuclidean", math.inf: "chebyshev"}
 _SHARED_EDGES = 2**18
+_UNSHARED_TERMS = 2**13  # BLAS shares out longer sums, and their bits would depend on its threads
 
 
 def scatter_add(ops: Backend, bins: HostArray, values: HostArray, *, n_bins: int) -> HostArray:
@@ -49,7 +50,9 @@ def put_rows(ops: Backend, array: HostArray, places: HostArray, rows: HostArray)
 
 
 def dots(ops: Backend, left: HostArray, right: HostArray) -> Any:
-    return np.einsum("...i,...i->...", left, right)
+    if max(left.shape[-1], right.shape[-1]) > _UNSHARED_TERMS or left.shape[-1] != right.shape[-1]:
+        return np.einsum("...i,...i->...", left, right)
+    return np.vecdot(left, right)
 
 
 def popcount(ops: Backend, words: HostArray) -> HostArray:

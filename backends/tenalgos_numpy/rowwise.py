@@ -7,8 +7,9 @@ import numpy as np
 
 from tenalgos.core.backend import Backend, HostArray
 from tenalgos.core.block import Block
+from tenalgos.kernels.nearest import as_block
 from tenalgos_numpy import threads
-from tenalgos_numpy.jit import compiled, frozen, inline
+from tenalgos_numpy.jit import compiled, frozen, inline, unsigned
 from tenalgos_numpy.simd import (
     Vector,
     absolute,
@@ -91,6 +92,31 @@ def exact_key(source: Source, row: int, probes: HostArray, probe: int, p: float)
     return unit * total ** (1 / p)  # type: ignore[no-any-return]
 
 
+@inline
+def four_exact_keys(source: Source, rows: Any, probes: HostArray, partners: Any, p: float) -> Any:
+    """`exact_key` of four pairs. Each addition waits for the last, so their sums take turns."""
+    values, a, b, c, d = source.values, 0.0, 0.0, 0.0, 0.0
+    if p != 2:
+        for i in range(4):
+            a, b, c, d = b, c, d, exact_key(source, rows[i], probes, partners[i], p)
+        return a, b, c, d
+    r, s, t, u = values[rows[0]], values[rows[1]], values[rows[2]], values[rows[3]]
+    w, x, y, z = probes[partners[0]], probes[partners[1]], probes[partners[2]], probes[partners[3]]
+    k, m = factor_at(source.scale, rows[0]), factor_at(source.scale, rows[1])
+    n, o = factor_at(source.scale, rows[2]), factor_at(source.scale, rows[3])
+    for f in range(unsigned(values.shape[1])):
+        a, b = a + (r[f] * k - w[f]) ** 2, b + (s[f] * m - x[f]) ** 2
+        c, d = c + (t[f] * n - y[f]) ** 2, d + (u[f] * o - z[f]) ** 2
+    return a, b, c, d
+
+
+@inline
+def four_of(numbers: HostArray, first: int, stop: int) -> Any:
+    """Past `stop`, the last repeats."""
+    second, third, last = min(first + 1, stop - 1), min(first + 2, stop - 1), min(first + 3, stop - 1)
+    return numbers[first], numbers[second], numbers[third], numbers[last]
+
+
 @compiled
 def _pair_keys(
     source: Source,
@@ -100,8 +126,11 @@ def _pair_keys(
     p: float,
     keys: HostArray,
 ) -> None:
-    for i in range(len(keys)):
-        keys[i] = exact_key(source, rows[i], probes, partners[i], p)
+    for first in range(0, len(keys), 4):
+        left, right = four_of(rows, first, len(keys)), four_of(partners, first, len(keys))
+        found = four_exact_keys(source, left, probes, right, p)
+        for i in range(min(4, len(keys) - first)):
+            keys[first + i] = found[i]
 
 
 def pair_keys(
@@ -123,20 +152,10 @@ def pair_keys(
     return keys
 
 
-@compiled
-def _inverse_norms(source: Source, origin: HostArray, inverses: HostArray) -> None:
-    for row in range(len(inverses)):
-        squares = exact_key(source, row, origin, 0, 2.0)
-        inverses[row] = 1 / math.sqrt(squares) if squares > 0 else 0.0
-
-
 def inverse_norms(ops: Backend, values: HostArray) -> HostArray:
-    origin, inverses = wide(np.zeros((1, values.shape[1]))), np.empty(len(values))
-    threads.run(
-        lambda part: _inverse_norms(Source(frozen(values[part]), NOTHING), origin, inverses[part]),
-        threads.ranges(len(values), 64 * values.shape[1]),
-    )
-    return inverses
+    origin, partners = np.zeros((1, values.shape[1])), np.zeros(len(values), np.int8)
+    lengths = np.sqrt(pair_keys(ops, as_block(values), None, origin, partners, p=2))
+    return np.divide(1, lengths, out=lengths, where=lengths > 0)  # type: ignore[no-any-return]
 
 
 @compiled

@@ -15,7 +15,7 @@ from tenalgos.kernels.nearest import Neighbors
 from tenalgos_numpy import ranking, simd
 from tenalgos_numpy.jit import compiled, inline, signed, unsigned
 from tenalgos_numpy.levels import Level, Rung, ceiling, cutoff, floor
-from tenalgos_numpy.rowwise import Source, exact_key, prefetch_row, wide
+from tenalgos_numpy.rowwise import Source, four_exact_keys, four_of, prefetch_row, wide
 from tenalgos_numpy.simd import unset_bits
 from tenalgos_numpy.tile import PROBES, fill_from, lanes, new_ids, new_panel, next_bit, tile
 
@@ -88,10 +88,13 @@ def _settle(source: Source, search: _Search, j: int, p: float) -> None:
     for i in range(search.n_noted[j]):
         noted[count] = noted[i]
         count += not search.noted_floors[j, i] > reach
-    for i in range(count):
-        prefetch_row(source.values, noted[min(i + 4, count - 1)])
-        row = signed(noted[i])
-        ranking.offer(keys, rows, search.k, exact_key(source, row, search.queries, j, p), row)
+    for first in range(0, count, 4):
+        for i in range(first + 4, min(first + 8, count)):
+            prefetch_row(source.values, noted[i])
+        some = four_of(noted, first, count)
+        found = four_exact_keys(source, some, search.queries, (j, j, j, j), p)
+        for i in range(min(4, count - first)):
+            ranking.offer(keys, rows, search.k, found[i], signed(some[i]))
     search.n_noted[j] = 0
     search.allowance[j] -= count
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from tenalgos.core.backend import Backend, HostArray
 from tenalgos.core.block import Block, Entries
-from tenalgos.kernels.similarity import Form, Lines, Shape, Support, pairs_of_classes
+from tenalgos.kernels.similarity import Form, Lines, Shape, Support, decisions_of, pairs_of_classes
 from tenalgos_numpy import simd, threads, tile
 from tenalgos_numpy.jit import compiled, frozen, inline, unsigned
 from tenalgos_numpy.powers import exp, exp2
@@ -264,6 +264,11 @@ def pair_decisions(
     (vectors, weights, intercepts), n_pairs = support, len(support.intercepts)
     X, function = ops.cast(block.values, vectors.dtype), _function(shape, form, vectors.dtype)
     members, every = (np.arange(len(rows), dtype=np.int32)[None, :] for rows in (X, vectors))
+    if len(X) <= PROBES:  # too few rows to fill the lanes, so the vectors do
+        probes, seats = _probes(X, members, np.ones(members.shape), function), np.empty(0, np.int32)
+        values = np.empty((1, len(X), len(vectors)), X.dtype)
+        _in_panels(partial(_store, probes, function, seats, values), vectors, every, probes)
+        return decisions_of(ops, values[0], weights, intercepts, bounds=bounds)
     if n_pairs == 1:
         return (
             _sums(X, members, _probes(vectors, every, weights.T, function), function).T + intercepts

@@ -27,6 +27,8 @@ def as_matrix(data: Any, name: str = "X", *, sparse_on_device: bool = False) -> 
 
     A sparse matrix on a device comes to the host, unless the caller takes `sparse_on_device`.
     """
+    if type(data) is np.ndarray and data.dtype.kind in "biuf":  # as most input is
+        return check_shape(data, name)
     data = data.compute() if is_dask(data) else data  # such as a start
     if isinstance(data, pd.DataFrame) and data.size and are_sparse(data.dtypes):
         data = csr_of(data, range(data.shape[1]))
@@ -131,7 +133,7 @@ def as_numbers(data: Any, name: str) -> Array:
 
 def _numeric_frame(frame: pd.DataFrame, name: str) -> pd.DataFrame:
     frame = frame.copy(deep=False)
-    for position, dtype in enumerate(frame.dtypes):
+    for position, dtype in enumerate(frame.dtypes.tolist()):
         if dtype.kind not in "biuf":
             column = f"Column {frame.columns[position]!r} of {name}"
             frame.isetitem(position, as_numbers(frame.iloc[:, position], column))

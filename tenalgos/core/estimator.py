@@ -193,8 +193,9 @@ def _snapshot(value: Any) -> Any:
 def _unchanged(before: Any, now: Any) -> bool:
     if isinstance(before, list) and isinstance(now, list):
         return len(before) == len(now) and all(map(_unchanged, before, now))
-    both_numpy = isinstance(before, np.ndarray) and isinstance(now, np.ndarray)
-    return before is now or (both_numpy and np.array_equal(before, now))
+    if isinstance(before, np.ndarray) and isinstance(now, np.ndarray) and before is not now:
+        return before.shape == now.shape and not np.count_nonzero(before != now)
+    return before is now
 
 
 def _for_pickle(value: Any) -> Any:

@@ -3,6 +3,7 @@
 import gc
 import math
 from collections.abc import Iterable
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -18,6 +19,8 @@ Matrix: TypeAlias = Any  # a 2-D array of any library, a DataFrame or a SciPy CS
 
 def is_sparse(data: object) -> bool:
     """Whether `data` is a sparse matrix of SciPy, CuPy or JAX."""
+    if isinstance(data, np.ndarray):
+        return False
     return sparse.issparse(data) or sparse_library(data) is not None
 
 
@@ -79,17 +82,23 @@ def count_missing(frame: pd.DataFrame) -> HostArray:
 def float_type(ops: Backend, matrix: Matrix, name: str) -> DType:
     """float32 for input of that precision or less; the wide type for everything else."""
     xp = backend_holding(matrix).xp
-    dtypes = matrix.dtypes if isinstance(matrix, pd.DataFrame) else [matrix.dtype]
-    plain = {getattr(dtype, "numpy_dtype", getattr(dtype, "subtype", dtype)) for dtype in dtypes}
-    bits = [xp.finfo(dtype).bits for dtype in plain if xp.isdtype(dtype, "real floating")]
-    if len(bits) == len(plain) and max(bits) <= 32:
+    dtypes = set(matrix.dtypes) if isinstance(matrix, pd.DataFrame) else [matrix.dtype]
+    bits = [_float_bits(xp, dtype) for dtype in dtypes]
+    if all(bits) and max(bits) <= 32:
         return ops.xp.float32
-    if max(bits, default=0) > ops.xp.finfo(ops.wide).bits == 32:
+    if max(bits) > _float_bits(ops.xp, ops.wide) == 32:
         raise ValueError(
             f"{name} is float64, which the device {ops.device} does not have; "
             "convert it to float32 or choose another backend."
         )
     return ops.wide
+
+
+@cache
+def _float_bits(xp: Any, dtype: DType) -> int:
+    """0 for a type that is not floating."""
+    plain = getattr(dtype, "numpy_dtype", getattr(dtype, "subtype", dtype))
+    return xp.finfo(plain).bits if xp.isdtype(plain, "real floating") else 0
 
 
 def take_rows(matrix: Matrix, rows: HostArray) -> Matrix:

@@ -3,6 +3,7 @@
 Values are found in the type of the rows or better. They are weighted and added in the wide type.
 """
 
+from functools import lru_cache
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
@@ -54,6 +55,7 @@ class Lines(NamedTuple):
     norms: Array  # (probes,) wide squared lengths
 
 
+@lru_cache(8)
 def pairs_of_classes(k: int) -> HostArray:
     """(k, k - 1) int32: the number of the pair that each class forms with each other, in order."""
     own, column = np.arange(k, dtype=np.int32)[:, None], np.arange(k - 1, dtype=np.int32)
@@ -226,9 +228,8 @@ def decisions_of(
     if k == 2:
         return values @ weights + intercepts
     by_class = xp.concat([values[:, a:b] @ weights[a:b, :] for a, b in pairwise(bounds)], axis=1)
-    first, second = np.triu_indices(k, 1)
-    halves = first * (k - 1) + second - 1, second * (k - 1) + first
-    own, other = (xp.take(by_class, ops.from_host(at.astype(np.int32)), axis=1) for at in halves)
+    halves = pairs_of_classes(k).argsort(axis=None, kind="stable").astype(np.int32)
+    own, other = (xp.take(by_class, ops.from_host(halves[i::2]), axis=1) for i in (0, 1))
     return own + other + intercepts
 
 

@@ -10,8 +10,9 @@ import numpy as np
 
 from tenalgos.core.backend import Backend, HostArray
 from tenalgos.core.block import Block
+from tenalgos.kernels.edges import Edges
 from tenalgos_numpy import threads
-from tenalgos_numpy.jit import compiled, frozen, unsigned
+from tenalgos_numpy.jit import compiled, frozen, inline, unsigned
 from tenalgos_numpy.rowwise import factor_at, optional
 from tenalgos_numpy.simd import (
     absolute,
@@ -39,7 +40,7 @@ def _spread(
 
 
 @compiled
-def _add_weights(sources: HostArray, weights: HostArray, sums: HostArray) -> None:
+def _add_weights(sources: HostArray, _: HostArray, weights: HostArray, sums: HostArray) -> None:
     sums[:] = 0
     stride = unsigned(len(sources) // _STREAMS)
     for first in range(stride):
@@ -50,43 +51,46 @@ def _add_weights(sources: HostArray, weights: HostArray, sums: HostArray) -> Non
         sums[unsigned(sources[edge])] += factor_at(weights, edge)
 
 
-def _in_parts(
-    block: Block, n_nodes: int, add: Callable[[slice, HostArray, HostArray], None]
-) -> HostArray:
-    """The total of the sums that `add(edges, their weights, sums)` makes for each part."""
-    wanted = min(max(block.length // (4 * n_nodes), 2), _MOST_PARTS, block.length // _LEAST_EDGES)
-    n_parts = 1 << max(wanted.bit_length() - 1, 0)
-    weights = block.values.weights
+def _parts(block: Block, n_nodes: int) -> list[Edges]:
+    parts: list[Edges] | None = block.scratch.get("parts")
+    if parts is None:
+        wanted = min(max(block.length // (4 * n_nodes), 2), block.length // _LEAST_EDGES)
+        n_parts = 1 << max(min(wanted, _MOST_PARTS).bit_length() - 1, 0)
+        ends, weights = list(map(frozen, block.values[:2])), optional(block.values.weights)
+        parts = [
+            Edges(ends[0][some], ends[1][some], weights[some])
+            for some in threads.even_ranges(block.length, n_parts)
+        ]
+        if block.scratch.get("edges") is block.values:  # or else views would keep them alive
+            block.scratch.keep("parts", parts, 0)
+    return parts
 
-    def task(some: slice) -> HostArray:
-        add(some, optional(None if weights is None else weights[some]), sums := np.empty(n_nodes))
+
+def _summed(block: Block, n_nodes: int, add: Callable[..., None], *amounts: HostArray) -> HostArray:
+    """The total of the sums that `add(*edges, *amounts, sums)` makes for each part."""
+
+    def task(edges: Edges) -> HostArray:
+        add(*edges, *amounts, sums := np.empty(n_nodes))
         return sums
 
-    total, *others = threads.run(task, threads.even_ranges(block.length, n_parts))
+    total, *others = threads.run(task, _parts(block, n_nodes))
     for sums in others:
         total += sums
     return total
 
 
 def spread(ops: Backend, block: Block, amounts: HostArray) -> HostArray:
-    sources, targets = map(frozen, block.values[:2])
-
-    def of_row(row: HostArray) -> HostArray:
-        return _in_parts(
-            block, len(row), lambda s, w, sums: _spread(sources[s], targets[s], w, row, sums)
-        )
-
-    rows = [of_row(row) for row in frozen(ops.contiguous(amounts))]
+    amounts = frozen(ops.contiguous(amounts))
+    rows = [_summed(block, amounts.shape[1], _spread, amounts[i]) for i in range(len(amounts))]
     return rows[0][None] if len(rows) == 1 else np.stack(rows)
 
 
 def out_weights(ops: Backend, block: Block, *, n_nodes: int) -> HostArray:
-    sources = frozen(block.values.sources)
-    return _in_parts(block, n_nodes, lambda s, w, sums: _add_weights(sources[s], w, sums))
+    return _summed(block, n_nodes, _add_weights)
 
 
-@compiled
-def _restart(
+@inline
+def _restart_row(
     scores: HostArray,
     followed: HostArray,
     restart: HostArray,
@@ -108,14 +112,29 @@ def _restart(
     return lane_sum(moved)  # type: ignore[no-any-return]
 
 
+@compiled
+def _restart(
+    scores: HostArray,
+    followed: HostArray,
+    restart: HostArray,
+    damping: float,
+    start: int,
+    stop: int,
+    new: tuple[HostArray, HostArray, HostArray],
+) -> None:
+    following, change, moved = new
+    for row in range(start, stop):
+        before, shares = scores[row], restart[row % len(restart)]
+        moved[row] = _restart_row(before, followed[row], shares, damping, following[row], change[row])
+
+
 def restart_step(
     ops: Backend, scores: HostArray, followed: HostArray, restart: HostArray, damping: float
 ) -> tuple[HostArray, HostArray, HostArray]:
-    following, change = np.empty(scores.shape), np.empty(scores.shape)
+    new = np.empty(scores.shape), np.empty(scores.shape), np.empty(len(scores))
     inputs = [frozen(ops.contiguous(array)) for array in (scores, followed, restart)]
-
-    def task(row: int) -> float:
-        before, arrived, shares = (array[row % len(array)] for array in inputs)
-        return _restart(before, arrived, shares, damping, following[row], change[row])
-
-    return following, change, np.array(threads.run(task, range(len(scores))))
+    threads.run(
+        lambda some: _restart(*inputs, damping, some.start, some.stop, new),
+        threads.ranges(len(scores), 32 * scores.shape[1], multiple=1),
+    )
+    return new

@@ -18,6 +18,7 @@ from tenalgos.kernels.edges import restart_step
 from tenalgos.kernels.primitives import dots
 
 _CYCLE = 6  # steps between extrapolations
+_ROWS, _COLUMNS = np.tril_indices(_CYCLE)
 _COST = 3  # of one, and of the step that must follow it, in steps
 _ROUNDINGS = 4  # of each score in a step, apart from its sum
 _PATIENCE = 2 * _CYCLE  # steps that gain nothing, after which only rounding is left
@@ -95,10 +96,10 @@ def converge(walk: Walk, scores: Array, tol: float, max_iter: int) -> Outcome:
 def _extrapolated(ops: Backend, scores: Array, changes: list[Array]) -> Array:
     """The mean of the last scores whose like mean of changes is shortest (Sidi, 2008)."""
     products = ops.to_host(_products(ops, changes)).astype(np.float64)
-    rows, columns = np.tril_indices(_CYCLE)
     gram = np.empty((len(products), _CYCLE, _CYCLE))
-    gram[:, rows, columns] = gram[:, columns, rows] = products
-    inverse_lengths = np.nan_to_num(1 / np.sqrt(gram.diagonal(0, 1, 2)), posinf=0)[:, :, None]
+    gram[:, _ROWS, _COLUMNS] = gram[:, _COLUMNS, _ROWS] = products
+    lengths = np.sqrt(gram.diagonal(0, 1, 2))[:, :, None]
+    inverse_lengths = 1 / np.where(lengths > 0, lengths, np.inf)
     scaled = gram * inverse_lengths * inverse_lengths.mT
     ridge = 100 * float(ops.xp.finfo(ops.wide).eps) * np.eye(_CYCLE)
     shares = (inverse_lengths * np.linalg.solve(scaled + ridge, inverse_lengths))[:, :, 0]

@@ -137,8 +137,8 @@ def pagerank(
 
 def _highest(runs: list[HostArray]) -> HostArray:
     """After each pass. A run that has ended stays at its last error."""
-    longest = max(map(len, runs))
-    return np.max([np.pad(run, (0, longest - len(run)), "edge") for run in runs], axis=0)  # type: ignore[no-any-return]
+    passes = np.arange(max(map(len, runs)))
+    return np.max([run.take(passes, mode="clip") for run in runs], axis=0)  # type: ignore[no-any-return]
 
 
 def _vectors(given: Any, name: str, nodes: HostArray) -> HostArray:
@@ -174,7 +174,9 @@ def _vectors(given: Any, name: str, nodes: HostArray) -> HostArray:
 
 
 def _put(ops: Backend, vectors: HostArray, links: Links) -> Array:
-    return move(ops, np.pad(vectors, ((0, 0), (0, links.width - vectors.shape[1]))), ops.wide)
+    padded = np.zeros((len(vectors), links.width))
+    padded[:, : vectors.shape[1]] = vectors
+    return move(ops, padded, ops.wide)
 
 
 def _received(ops: Backend, home: Home, parts: list[Array], shape: tuple[int, ...]) -> Array:
