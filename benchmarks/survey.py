@@ -243,7 +243,11 @@ def likelihood_rows(data: str) -> Iterator[Row]:
         yield Row(
             f"gaussian_log_likelihood, {data}",
             partial(ta.gaussian_log_likelihood, X, means, covariances),
-            {"SciPy": lambda: np.stack([stats.multivariate_normal.logpdf(X, *p) for p in pairs], 1)},
+            {
+                "SciPy": lambda: np.stack(
+                    [stats.multivariate_normal.logpdf(X, *p) for p in pairs], 1
+                )
+            },
             _agree,
         )
 
@@ -288,7 +292,10 @@ def measured(row: Row) -> tuple[float, str]:
     except AssertionError as error:
         return 0, f"| {row.name} | WRONG ANSWER: {error} |"
     peer, (theirs, _) = min(timed.items(), key=lambda item: item[1][0])
-    return theirs / ours, f"| {row.name} | {ours:.3g} | {peer} {theirs:.3g} | {theirs / ours:.2f}x |"
+    return (
+        theirs / ours,
+        f"| {row.name} | {ours:.3g} | {peer} {theirs:.3g} | {theirs / ours:.2f}x |",
+    )
 
 
 def main() -> int:

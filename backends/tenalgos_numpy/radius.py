@@ -21,7 +21,7 @@ _PROBES_PER_READ = 32
 
 class _Reach(NamedTuple):
     limit: float  # no higher key is within the radius
-    radius: float
+    beyond: float  # the least distance that is not
     takes_root: bool
     factor: float
 
@@ -35,7 +35,8 @@ def within_radius(
         return NotImplemented  # a row of zeros has a distance of its own
     source, (m, n_features), probes = source_of(block), probes.shape, wide(probes)
     factor = 0.5 if metric.is_cosine else 1.0
-    reach = _Reach(float(metric.key_above(radius)), float(radius), metric.takes_root, factor)
+    beyond = math.nextafter(radius, math.inf)
+    reach = _Reach(float(metric.key_above(radius)), beyond, metric.takes_root, factor)
     at_once = min(max(_CELLS // block.length, min(n_features, _PROBES_PER_READ), PROBES), m)
 
     def task(some: slice) -> list[tuple[HostArray, ...]]:
@@ -79,7 +80,7 @@ def _list(
                     simd.store(keys, 0, simd.sqrt(a) if reach.takes_root else a * reach.factor)
                     for lane in range(0, lanes(panel), simd.lanes_of(like)):
                         found, rows = simd.load(keys, lane, like), simd.lane_numbers(like)
-                        inside = (found <= reach.radius) & (rows < n_rows - first - lane)
+                        inside = (found < reach.beyond) & (rows < n_rows - first - lane)
                         end = probe, near.counts[probe]
                         simd.store(near.distances, end, simd.compress(found, inside))
                         simd.store(near.rows, end, simd.compress(rows + (first + lane), inside))

@@ -113,7 +113,11 @@ def four_exact_keys(source: Source, rows: Any, probes: HostArray, partners: Any,
 @inline
 def four_of(numbers: HostArray, first: int, stop: int) -> Any:
     """Past `stop`, the last repeats."""
-    second, third, last = min(first + 1, stop - 1), min(first + 2, stop - 1), min(first + 3, stop - 1)
+    second, third, last = (
+        min(first + 1, stop - 1),
+        min(first + 2, stop - 1),
+        min(first + 3, stop - 1),
+    )
     return numbers[first], numbers[second], numbers[third], numbers[last]
 
 

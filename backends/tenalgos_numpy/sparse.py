@@ -7,6 +7,7 @@ measured by differences. Zeros add nothing, so that gives the reference's bits.
 
 import math
 from collections.abc import Callable
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,39 +15,41 @@ from scipy import sparse
 
 from tenalgos.core import block as block_kernels
 from tenalgos.core.backend import Backend, HostArray, Kernel
-from tenalgos.core.block import Block, Entries, points
+from tenalgos.core.block import Block, Entries, points, points_at
 from tenalgos.core.memory import Scratch
 from tenalgos.kernels import clusters, distance, nearest, pairwise
-from tenalgos.kernels.metric import NO_DIRECTION_KEY, Metric
+from tenalgos.kernels.classes import Linear
+from tenalgos.kernels.metric import NO_DIRECTION_KEY, Metric, has_direction
+from tenalgos.kernels.primitives import dots
 from tenalgos_numpy import sparse_keys, threads
-from tenalgos_numpy.entries import sparse_class_sums
+from tenalgos_numpy.entries import sparse_class_sums, sparse_scores
 from tenalgos_numpy.jit import frozen, unless_uncached
 from tenalgos_numpy.sparse_keys import CANCELLED, Side
 
 Csr: TypeAlias = Any
+Use: TypeAlias = Callable[..., Any]
 
 _CELLS = 2**17  # of a batch of keys
 _FEW_CELLS = 4_000_000  # are made dense rather than wait for the compiler
 
 
-def _entries(rows: Any) -> Entries:
-    """Of a compressed matrix, or of an array."""
-    if sparse.issparse(rows):
-        return Entries(*map(np.asarray, (rows.data, rows.indices, rows.indptr), ("f8", "i4", "i8")))
-    room = np.count_nonzero(rows != 0) + 1
-    entries = Entries(np.empty(room), np.empty(room, np.int32), np.zeros(len(rows) + 1, np.int64))
-    sparse_keys.list_entries(frozen(rows), entries)
-    return entries
+def _entries(rows: Csr) -> Entries:
+    arrays = map(np.ascontiguousarray, (rows.data, rows.indices, rows.indptr), ("f8", "i4", "i8"))
+    return Entries(*map(frozen, arrays))
 
 
 def _side(rows: Any, p: float) -> Side:
-    entries = _entries(rows)
-    sparse_keys.own_keys(entries, float(p), keys := np.empty(rows.shape[0]))
+    if not sparse.issparse(rows):
+        cells, (m, n_features) = np.flatnonzero(rows != 0), rows.shape
+        bounds = cells.searchsorted(n_features * np.arange(m + 1))
+        columns = cells - n_features * np.arange(m).repeat(np.diff(bounds))
+        rows = sparse.csr_array((rows.take(cells), columns, bounds), rows.shape)
+    sparse_keys.own_keys(entries := _entries(rows), float(p), keys := np.empty(rows.shape[0]))
     return Side(entries, keys, float(p))
 
 
 def _by_feature(rows: Any) -> Entries:
-    return _entries(rows.tocsc() if sparse.issparse(rows) else rows.T)
+    return _entries(sparse.csc_array(rows))
 
 
 def _kept(ops: Backend, block: Block, make: Callable[..., Any], *options: Any) -> Any:
@@ -66,23 +69,68 @@ def _exact_keys(left: Side, rows: HostArray, right: Side, partners: HostArray) -
     return keys
 
 
-def _in_batches(
-    left: Side, right: Side, by_feature: Entries, use: Callable[[slice, HostArray], Any]
-) -> list[Any]:
-    """`use(some left rows, their keys to all right rows)`. Keys are good to `_error`."""
-    n, m = len(left.keys), len(right.keys)
+def _batches(left: Side, m: int) -> list[slice]:
+    n = len(left.keys)
+    return threads.even_ranges(n, -(-(n * m + len(left.rows.data)) // _CELLS))
 
+
+def _by_shared_features(left: Side, right: Side, by_feature: Entries, use: Use) -> list[Any]:
     def task(some: slice) -> Any:
-        keys = np.empty((some.stop - some.start, m))
-        sparse_keys.fill_keys(left, some.start, right, by_feature, sparse_keys.room(m), keys)
+        keys = np.zeros((some.stop - some.start, len(right.keys)))
+        sparse_keys.fill_keys(left, some.start, right, by_feature, keys)
         return use(some, keys)
 
-    n_cells = n * m + len(left.rows.data)
-    return threads.run(task, threads.even_ranges(n, -(-n_cells // _CELLS)))
+    return threads.run(task, _batches(left, len(right.keys)))
 
 
-def _against(ops: Backend, block: Block, probes: Any, p: float) -> tuple[Side, Side, Entries]:
-    return _kept(ops, block, _side, p), _side(probes, p), _by_feature(probes)
+def _by_products(ops: Backend, left: Side, probes: HostArray, use: Use) -> list[Any]:
+    """For dense probes, such as centres. `use` gets |y|² - 2 x·y, and then |y|²."""
+    (data, columns, bounds), probes = left.rows, np.asarray(probes, np.float64)
+    own = dots(ops, probes, probes)
+    if 0 < 4 * len(data) < probes.shape[1]:  # only these features need transposing
+        probes, columns = probes[:, columns], np.arange(len(data), dtype=np.int32)
+    linear = Linear(np.multiply(probes.T, -2, order="C"), own)
+
+    def task(some: slice) -> Any:
+        ends = bounds[some.start : some.stop + 1]
+        part = slice(ends[0], ends[-1])
+        entries = Entries(data[part], columns[part], ends - ends[0])
+        return use(some, sparse_scores(ops, entries, linear), own)
+
+    return threads.run(task, _batches(left, len(probes)))
+
+
+def _to_probes(ops: Backend, block: Block, probes: Any, p: float, use: Use) -> list[Any]:
+    """`use(some rows, their keys to all probes)` for each batch. Keys are good to `_error`."""
+    left = _kept(ops, block, _side, p)
+    if p != 2 or sparse.issparse(probes):
+        return _by_shared_features(left, _side(probes, p), _by_feature(probes), use)
+    right = cache(lambda: _side(probes, p))
+
+    def mended(some: slice, keys: HostArray, own: HostArray) -> Any:
+        keys += left.keys[some, None]
+        cancelled = np.flatnonzero(keys < CANCELLED * left.keys[some, None] + CANCELLED * own)
+        if len(cancelled):
+            rows, partners = np.divmod(cancelled, len(own))
+            keys[rows, partners] = _exact_keys(left, some.start + rows, right(), partners)
+        return use(some, keys)
+
+    return _by_products(ops, left, probes, mended)
+
+
+def _from_queries(ops: Backend, block: Block, queries: Any, p: float, choose: Use) -> list[Any]:
+    """`choose(some queries, their keys to all rows, a way to exact ones)`, with results joined."""
+    left, right = _side(queries, p), _kept(ops, block, _side, p)
+
+    def use(some: slice, near: HostArray) -> Any:
+        def exactly(flags: HostArray) -> tuple[HostArray, HostArray, HostArray]:
+            owners, rows = np.divmod(np.flatnonzero(flags), block.length)
+            return owners, block.start + rows, _exact_keys(left, some.start + owners, right, rows)
+
+        return choose(some, near, exactly)
+
+    parts = _by_shared_features(left, right, _kept(ops, block, _by_feature), use)
+    return list(map(np.concatenate, zip(*parts, strict=True)))
 
 
 def _error(block: Block) -> float:
@@ -91,34 +139,46 @@ def _error(block: Block) -> float:
 
 
 def nearest_center(ops: Backend, block: Block, centers: HostArray) -> HostArray:
-    (left, right, by_feature), k = _against(ops, block, centers, 2), len(centers)
-    labels, error = np.empty(block.length, np.int32), _error(block)
+    left, labels = _kept(ops, block, _side, 2), np.empty(block.length, np.int32)
 
-    def task(some: slice) -> None:
-        keys = sparse_keys.room(k)
-        sparse_keys.label(left, some.start, right, by_feature, error, keys, labels[some])
+    def label(some: slice, scores: HostArray, own: HostArray) -> None:
+        slack = 2 * CANCELLED * _error(block) * (left.keys[some] + own.max())
+        sparse_keys.clear_winners(scores, slack, labels[some])
 
-    threads.run(task, threads.ranges(block.length, (left.row_entries + 4) * (64 + 4 * k)))
+    _by_products(ops, left, centers, label)
+    if len(doubtful := np.flatnonzero(labels < 0)):
+        among, rows = nearest.as_block(sparse.csr_array(centers)), points_at(ops, block, doubtful)
+        labels[doubtful] = k_nearest(ops, among, rows, math.inf, k=1, p=2).rows[:, 0]
     return labels
 
 
 def k_nearest(
     ops: Backend, block: Block, queries: Any, limit: float, *, k: int, p: float
 ) -> nearest.Neighbors:
-    left, right = _side(queries, p), _kept(ops, block, _side, p)
-
-    def lowest(some: slice, near: HostArray) -> tuple[HostArray, HostArray]:
+    def lowest(some: slice, near: HostArray, exactly: Use) -> tuple[HostArray, HostArray]:
         last = near.min(axis=1) if k == 1 else np.partition(near, k - 1, axis=1)[:, k - 1]
-        contenders = np.flatnonzero(near <= (last * (1 + _error(block)))[:, None])
-        owners, rows = np.divmod(contenders, block.length)
-        keys = np.empty(len(rows))
-        sparse_keys.pair_keys(left, some.start + owners, right, rows, keys)
+        owners, rows, keys = exactly(near <= (last * (1 + _error(block)))[:, None])
         firsts = owners.searchsorted(np.arange(len(near)))
         best = np.lexsort((keys, owners)).take(firsts[:, None] + np.arange(k))
-        return np.where(keys[best] <= limit, keys[best], np.inf), block.start + rows[best]
+        return np.where(keys[best] <= limit, keys[best], np.inf), rows[best]
 
-    parts = _in_batches(left, right, _kept(ops, block, _by_feature), lowest)
-    return nearest.Neighbors(*map(np.concatenate, zip(*parts, strict=True)))
+    return nearest.Neighbors(*_from_queries(ops, block, queries, p, lowest))
+
+
+def within_radius(ops: Backend, block: Block, probes: Any, radius: float, *, metric: Metric) -> Any:
+    has_own = has_direction(ops, probes)
+
+    def inside(some: slice, near: HostArray, exactly: Use) -> pairwise.Near:
+        owners, rows, keys = exactly(near <= metric.key_above(radius) * (1 + _error(block)))
+        directed = None
+        if block.scale is not None:
+            directed = (block.scale[rows - block.start] > 0) & has_own[some][owners]
+        kept = (distances := metric.distances(ops, keys, directed)) <= radius
+        return pairwise.Near(
+            np.bincount(owners[kept], None, len(near)), distances[kept], rows[kept]
+        )
+
+    return pairwise.Near(*_from_queries(ops, block, probes, metric.p, inside))
 
 
 def pair_keys(
@@ -137,15 +197,16 @@ def pair_keys(
 def distance_matrix(
     ops: Backend, block: Block, probes: Any, *, metric: Metric, dtype: Any
 ) -> HostArray:
-    left, right = _kept(ops, block, _side, metric.p), _side(probes, metric.p)
     distances = np.empty((block.length, probes.shape[0]), dtype)
 
     def store(some: slice, keys: HostArray) -> None:
         distances[some] = metric.distances(ops, keys)
 
-    _in_batches(left, right, _by_feature(probes), store)
+    _to_probes(ops, block, probes, metric.p, store)
     if block.scale is not None:
-        distances[block.scale == 0] = distances[:, right.keys == 0] = NO_DIRECTION_KEY / 2
+        distances[block.scale == 0] = distances[:, ~has_direction(ops, probes)] = (
+            NO_DIRECTION_KEY / 2
+        )
     return distances
 
 
@@ -156,8 +217,8 @@ def cluster_totals(
     weights, centers = clusters.row_weights(ops, block, weights), np.asarray(centers, np.float64)
     weight = np.bincount(labels, weights, k)
     sums = sparse_class_sums(ops, left.rows, weights, labels, k=k, d=d)
-    squares = np.bincount(labels, weights * left.keys, k) + weight * np.vecdot(centers, centers)
-    inertia = squares - 2 * np.vecdot(sums, centers)
+    squares = np.bincount(labels, weights * left.keys, k) + weight * dots(ops, centers, centers)
+    inertia = squares - 2 * dots(ops, sums, centers)
     if (is_tight := inertia < CANCELLED * squares).any():
         rows = np.flatnonzero(is_tight[labels])
         own = (is_tight.cumsum() - 1)[labels[rows]]
@@ -168,7 +229,7 @@ def cluster_totals(
 
 
 def closest_keys(ops: Backend, block: Block, closest: HostArray | None, centers: HostArray) -> Any:
-    parts = _in_batches(*_against(ops, block, centers, 2), lambda _, keys: keys.min(axis=1))
+    parts = _to_probes(ops, block, centers, 2, lambda _, keys: keys.min(axis=1))
     lowest = np.concatenate(parts)
     return lowest if closest is None else np.minimum(closest, lowest)
 
@@ -181,12 +242,16 @@ def candidate_gains(
     def gains(some: slice, keys: HostArray) -> Any:
         return np.einsum("i,ij->j", shares[some], np.maximum(closest[some, None] - keys, 0))
 
-    return sum(_in_batches(*_against(ops, block, candidates, 2), gains))
+    return sum(_to_probes(ops, block, candidates, 2, gains))
 
 
 def inverse_norms(ops: Backend, values: Csr) -> HostArray:
     lengths = np.sqrt(_side(values, 2).keys)
     return 1 / np.where(lengths > 0, lengths, np.inf)
+
+
+def _largest(cells: HostArray) -> Any:
+    return np.maximum(cells.max(initial=0), -cells.min(initial=0))
 
 
 def _dense(data: Any) -> Any:
@@ -218,11 +283,12 @@ _COMPILED: dict[Kernel, Kernel] = {
     nearest.nearest_center: nearest_center,
     nearest.k_nearest: k_nearest,
     pairwise.distance_matrix: distance_matrix,
+    pairwise.within_radius: within_radius,
     clusters.cluster_totals: cluster_totals,
     clusters.closest_keys: closest_keys,
     clusters.candidate_gains: candidate_gains,
 }
 SPARSE: dict[Kernel, Kernel] = {
-    block_kernels.largest_magnitude: lambda ops, values: np.abs(values.data).max(initial=0),
+    block_kernels.largest_magnitude: lambda ops, values: _largest(values.data),
     **{kernel: _or_dense(kernel, replacement) for kernel, replacement in _COMPILED.items()},
 }

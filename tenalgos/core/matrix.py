@@ -136,7 +136,9 @@ def dense(matrix: Matrix, dtype: np.dtype[Any]) -> Array:
 
 
 def canonical_csr(matrix: Matrix, dtype: DType) -> Matrix:
-    """A copy with one entry for each cell, in feature order."""
+    """With one entry for each cell, in feature order. It may share the arrays of `matrix`."""
+    if getattr(matrix, "format", None) == "csr" and matrix.has_canonical_format:
+        return sparse.csr_array(matrix, dtype=dtype)
     copy = sparse.csr_array(matrix, dtype=dtype, copy=True)
     copy.sum_duplicates()
     return copy

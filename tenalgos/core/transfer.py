@@ -35,6 +35,11 @@ def move(ops: Backend, array: Array, dtype: DType = None) -> Array:
     return ops.from_host(np.asarray(source.to_host(array), dtype=wanted, order="C"))
 
 
+def is_view_on(ops: Backend, array: Any) -> bool:
+    """Whether `move` would give this host array as it is."""
+    return ops.xp is np and isinstance(array, np.ndarray) and array.flags.c_contiguous
+
+
 def load(ops: Backend, array: Array, dtype: DType, length: int) -> Array:
     """`move`, with rows of zeros added up to `length`."""
     if length == array.shape[0]:

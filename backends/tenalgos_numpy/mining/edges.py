@@ -125,7 +125,9 @@ def _restart(
     following, change, moved = new
     for row in range(start, stop):
         before, shares = scores[row], restart[row % len(restart)]
-        moved[row] = _restart_row(before, followed[row], shares, damping, following[row], change[row])
+        moved[row] = _restart_row(
+            before, followed[row], shares, damping, following[row], change[row]
+        )
 
 
 def restart_step(

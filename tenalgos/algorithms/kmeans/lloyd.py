@@ -19,7 +19,7 @@ from tenalgos.kernels.clusters import Totals, cluster_totals, row_weights
 from tenalgos.kernels.distance import pair_keys
 from tenalgos.kernels.metric import has_direction
 from tenalgos.kernels.nearest import nearest_center
-from tenalgos.kernels.primitives import smallest
+from tenalgos.kernels.primitives import dots, smallest
 
 
 class Assignment(NamedTuple):
@@ -131,7 +131,7 @@ def _move_to_means(
     # The law of total variance gives the tolerance its scale without a pass over the rows.
     total_weight = xp.sum(weight)
     apart = means - weight @ means / total_weight
-    squares = xp.sum(inertia) + xp.sum(weight[:, None] * apart * apart - residual * offsets)
+    squares = xp.sum(inertia + weight * dots(ops, apart, apart) - dots(ops, residual, offsets))
     variance = xp.abs(squares) / (total_weight * centers.shape[1])
 
     n_filled = xp.sum(ops.cast(filled, ops.wide))
@@ -140,7 +140,7 @@ def _move_to_means(
         filled = filled & has_direction(ops, means)  # opposite rows leave no mean direction
     moved = xp.where(filled[:, None], ops.cast(means, stored.dtype), stored)
     moves = ops.cast(moved, ops.wide) - stored
-    return moved, xp.stack([xp.sum(moves * moves), variance, xp.sum(inertia), n_filled])
+    return moved, xp.stack([xp.sum(dots(ops, moves, moves)), variance, xp.sum(inertia), n_filled])
 
 
 @step

@@ -9,6 +9,8 @@ import numpy as np
 from tenalgos.core.backend import Array, Backend, step
 from tenalgos.core.block import Block, points
 from tenalgos.core.matrix import Matrix
+from tenalgos.core.memory import within_limit
+from tenalgos.core.source import MatrixSource
 from tenalgos.core.transfer import Home, move
 from tenalgos.kernels.metric import NO_DIRECTION_KEY, Metric, has_direction
 from tenalgos.kernels.nearest import Neighbors, k_nearest, keep_nearest, merge_nearest
@@ -40,8 +42,8 @@ class Index(Searcher):
         self, ops: Backend, matrix: Matrix, metric: Metric, first_row: int | None = None
     ) -> None:
         self.ops, self.metric, self.n_rows = ops, metric, matrix.shape[0]
-        self.rows = partial(metric.rows, ops, matrix, first_row=first_row)
-        self._rows, self._first_row = self.rows(), first_row or 0
+        self._new_rows = partial(metric.rows, ops, matrix, first_row=first_row)
+        self._rows, self._first_row = self._new_rows(), first_row or 0
         self.largest = self._rows.largest
         self._renumbering: tuple[Array, Array] | None = None
         if metric.is_cosine:
@@ -59,6 +61,13 @@ class Index(Searcher):
             )
             if len(kept):
                 self._rows = self._rows.subset(kept)
+
+    def all_rows(self, result_bytes: int) -> MatrixSource:
+        """With those of zeros, in blocks that leave room for a result of this size for each."""
+        room = within_limit(self.ops.block_bytes, share=0.25) // 4
+        if self._renumbering is None and self.n_rows * result_bytes <= room:
+            return self._rows
+        return self._new_rows(result_bytes=result_bytes, unchecked=True)
 
     def search(self, queries: Array, k: int, limit: float = math.inf) -> Neighbors:
         ops, p = self.ops, self.metric.p

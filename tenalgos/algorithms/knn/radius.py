@@ -85,7 +85,7 @@ def _found(
             yield Pairs(batch[~full], inside.sum(axis=1)[~full], distances[inside], rows[inside])
         pending, k = np.concatenate(crowded), _GROWTH * k
     if len(pending):
-        all_rows = index.rows(result_bytes=8 * _LEAST_MEASURED, unchecked=True)
+        all_rows = index.all_rows(result_bytes=8 * _LEAST_MEASURED)
         fitting = within_limit(ops.block_bytes, share=0.25) // (16 * index.n_rows)
         at_once = 1 << max(fitting, _LEAST_MEASURED).bit_length() - 1
         for batch, probes in _batches(ops, queries, pending, at_once):

@@ -31,7 +31,7 @@ from tenalgos.core.targets import (
     labels_at,
     labels_for,
 )
-from tenalgos.core.transfer import move, to_host
+from tenalgos.core.transfer import is_view_on, move, to_host
 from tenalgos.core.weights import as_sample_weight, class_weights
 from tenalgos.kernels.classes import Linear, joint_scores, linear_scores
 from tenalgos.kernels.labels import tally_beside
@@ -116,7 +116,7 @@ class LinearSVC(Classifier, Estimator):
             problems = kept[1:] if len(kept) == 2 else kept
             model, gaps, self.n_iter_ = self._solve(data, problems, costs)
             self.classes_ = labels_for(call.home, classes[kept])
-            self.coef_ = call.home.receive(model[:, :-1])
+            self.coef_ = call.home.receive(model[:, :-1].T).T  # as kernels read it
             intercept = data.constant * model[:, -1]
             self.intercept_ = call.home.receive(intercept) if self.fit_intercept else 0.0
             self._warn_unless_converged(float(gaps.max()))
@@ -246,7 +246,12 @@ class LinearSVC(Classifier, Estimator):
             _check_cells(ops, block)  # afterwards, since the kernel's pass may serve for it
             return result
 
-        linear = self._on_device(call.ops, "coef_ intercept_", prepare)
+        if is_view_on(
+            call.ops, getattr(self.coef_, "T", None)
+        ):  # quicker than looking for edits to a copy
+            linear = prepare(self.coef_, self.intercept_)
+        else:
+            linear = self._on_device(call.ops, "coef_ intercept_", prepare)
         k = linear.offsets.shape[0]
         row_bytes = max(bytes_per_row(report, call.X.shape[0], k), 8 * k)
         if is_sparse(call.X):

@@ -15,7 +15,7 @@ PROBES_AT_ONCE = 256
 
 
 def checked_csr(ops: Backend, matrix: Matrix, may_be_tiny: bool = False) -> Matrix:
-    """A host copy in the wide type, with one entry for each cell."""
+    """On the host in the wide type, with one entry for each cell."""
     rows = canonical_csr(matrix, host_dtype(ops.wide, ops.xp))
     if not np.isfinite(rows.data).all():
         checks.refuse_non_finite(rows, "X")
