@@ -183,6 +183,11 @@ def _fits_as_well(X: Any, y: Any, ours: Any, peers: list[Any]) -> None:
         assert mine >= theirs - 0.05 * max(abs(theirs), 1), f"It scores {mine}, not {theirs}."
 
 
+def _and_query(fit: Callable[[], Any], method: str, row: Any) -> Any:
+    getattr(model := fit(), method)(row)
+    return model
+
+
 def _suits(model: Model, X: Any) -> bool:
     if sparse.issparse(X) and model.name in ("GaussianMixture", "GaussianNB", "CategoricalNB"):
         return False
@@ -215,7 +220,14 @@ def estimator_rows(model: Model, data: str) -> Iterator[Row]:
         name = f"{model.name}({model.label}).{method}{note}, {data}"
         return Row(name, calls[0], {"sk": calls[1]}, check)
 
-    yield row("fit", "", partial(_fits_as_well, X, y), X, y)
+    fit = row("fit", "", partial(_fits_as_well, X, y), X, y)
+    if "Neighbors" in model.name:  # either library may leave work for the first query
+        first, peers = model.methods.split()[0], fit.peers["sk"]
+        calls = [partial(_and_query, call, first, X[:1]) for call in (fit.ours, peers)]
+        fit = Row(
+            fit.name.replace(".fit", ".fit and a query"), calls[0], {"sk": calls[1]}, fit.check
+        )
+    yield fit
     if model.name == "GaussianMixture":  # the starts differ, so the peer takes our mixture
         for name in ("weights_", "means_", "covariances_", "precisions_cholesky_"):
             setattr(theirs, name, getattr(ours, name))

@@ -11,7 +11,7 @@ from tenalgos.core.backend import Array, Backend, BackendError, HostArray, Kerne
 from tenalgos_numpy.primitives import NATIVE
 from tenalgos_numpy.threads import even_ranges, run, thread_count
 
-_SPARSE_DENSITY = 0.02  # fuller rows are quicker in dense tiles
+_SPARSE_DENSITY = 0.1  # fuller rows are quicker in dense tiles
 _LARGE_CELLS, _PIECE_CELLS = 2**20, 2**17
 
 

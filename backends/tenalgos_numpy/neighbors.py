@@ -10,6 +10,8 @@ from tenalgos.core.block import Block
 from tenalgos.kernels.nearest import Neighbors, merge_nearest
 from tenalgos_numpy import kdtree, threads
 from tenalgos_numpy.levels import ladder, repaid
+from tenalgos_numpy.pairwise import exact_keys
+from tenalgos_numpy.primitives import smallest
 from tenalgos_numpy.ranking import new_result
 from tenalgos_numpy.rowwise import Source, source_of
 from tenalgos_numpy.scan import scan
@@ -19,6 +21,7 @@ _QUERIES_THAT_REPAY_A_TREE = 256
 _LOWEST_ORDER = 0.25  # below it, the tile's float32 root can overflow
 _BATCH_BYTES = 2**19  # queries that meet each panel; they should stay in the second-level cache
 _STATE_BYTES = 2**22
+_LEAST_SORTED, _SORTED_CELLS = 64, 2**16
 
 
 def k_nearest(
@@ -28,7 +31,9 @@ def k_nearest(
         return NotImplemented
     source, (m, n_features) = source_of(block), queries.shape
     wanted = block.start, float(limit), float(p)
-    if tree := _tree(block, source, m, k):
+    if limit == np.inf and p in (1, 2, np.inf) and _is_large_share(k, *source.values.shape):
+        return _by_sorting(ops, block, queries, k, float(p))
+    if tree := tree_of(block, source, m, k):
         return search_tree(source, tree, queries, *wanted, new_result(m, k))
 
     rungs = ladder(block, queries, p)
@@ -51,7 +56,26 @@ def k_nearest(
     return result
 
 
-def _tree(block: Block, source: Source, n_queries: int, k: int) -> kdtree.Tree | None:
+def _is_large_share(k: int, n_rows: int, n_features: int) -> bool:
+    """Whether ranking k rows would take more nanoseconds than selecting among all exact keys."""
+    per_neighbor = n_features / 2 + (600 if k > 256 else 250)
+    return k >= _LEAST_SORTED and k * per_neighbor > n_rows * (5 + n_features / 14)
+
+
+def _by_sorting(ops: Backend, block: Block, queries: HostArray, k: int, p: float) -> Neighbors:
+    (m, n_features), result = queries.shape, new_result(len(queries), k)
+    at_once = max(_SORTED_CELLS // block.length, min(n_features // 2, 32), 4)
+
+    def task(some: slice) -> None:
+        keys = exact_keys(source_of(block), queries[some], p)
+        best = smallest(ops, keys, k=k)
+        result.keys[some], result.rows[some] = np.take_along_axis(keys, best, 1), block.start + best
+
+    threads.run(task, threads.even_ranges(m, -(-m // at_once), multiple=4))
+    return result
+
+
+def tree_of(block: Block, source: Source, n_queries: int, k: int) -> kdtree.Tree | None:
     """The block's tree, if it can skip most rows and enough queries have come to repay it."""
     # Where tree and scan break even on noise, which is the tree's worst case.
     if block.length < (k + 16) * max(3.5 ** min(source.values.shape[1], 32) / 6, 32):

@@ -1,6 +1,8 @@
-"""The rows within a radius: the exact tile, ending in a list for each probe."""
+"""The rows within a radius: the exact tile or a k-d tree, ending in a list for each probe."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,10 +12,13 @@ from tenalgos.core.block import Block
 from tenalgos.kernels.metric import Metric
 from tenalgos.kernels.pairwise import Near
 from tenalgos_numpy import simd, threads
-from tenalgos_numpy.jit import compiled
+from tenalgos_numpy.jit import compiled, unsigned
+from tenalgos_numpy.kdtree import Tree
 from tenalgos_numpy.levels import Level, float64_level
-from tenalgos_numpy.rowwise import source_of, wide
-from tenalgos_numpy.tile import PROBES, fill_from, lanes, new_ids, new_panel, tile
+from tenalgos_numpy.neighbors import tree_of
+from tenalgos_numpy.rowwise import Source, source_of, wide
+from tenalgos_numpy.tile import PROBES, fill_from, lanes, new_ids, new_panel, next_bit, tile
+from tenalgos_numpy.tree_search import mark_within, new_walk
 
 _CELLS = 2**18  # of the lists, unless the rows are so wide that more probes should share a read
 _PROBES_PER_READ = 32
@@ -37,15 +42,19 @@ def within_radius(
     factor = 0.5 if metric.is_cosine else 1.0
     beyond = math.nextafter(radius, math.inf)
     reach = _Reach(float(metric.key_above(radius)), beyond, metric.takes_root, factor)
-    at_once = min(max(_CELLS // block.length, min(n_features, _PROBES_PER_READ), PROBES), m)
+    at_once = max(_CELLS // block.length, min(n_features + 8, _PROBES_PER_READ))
+    at_once = min(at_once - at_once % PROBES, m)
+    tree = tree_of(block, source, m, k=0)
 
     def task(some: slice) -> list[tuple[HostArray, ...]]:
         shape, found = (at_once, block.length + 16), []
         lists = np.empty(shape), np.empty(shape, np.int32)
+        fill = (
+            _from_tree(tree, metric.p, reach) if tree else partial(_scan, source, metric.p, reach)
+        )
         for start in range(some.start, some.stop, at_once):
-            level = float64_level(source, metric.p, probes[start : min(start + at_once, some.stop)])
-            near, panel = Near(np.zeros(len(level.probes), np.int64), *lists), new_panel(level)
-            _list(level, panel, new_ids(panel), metric.p, reach, np.empty(panel.shape[1]), near)
+            batch = probes[start : min(start + at_once, some.stop)]
+            fill(batch, near := Near(np.zeros(len(batch), np.int64), *lists))
             ends = list(enumerate(near.counts.tolist()))
             joined = (np.concatenate([each[j, :end] for j, end in ends]) for each in lists)
             found.append((near.counts, *joined))
@@ -57,6 +66,42 @@ def within_radius(
     if block.start:
         numbers += block.start
     return Near(np.concatenate(counts), np.concatenate(distances), numbers)
+
+
+def _scan(source: Source, p: float, reach: _Reach, probes: HostArray, near: Near) -> None:
+    panel = new_panel(level := float64_level(source, p, probes))
+    _list(level, panel, new_ids(panel), p, reach, np.empty(panel.shape[1]), near)
+
+
+def _from_tree(tree: Tree, p: float, reach: _Reach) -> Callable[[HostArray, Near], None]:
+    marks, keys = np.zeros(len(tree.rows) // 64 + 1, np.uint64), np.empty(len(tree.rows))
+    return partial(_list_marked, tree, p, reach, new_walk(tree, 1), marks, keys)
+
+
+@compiled
+def _list_marked(
+    tree: Tree,
+    p: float,
+    reach: _Reach,
+    walk: Any,
+    marks: HostArray,
+    keys: HostArray,
+    probes: HostArray,
+    near: Near,
+) -> None:
+    """Reading the marks in order sorts the rows."""
+    for j in range(len(probes)):
+        mark_within(tree, probes[j], reach.limit, p, walk, marks, keys)
+        count = unsigned(0)
+        for word in range(len(marks)):
+            bits, marks[word] = marks[word], 0
+            while bits:
+                lane, bits = next_bit(bits)
+                row = unsigned(64 * word + lane)
+                distance = math.sqrt(keys[row]) if reach.takes_root else keys[row] * reach.factor
+                near.distances[j, count], near.rows[j, count] = distance, row
+                count += unsigned(distance < reach.beyond)
+        near.counts[j] = count
 
 
 @compiled

@@ -159,7 +159,7 @@ def pair_keys(
 def inverse_norms(ops: Backend, values: HostArray) -> HostArray:
     origin, partners = np.zeros((1, values.shape[1])), np.zeros(len(values), np.int8)
     lengths = np.sqrt(pair_keys(ops, as_block(values), None, origin, partners, p=2))
-    return np.divide(1, lengths, out=lengths, where=lengths > 0)  # type: ignore[no-any-return]
+    return np.divide(1, lengths, out=lengths, where=lengths > 0)
 
 
 @compiled

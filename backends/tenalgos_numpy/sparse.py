@@ -24,6 +24,7 @@ from tenalgos.kernels.primitives import dots
 from tenalgos_numpy import sparse_keys, threads
 from tenalgos_numpy.entries import sparse_class_sums, sparse_scores
 from tenalgos_numpy.jit import frozen, unless_uncached
+from tenalgos_numpy.primitives import stable_order
 from tenalgos_numpy.sparse_keys import CANCELLED, Side
 
 Csr: TypeAlias = Any
@@ -159,7 +160,9 @@ def k_nearest(
         last = near.min(axis=1) if k == 1 else np.partition(near, k - 1, axis=1)[:, k - 1]
         owners, rows, keys = exactly(near <= (last * (1 + _error(block)))[:, None])
         firsts = owners.searchsorted(np.arange(len(near)))
-        best = np.lexsort((keys, owners)).take(firsts[:, None] + np.arange(k))
+        by_key = stable_order(keys[None])[0]
+        by_owner = owners[by_key].astype(np.min_scalar_type(len(near))).argsort(kind="stable")
+        best = by_key[by_owner[firsts[:, None] + np.arange(k)]]
         return np.where(keys[best] <= limit, keys[best], np.inf), rows[best]
 
     return nearest.Neighbors(*_from_queries(ops, block, queries, p, lowest))

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import pickle
 import signal
 import time
 
@@ -9,12 +10,13 @@ import dask
 import dask.array as da
 import numpy as np
 import pytest
-from distributed import LocalCluster
 from numpy.testing import assert_allclose
 
 import tenalgos as ta
 from benchmarks.traffic import fits, per_iteration
-from tenalgos.core.cluster import passes, shards
+from benchmarks.workers import two_workers
+from tenalgos.core.cluster import parcel, passes, shards
+from tenalgos.core.cluster.parcel import Parcel
 from tests.cluster.splitting import blobs
 
 X, Y = blobs(4000)
@@ -43,12 +45,10 @@ def in_eight(values):
 @pytest.fixture(scope="module")
 def cluster():
     """This module's own, since it gets damaged. No partition moves to even out the load."""
-    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
     settings = {"scheduler.work-stealing": False, "deploy.lost-worker-timeout": "10 minutes"}
     settings = {f"distributed.{name}": value for name, value in settings.items()}
-    with dask.config.set(settings):
-        with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster:
-            yield cluster
+    with dask.config.set(settings), two_workers(silence_logs=50) as cluster:
+        yield cluster
 
 
 @pytest.fixture
@@ -109,3 +109,15 @@ def test_workers_that_are_short_of_memory_open_their_shards_for_each_pass(client
     monkeypatch.setattr(shards, "has_room", lambda n_bytes: False)
     for name, values in zip(("k-means", "hinge", "Apriori"), expected, strict=True):
         assert_allclose(JOBS[name](in_eight), values, rtol=1e-8)
+
+
+def test_a_scheduler_needs_no_backend(monkeypatch):
+    """It unpickles the graph, and pickles each task again for its worker."""
+    ops = ta.get_backend("jax")
+    with ops.scope():
+        sent = pickle.dumps(Parcel((ops, ops.from_host(np.array([1 + 1e-12])))))
+    with monkeypatch.context() as patch:
+        patch.setattr(parcel, "_local_backend", None)
+        passed_on = pickle.dumps(pickle.loads(sent))
+    arrived_ops, array = pickle.loads(passed_on).value
+    assert (arrived_ops, array.tolist()) == (ops, [1 + 1e-12])

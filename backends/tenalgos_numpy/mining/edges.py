@@ -134,9 +134,9 @@ def restart_step(
     ops: Backend, scores: HostArray, followed: HostArray, restart: HostArray, damping: float
 ) -> tuple[HostArray, HostArray, HostArray]:
     new = np.empty(scores.shape), np.empty(scores.shape), np.empty(len(scores))
-    inputs = [frozen(ops.contiguous(array)) for array in (scores, followed, restart)]
+    scores, followed, restart = (frozen(ops.contiguous(a)) for a in (scores, followed, restart))
     threads.run(
-        lambda some: _restart(*inputs, damping, some.start, some.stop, new),
+        lambda some: _restart(scores, followed, restart, damping, some.start, some.stop, new),
         threads.ranges(len(scores), 32 * scores.shape[1], multiple=1),
     )
     return new

@@ -51,11 +51,14 @@ def store_part(e: Emitter) -> None:
         e.convert(e.values[2], e.types[2].dtype, e.types[0].dtype),
         e.element(0),
     )
-    name, mask = (
-        f"llvm.masked.store.{type_suffix(value.type)}.p0",
-        e.first_lanes(left, value.type.count),
-    )
-    e.call(name, ir.VoidType(), value, address, INT32(1), mask)
+    is_whole = e.builder.icmp_signed(">=", left, left.type(value.type.count))
+    with e.builder.if_else(is_whole, likely=True) as (whole, partial):
+        with whole:  # a masked store takes AMD's AVX2 many times as long
+            e.store(value, address)
+        with partial:
+            name = f"llvm.masked.store.{type_suffix(value.type)}.p0"
+            mask = e.first_lanes(left, value.type.count)
+            e.call(name, ir.VoidType(), value, address, INT32(1), mask)
 
 
 def _by_ids(e: Emitter, lanes: int, consecutive: Any, scattered: Any) -> None:

@@ -64,7 +64,7 @@ class Index(Searcher):
 
     def all_rows(self, result_bytes: int) -> MatrixSource:
         """With those of zeros, in blocks that leave room for a result of this size for each."""
-        room = within_limit(self.ops.block_bytes, share=0.25) // 4
+        room = within_limit(self.ops.block_bytes, share=0.25)
         if self._renumbering is None and self.n_rows * result_bytes <= room:
             return self._rows
         return self._new_rows(result_bytes=result_bytes, unchecked=True)

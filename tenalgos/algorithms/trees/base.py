@@ -13,7 +13,7 @@ from tenalgos.algorithms.trees.export import Printer
 from tenalgos.algorithms.trees.segments import starts_of
 from tenalgos.algorithms.trees.training import Training
 from tenalgos.algorithms.trees.tree import Tree
-from tenalgos.algorithms.trees.walking import Walker
+from tenalgos.algorithms.trees.walking import Walker, narrowed
 from tenalgos.core import checks
 from tenalgos.core.backend import Array, Backend, HostArray
 from tenalgos.core.block import Block
@@ -159,13 +159,15 @@ class TreeEstimator(Estimator, ABC):
         self, call: Call, answer: Callable[[Walker, Block, Array], Any], row_bytes: int = 8
     ) -> Any:
         """`answer(walker, block, the nodes where its rows stop)` for all rows."""
-        walker = self._walker(call.ops)
+        matrix, (walker,) = narrowed(self._columns.matrix(call.X), [self._walker(call.ops)])
+        if sparse.issparse(matrix):
+            n_tiles = call.ops.block_bytes // call.ops.tile_bytes  # a dense block should be one
+            row_bytes = max(row_bytes, 2 * matrix.shape[1] * n_tiles)
 
         def of_block(ops: Backend, block: Block) -> Any:
             survey(ops, block, any_size=True)
             return answer(walker, block, walker.stops(block))
 
-        matrix = self._columns.matrix(call.X)
         return Rows(call.ops, matrix, result_bytes=row_bytes, once=True, unchecked=True).collect(
             call.home, of_block
         )
