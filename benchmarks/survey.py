@@ -1,7 +1,6 @@
 """Time every public method beside its peer on inputs of many kinds, and print the worst first."""
 
 import argparse
-import math
 import sys
 import time
 import warnings
@@ -22,7 +21,7 @@ from benchmarks.measure import seconds
 from benchmarks.workload import Workload
 
 _PEERS = dict(all_estimators())
-_SHORTEST_TIMING = 0.03  # quicker calls are repeated, and the best counts
+_SHORTEST_TIMING, _LONG_TIMING = 0.02, 0.5  # calls are repeated, and the best counts
 _SETTLE_SECONDS = 0.03  # for the peer's threads to stop spinning
 
 
@@ -286,18 +285,18 @@ def groups() -> Iterator[tuple[str, Callable[[], Iterator[Row]]]]:
         yield workload.name, partial(mining_rows, workload)
 
 
-def best_time(call: Callable[[], Any], least_calls: int) -> tuple[float, Any]:
-    best, deadline = math.inf, time.perf_counter() + _SHORTEST_TIMING
-    while least_calls > 0 or time.perf_counter() < deadline:
-        taken, answer = seconds(call)
-        best, least_calls = min(best, taken), least_calls - 1
-    return best, answer
+def best_time(call: Callable[[], Any]) -> tuple[float, Any]:
+    first, answer = seconds(call)
+    times = [first]
+    while sum(times[1:]) < _SHORTEST_TIMING or (len(times) < 4 and sum(times) < _LONG_TIMING):
+        times.append(seconds(call)[0])
+    return min(times), answer
 
 
 def measured(row: Row) -> tuple[float, str]:
     """The ratio, which is 0 for a wrong answer, and the table's line."""
-    ours, answer = best_time(row.ours, least_calls=2)  # the first may load kernels
-    timed = {name: best_time(call, least_calls=1) for name, call in row.peers.items()}
+    ours, answer = best_time(row.ours)
+    timed = {name: best_time(call) for name, call in row.peers.items()}
     time.sleep(_SETTLE_SECONDS)
     try:
         row.check(answer, [theirs for _, theirs in timed.values()])

@@ -61,7 +61,7 @@ def distances_between(
 ) -> Array:
     """(n, m) distances between two checked matrices, in `dtype`, as an array of the caller's."""
     left = metric.rows(ops, X, result_bytes=12 * Y.shape[0], once=True)
-    right = metric.rows(ops, Y, name="Y", euclidean=left.stays_sparse)
+    right = metric.rows(ops, Y, name="Y", may_stay_sparse=left.stays_sparse)
 
     def of_block(ops: Backend, block: Block) -> Array:
         def to_probes(ops: Backend, other: Block) -> Array:

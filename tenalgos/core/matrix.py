@@ -2,7 +2,9 @@
 
 import gc
 import math
-from collections.abc import Iterable
+import mmap
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeAlias
 
@@ -11,10 +13,45 @@ import pandas as pd
 from scipy import sparse
 
 from tenalgos.core.backend import Array, Backend, DType, HostArray
+from tenalgos.core.memory import within_limit
 from tenalgos.core.selection import backend_holding, sparse_library
 from tenalgos.core.transfer import move
 
-Matrix: TypeAlias = Any  # a 2-D array of any library, a DataFrame or a SciPy CSR matrix
+Matrix: TypeAlias = Any  # a 2-D array of any library, a DataFrame, SciPy CSR or `Derived`
+Conversion: TypeAlias = Callable[[Matrix, int], Matrix]  # of rows, given the number of the first
+
+_CONVERTED_WHOLE = 2**25  # bytes
+
+
+@dataclass(frozen=True, eq=False)
+class Derived:
+    """A host matrix that is never held whole: its rows are converted from others when read."""
+
+    convert: Conversion
+    source: Matrix
+    shape: tuple[int, int]
+    dtype: np.dtype[Any]
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+def is_large(matrix: Matrix) -> bool:
+    """Whether it is dense, on the host, and too large to convert in one piece."""
+    is_dense = isinstance(matrix, np.ndarray | pd.DataFrame | Derived)
+    return is_dense and size_in_bytes(matrix) > within_limit(_CONVERTED_WHOLE, share=1 / 8)
+
+
+def derived(convert: Conversion, source: Matrix) -> Derived:
+    """For a conversion that takes each row by itself."""
+    row = convert(slice_rows(source, 0, 1), 0)
+    return Derived(convert, source, (source.shape[0], row.shape[1]), row.dtype)
+
+
+def converted(convert: Conversion, matrix: Matrix) -> Matrix:
+    """The conversion of all rows, which for a large matrix is put off until they are read."""
+    return derived(convert, matrix) if is_large(matrix) else convert(matrix, 0)
 
 
 def is_sparse(data: object) -> bool:
@@ -27,6 +64,11 @@ def is_sparse(data: object) -> bool:
 def are_sparse(dtypes: Iterable[Any]) -> bool:
     """Whether DataFrame columns of these types all store only their cells that are not 0."""
     return all(isinstance(dtype, pd.SparseDtype) and dtype.fill_value == 0 for dtype in dtypes)
+
+
+def is_swapped(dtype: Any) -> bool:
+    """Whether its bytes are in another machine's order. pandas cannot hash or gather those."""
+    return isinstance(dtype, np.dtype) and not dtype.isnative
 
 
 def csr_of(frame: pd.DataFrame, positions: Iterable[int]) -> Matrix:
@@ -103,6 +145,8 @@ def _float_bits(xp: Any, dtype: DType) -> int:
 
 def take_rows(matrix: Matrix, rows: HostArray) -> Matrix:
     """The given rows of `matrix`, in its own format."""
+    if isinstance(matrix, Derived):
+        return matrix.convert(take_rows(matrix.source, rows), 0)
     if isinstance(matrix, pd.DataFrame):
         return _take_from_frame(matrix, rows)
     if isinstance(matrix, np.ndarray) or sparse.issparse(matrix):
@@ -113,6 +157,10 @@ def take_rows(matrix: Matrix, rows: HostArray) -> Matrix:
 
 
 def _take_from_frame(frame: pd.DataFrame, rows: HostArray) -> pd.DataFrame:
+    if any(map(is_swapped, frame.dtypes)):
+        taken = pd.concat([pd.Series(column.values[rows]) for _, column in frame.items()], axis=1)
+        taken.index, taken.columns = frame.index[rows], frame.columns
+        return taken
     stored, others = sparse_positions(frame)
     if len(stored) <= len(others):
         return frame.iloc[rows]
@@ -124,6 +172,8 @@ def _take_from_frame(frame: pd.DataFrame, rows: HostArray) -> pd.DataFrame:
 
 
 def slice_rows(matrix: Matrix, start: int, stop: int) -> Matrix:
+    if isinstance(matrix, Derived):
+        return matrix.convert(slice_rows(matrix.source, start, stop), start)
     if stop - start == matrix.shape[0]:
         return matrix
     return matrix.iloc[start:stop] if isinstance(matrix, pd.DataFrame) else matrix[start:stop, :]
@@ -133,6 +183,8 @@ def dense(matrix: Matrix, dtype: np.dtype[Any]) -> Array:
     """`matrix` as an array. A DataFrame, whose columns may differ in type, is given `dtype`."""
     if isinstance(matrix, pd.DataFrame):
         return matrix.to_numpy(dtype)
+    if isinstance(matrix, Derived):
+        return slice_rows(matrix, 0, matrix.shape[0])
     return matrix.toarray() if sparse.issparse(matrix) else matrix
 
 
@@ -143,6 +195,16 @@ def canonical_csr(matrix: Matrix, dtype: DType) -> Matrix:
     copy = sparse.csr_array(matrix, dtype=dtype, copy=True)
     copy.sum_duplicates()
     return copy
+
+
+def is_mapped(matrix: Matrix) -> bool:
+    """Whether the cells lie in a memory-mapped file. Of a DataFrame, the first column decides."""
+    if isinstance(matrix, Derived):
+        return is_mapped(matrix.source)
+    owner = matrix.iloc[:1, 0].values if isinstance(matrix, pd.DataFrame) else matrix
+    while isinstance(owner, np.ndarray | memoryview):
+        owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
+    return isinstance(owner, mmap.mmap)
 
 
 def size_in_bytes(matrix: Matrix) -> int:

@@ -18,11 +18,13 @@ from tenalgos.core.checks import (
     check_choice,
     refuse_non_finite,
 )
-from tenalgos.core.cluster.partitions import Partitions, beside, from_parts
+from tenalgos.core.cluster.partitions import Partitions, beside, fetched, from_parts, joined_arrays
 from tenalgos.core.selection import is_dask
 from tenalgos.core.text import listing
 from tenalgos.core.transfer import Home, to_host
 from tenalgos.core.weights import as_sample_weight
+
+_TYPICAL_CLASSES = 256  # or pandas would size its table by the rows
 
 
 def as_targets(y: Any, n_rows: int) -> HostArray:
@@ -64,7 +66,7 @@ def as_labels(y: Any, n_rows: int) -> HostArray:
 def encode_labels(labels: HostArray) -> tuple[HostArray, HostArray]:
     """The sorted classes of one column of labels, and each label's position among them."""
     native = object if labels.dtype.kind == "T" else labels.dtype.newbyteorder("=")
-    codes, classes = pd.factorize(labels.astype(native, copy=False))
+    codes, classes = pd.factorize(labels.astype(native, copy=False), size_hint=_TYPICAL_CLASSES)
     if codes.min() < 0:
         raise ValueError(
             f"Input y contains NaN or a missing label at row {codes.argmin()}; drop such rows."
@@ -143,7 +145,7 @@ def _marked(predicted: HostArray, y: Any, weights: HostArray | None) -> tuple[fl
     missed = pd.unique(actual.reshape(-1)[~right]).tolist() if is_text else []
     if weights is None:
         return float(np.count_nonzero(right)), len(right), missed
-    return weights.sum(where=right, dtype=float), weights.sum(dtype=float), missed
+    return np.multiply(right, weights, dtype=float).sum(), weights.sum(dtype=float), missed
 
 
 class Classifier(ClassifierMixin):  # type: ignore[misc]
@@ -165,7 +167,12 @@ class Classifier(ClassifierMixin):  # type: ignore[misc]
 class Regressor(RegressorMixin):  # type: ignore[misc]
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The coefficient of determination, R²."""
-        predicted = to_host(self.predict(X))
+        predicted = self.predict(X)
+        if is_dask(predicted):
+            rows = Partitions.measured(predicted)[0]
+            y, sample_weight = fetched(rows, y, "y"), fetched(rows, sample_weight, "sample_weight")
+            predicted = joined_arrays(rows.fetch(to_host))
+        predicted = to_host(predicted)
         actual = as_regression_targets(y, len(predicted))
         return float(
             r2_score(actual, predicted, sample_weight=as_sample_weight(sample_weight, actual))

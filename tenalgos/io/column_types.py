@@ -20,11 +20,17 @@ class Typed(NamedTuple):
     values: pa.ChunkedArray
     stray: int | None = None  # the first row of text, in a column that is meant as numbers
     spans_lines: bool = False  # whether a cell holds a line break
+    taken_for: str = ""  # "truths" or "times", if its text was respelt as those
+    is_padded: bool = False  # whether it is known to have had a cell like 1.10
+
+
+def is_numeric(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind))
 
 
 def typed(column: pa.ChunkedArray, decimal: str | None) -> Typed:
     kind = column.type
-    if pa.types.is_integer(kind) or pa.types.is_floating(kind):
+    if is_numeric(kind):
         return Typed(column)
     if column.null_count == len(column):
         return Typed(pa.chunked_array([pa.nulls(len(column), pa.float64())]))
@@ -37,26 +43,31 @@ def typed(column: pa.ChunkedArray, decimal: str | None) -> Typed:
     return _from_text(pa.chunked_array([chunks[0].dictionary.cast(_TEXT)]), rows, decimal)
 
 
+def plain_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Tidy, and null where a cell is missing."""
+    text = tidy(column.cast(_TEXT))
+    is_missing = pc.is_in(text, pa.array(MISSING, _TEXT))
+    return pc.if_else(is_missing, None, text) if pc.any(is_missing).as_py() else text
+
+
 def _from_text(raw: pa.ChunkedArray, rows: pa.ChunkedArray | None, decimal: str | None) -> Typed:
     """The column is `raw`, or else `raw[rows]`."""
 
     def by_row(values: pa.ChunkedArray) -> pa.ChunkedArray:
         return values if rows is None else values.take(rows)
 
-    text = tidy(raw)
-    if pc.any(is_missing := pc.is_in(text, pa.array(MISSING, _TEXT))).as_py():
-        text = pc.if_else(is_missing, None, text)
+    text = plain_text(raw)
     filled = text.drop_null()
     sample = _sample(filled if rows is None else text.take(_sample(rows.drop_null())).drop_null())
-    stray = None
+    stray, taken_for = None, ""
     if _are_meant_as_numbers(sample if len(sample) else _sample(filled)):
         if (numbers := _numbers(text, decimal)) is not None:
             return Typed(by_row(numbers))
         is_number = pc.match_substring_regex(text, number_pattern(decimal))
         stray = pc.index(by_row(is_number), False).as_py()
     else:
-        text = _respelt(text, filled[0].as_py())
-    return Typed(by_row(text), stray, _spans_lines(raw))
+        text, taken_for = _respelt(text, filled[0].as_py())
+    return Typed(by_row(text), stray, _spans_lines(raw), taken_for)
 
 
 def _sample(cells: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -90,18 +101,18 @@ def _numbers(text: pa.ChunkedArray, decimal: str | None) -> pa.ChunkedArray | No
     return parse_numbers(text, marks[0]) if marks and is_sure else None
 
 
-def _respelt(text: pa.ChunkedArray, first: str) -> pa.ChunkedArray:
+def _respelt(text: pa.ChunkedArray, first: str) -> tuple[pa.ChunkedArray, str]:
     """Truth values and ISO times, as the formats that have such types give them."""
     if first.lower() in ("true", "false"):
         words = pc.ascii_capitalize(text)
         if {*words.unique().to_pylist()} <= {"True", "False", None}:
-            return words
+            return words, "truths"
     if first[:4].isdecimal() and first[4:5] == "-":
         for kind in _TIMES:
             with suppress(pa.ArrowInvalid):
                 pa.scalar(first).cast(kind)  # a whole column is slow to fail
-                return _iso_text(text.cast(kind))
-    return text
+                return _iso_text(text.cast(kind)), "times"
+    return text, ""
 
 
 def _iso_text(times: pa.ChunkedArray) -> pa.ChunkedArray:

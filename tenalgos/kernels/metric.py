@@ -32,7 +32,7 @@ class Metric(NamedTuple):
 
     def rows(self, ops: Backend, matrix: Matrix, **options: Any) -> MatrixSource:
         """A row source whose blocks the kernels can measure in this metric; see `Rows`."""
-        options = {"unit_length": self.is_cosine, "euclidean": self.p in (1, 2)} | options
+        options = {"unit_length": self.is_cosine, "may_stay_sparse": self.p in (1, 2)} | options
         return rows_of(ops, matrix, **options)
 
     def distances(self, ops: Backend, keys: Array, directed: Array | None = None) -> Array:

@@ -12,6 +12,7 @@ from tenalgos_numpy.simd.access import (
     look_up,
     prefetch,
     put,
+    row_squares,
     store,
     store_part,
     take,
@@ -44,6 +45,7 @@ from tenalgos_numpy.simd.arithmetic import (
     shift_in,
     sqrt,
     unset_bits,
+    upper_half,
     where,
 )
 from tenalgos_numpy.simd.emitter import Vector
@@ -96,6 +98,7 @@ __all__ = [
     "register_zeros",
     "reinterpret",
     "rint",
+    "row_squares",
     "row_zeros",
     "shift_in",
     "sqrt",
@@ -104,5 +107,6 @@ __all__ = [
     "take",
     "transpose_square",
     "unset_bits",
+    "upper_half",
     "where",
 ]

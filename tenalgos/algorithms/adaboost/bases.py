@@ -62,10 +62,11 @@ class OwnTree:
 
         return Learner(data.targets, weights, fit)
 
-    def ballots(self, call: Call, X: Any, models: list[Any]) -> Ballots:
-        ops, matrix = call.ops, models[0]._columns.matrix(call.X)
+    def ballots(self, call: Call, X: Any, models: list[Any], first_row: int) -> Ballots:
+        ops = call.ops
+        matrix = models[0]._columns.matrix(call.X, first_row)
         matrix, walkers = narrowed(matrix, [tree._walker(ops) for tree in models])
-        rows = Rows(ops, matrix, unchecked=True)
+        rows = Rows(ops, matrix, unchecked=True, first_row=first_row)
         rows.map(lambda ops, block: survey(ops, block, any_size=True))
         on_device = Home(ops, ops.wide, ops.index)
         return lambda i: rows.collect(on_device, lambda ops, block: _winners(block, walkers[i]))
@@ -91,7 +92,7 @@ class AnyClassifier:
         weights = np.ones(n_rows) if weights is None else weights
         return Learner(move(ops, given.codes), move(ops, weights, ops.wide), fit)
 
-    def ballots(self, call: Call, X: Any, models: list[Any]) -> Ballots:
+    def ballots(self, call: Call, X: Any, models: list[Any], first_row: int) -> Ballots:
         X = self._input(X)
         return lambda i: self._predicted(call.ops, models[i], X)
 

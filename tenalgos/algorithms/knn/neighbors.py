@@ -106,7 +106,7 @@ class NeighborSearch(Estimator):
             return super()._lazily(method, X, options)
         parts, lengths, row = self._fit_X.layout() if X is None else layout_of(X)
         k = self._checked_k(options.get("n_neighbors"), X is None, n_queries=1) + (X is None)
-        search = self._for_workers("_search_in", row, _fit_X=None)
+        search = self._for_workers("_search_in", row, _fit_X=None, _codes=None, _targets=None)
         found = self._index(get_backend(self.backend, row)).search_lazily(parts, search, k)
         own_rows = np.cumsum([0, *lengths[:-1]]).tolist() if X is None else [None] * len(parts)
         answer = partial(self._for_workers("_answer_from", row, _fit_X=None), method, options)
@@ -151,7 +151,7 @@ class NeighborSearch(Estimator):
         may_stay = index.takes_sparse and sparse.issparse(call.X)
         if not may_stay:
             result_bytes += 8 * self.n_features_in_  # a kernel's own copy of the queries
-        options = {"euclidean": may_stay, "result_bytes": result_bytes, "once": True}
+        options = {"may_stay_sparse": may_stay, "result_bytes": result_bytes, "once": True}
         return self._metric.rows(call.ops, call.X, **options)
 
     def _map_neighbors(
