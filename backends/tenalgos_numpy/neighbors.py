@@ -7,6 +7,7 @@ import numpy as np
 
 from tenalgos.core.backend import Backend, HostArray
 from tenalgos.core.block import Block
+from tenalgos.core.memory import within_limit
 from tenalgos.kernels.nearest import Neighbors, merge_nearest
 from tenalgos_numpy import kdtree, threads
 from tenalgos_numpy.levels import ladder, repaid
@@ -21,7 +22,8 @@ _QUERIES_THAT_REPAY_A_TREE = 256
 _LOWEST_ORDER = 0.25  # below it, the tile's float32 root can overflow
 _BATCH_BYTES = 2**19  # queries that meet each panel; they should stay in the second-level cache
 _STATE_BYTES = 2**22
-_LEAST_SORTED, _SORTED_CELLS = 64, 2**16
+_LEAST_SORTED = 64
+_CACHED_KEYS, _MOST_KEY_BYTES = 2**17, 2**25
 
 
 def k_nearest(
@@ -62,16 +64,22 @@ def _is_large_share(k: int, n_rows: int, n_features: int) -> bool:
     return k >= _LEAST_SORTED and k * per_neighbor > n_rows * (5 + n_features / 14)
 
 
+def queries_at_once(block: Block) -> int:
+    """How many may each hold a key for every row. Wide rows repay more for each read."""
+    wanted = max(_CACHED_KEYS // block.length, min(block.values.shape[1] + 8, 32))
+    fitting = within_limit(_MOST_KEY_BYTES, share=1 / 8) // (16 * block.length)
+    return max(min(wanted, fitting) // 4 * 4, 4)
+
+
 def _by_sorting(ops: Backend, block: Block, queries: HostArray, k: int, p: float) -> Neighbors:
-    (m, n_features), result = queries.shape, new_result(len(queries), k)
-    at_once = max(_SORTED_CELLS // block.length, min(n_features // 2, 32), 4)
+    m, result = len(queries), new_result(len(queries), k)
 
     def task(some: slice) -> None:
         keys = exact_keys(source_of(block), queries[some], p)
         best = smallest(ops, keys, k=k)
         result.keys[some], result.rows[some] = np.take_along_axis(keys, best, 1), block.start + best
 
-    threads.run(task, threads.even_ranges(m, -(-m // at_once), multiple=4))
+    threads.run(task, threads.even_ranges(m, -(-m // queries_at_once(block)), multiple=4))
     return result
 
 

@@ -15,13 +15,10 @@ from tenalgos_numpy import simd, threads
 from tenalgos_numpy.jit import compiled, unsigned
 from tenalgos_numpy.kdtree import Tree
 from tenalgos_numpy.levels import Level, float64_level
-from tenalgos_numpy.neighbors import tree_of
+from tenalgos_numpy.neighbors import queries_at_once, tree_of
 from tenalgos_numpy.rowwise import Source, source_of, wide
 from tenalgos_numpy.tile import PROBES, fill_from, lanes, new_ids, new_panel, next_bit, tile
 from tenalgos_numpy.tree_search import mark_within, new_walk
-
-_CELLS = 2**18  # of the lists, unless the rows are so wide that more probes should share a read
-_PROBES_PER_READ = 32
 
 
 class _Reach(NamedTuple):
@@ -42,8 +39,7 @@ def within_radius(
     factor = 0.5 if metric.is_cosine else 1.0
     beyond = math.nextafter(radius, math.inf)
     reach = _Reach(float(metric.key_above(radius)), beyond, metric.takes_root, factor)
-    at_once = max(_CELLS // block.length, min(n_features + 8, _PROBES_PER_READ))
-    at_once = min(at_once - at_once % PROBES, m)
+    at_once = min(queries_at_once(block), m)
     tree = tree_of(block, source, m, k=0)
 
     def task(some: slice) -> list[tuple[HostArray, ...]]:

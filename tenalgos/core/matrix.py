@@ -190,11 +190,11 @@ def dense(matrix: Matrix, dtype: np.dtype[Any]) -> Array:
 
 def canonical_csr(matrix: Matrix, dtype: DType) -> Matrix:
     """With one entry for each cell, in feature order. It may share the arrays of `matrix`."""
-    if getattr(matrix, "format", None) == "csr" and matrix.has_canonical_format:
-        return sparse.csr_array(matrix, dtype=dtype)
-    copy = sparse.csr_array(matrix, dtype=dtype, copy=True)
-    copy.sum_duplicates()
-    return copy
+    rows = sparse.csr_array(matrix, dtype=dtype)
+    if not rows.has_canonical_format:
+        rows = rows.copy()
+        rows.sum_duplicates()
+    return rows
 
 
 def is_mapped(matrix: Matrix) -> bool:

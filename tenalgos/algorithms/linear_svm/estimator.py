@@ -246,10 +246,8 @@ class LinearSVC(Classifier, Estimator):
             _check_cells(ops, block)  # afterwards, since the kernel's pass may serve for it
             return result
 
-        if is_view_on(
-            call.ops, getattr(self.coef_, "T", None)
-        ):  # quicker than looking for edits to a copy
-            linear = prepare(self.coef_, self.intercept_)
+        if is_view_on(call.ops, getattr(self.coef_, "T", None)):
+            linear = prepare(self.coef_, self.intercept_)  # quicker than looking for edits
         else:
             linear = self._on_device(call.ops, "coef_ intercept_", prepare)
         k = linear.offsets.shape[0]

@@ -161,7 +161,9 @@ class TreeEstimator(Estimator, ABC):
         """`answer(walker, block, the nodes where its rows stop)` for all rows."""
         matrix, (walker,) = narrowed(self._columns.matrix(call.X), [self._walker(call.ops)])
         if sparse.issparse(matrix):
-            n_tiles = call.ops.block_bytes // call.ops.tile_bytes  # a dense block should be one
+            n_tiles = (
+                call.ops.block_bytes // call.ops.tile_bytes
+            )  # so that a dense block is one tile
             row_bytes = max(row_bytes, 2 * matrix.shape[1] * n_tiles)
 
         def of_block(ops: Backend, block: Block) -> Any:
