@@ -77,6 +77,7 @@ class Rows(LocalSource, MatrixSource):
         self.stays_sparse = (
             may_stay_sparse
             and sparse.issparse(matrix)
+            and self.n_features < 2**31
             and ops.keeps_sparse(matrix.nnz / math.prod(matrix.shape))
         )
         if self.stays_sparse:

@@ -176,7 +176,6 @@ def values_around(
     ops: Backend, values: Array, cases: Cases, lists: Lists, features: Array, positions: Array
 ) -> Array:
     """(2, cuts) the values at the given places of the given features' lists, and just after."""
-    xp, features = ops.xp, ops.cast(features, ops.index)
-    after = ops.cast(xp.stack([positions, positions + 1]), ops.index)
-    listed = lists.cases[features, after]
-    return values[ops.cast(look_up(ops, cases.rows, listed), ops.index), features]
+    features = ops.cast(features, ops.index)
+    listed = lists.cases[features, positions + ops.arange(2)[:, None]]
+    return values[ops.cast(cases.rows[ops.cast(listed, ops.index)], ops.index), features]

@@ -178,8 +178,8 @@ class _Family:
         sums = _summed(data, level.cases, self._slots, n_slots)
         count, weight, means, squares = (array[n_parents:].copy() for array in sums)
         self._shares = weight / np.bincount(self._parents, weight)[self._parents]
-        stayed = Sums(*(array[self._parents] for array in sums))
-        if stayed.count.any():  # each goes to every child, in proportion to those that have a value
+        if sums.count[:n_parents].any():  # each goes to every child, in proportion to the others
+            stayed = Sums(*(array[self._parents] for array in sums))
             added = self._shares * stayed.weight
             count, known, weight = count + stayed.count * (count > 0), weight, weight + added
             means = (known[:, None] * means + added[:, None] * stayed.means) / weight[:, None]

@@ -10,7 +10,7 @@ import numpy as np
 
 from tenalgos.algorithms.trees.segments import members_of, starts_of
 from tenalgos.core.backend import Backend, HostArray
-from tenalgos.core.transfer import load
+from tenalgos.core.transfer import load, move
 from tenalgos.kernels.cases import Sums
 from tenalgos.kernels.criteria import Criterion
 from tenalgos.kernels.descent import Tests
@@ -57,6 +57,8 @@ class Splits(NamedTuple):
 
     def placed(self, places: HostArray, count: int) -> "Splits":
         """These as the nodes at ascending `places` among `count`, of which the rest are leaves."""
+        if len(places) == count:
+            return self
         whole = Splits.leaves(count)
         for target, values in zip(whole[:-1], self[:-1], strict=True):
             target[places] = values
@@ -90,10 +92,10 @@ class Splits(NamedTuple):
         keys = np.full(ops.coarse(len(node) + 1), size * stride)
         keys[: len(node)] = node * stride + code
         return Tests(
-            load(ops, feature, ops.xp.int32, size),
+            move(ops, feature),
             load(ops, thresholds, ops.wide, size),
-            load(ops, first, ops.xp.int32, size),
-            load(ops, missing, ops.xp.int32, size),
+            move(ops, first),
+            move(ops, missing),
             load(ops, node.searchsorted(np.arange(size + 1)), ops.xp.int32, size + 1),
             load(ops, keys, ops.index, len(keys)),
             load(ops, first_child[node] + branch, ops.xp.int32, len(keys)),
