@@ -73,9 +73,9 @@ print(os.wait()[1])
 def test_small_work_uses_cached_kernels_and_never_compiles(tmp_path):
     code = """
 import numpy as np, tenalgos as ta
-from tenalgos_numpy.rowwise import _inverse_norms
+from tenalgos_numpy.rowwise import _pair_keys
 model = ta.NearestNeighbors(metric="cosine").fit(np.eye(9))
-print(len(_inverse_norms.signatures))
+print(len(_pair_keys.signatures))
 """
     cache = {"NUMBA_CACHE_DIR": str(tmp_path)}
     assert python(code, **cache) == "0"
