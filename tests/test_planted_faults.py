@@ -31,7 +31,7 @@ def trust_float32_differences(monkeypatch):
 
 
 def forget_that_centres_move(monkeypatch):
-    monkeypatch.setattr(centers, "_margin_losses", lambda before, after, losses: losses.fill(0))
+    monkeypatch.setattr(centers, "_margin_losses", lambda *arguments: arguments[-1].fill(0))
 
 
 def never_sum_afresh(monkeypatch):
