@@ -124,3 +124,21 @@ def test_feature_weights_on_any_container(fitted, asked):
     model = ta.NearestNeighbors(metric_params={"w": np.arange(11)}).fit(fitted(X))
     expected = np.sort(cdist(Q, X, w=np.arange(11)), axis=1)[:, :5]
     np.testing.assert_allclose(model.kneighbors(asked(Q))[0], expected)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "chebyshev"])
+@pytest.mark.parametrize("n_features", [2, 12])
+def test_many_neighbors_with_ties_equal_brute_force(metric, n_features):
+    X = np.random.default_rng(0).integers(0, 9, (6_000, n_features)).astype(float)
+    X[:10] += 100  # so that the first queries mislead about the rest
+    expected = cdist(X[:400], X, metric.replace("manhattan", "cityblock"))
+    radius = np.quantile(expected, 0.05, method="lower")
+    fused = ta.get_backend("numpy").for_long_work()
+    model = ta.NearestNeighbors(metric=metric, backend=fused).fit(X)
+    for distances, rows, each in zip(
+        *model.radius_neighbors(X[:400], radius), expected, strict=True
+    ):
+        np.testing.assert_array_equal(np.sort(rows), np.flatnonzero(each <= radius))
+        np.testing.assert_array_equal(distances, each[rows])
+    nearest = expected.argsort(axis=1, kind="stable")[:, :700]
+    np.testing.assert_array_equal(model.kneighbors(X[:400], 700)[1], nearest)

@@ -9,8 +9,14 @@ import tenalgos as ta
 X = sparse.random_array((900, 700), density=0.015, format="csr", rng=0)
 
 
+@pytest.fixture(params=["auto", "fused"])
+def kernels(request, monkeypatch):
+    monkeypatch.setenv("TENALGOS_KERNELS", request.param)
+
+
 @pytest.mark.parametrize("init", ["k-means++", "k-means||", "random"])
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.usefixtures("kernels")
 def test_kmeans(init, dtype):
     rows, model = X.astype(dtype), ta.KMeans(5, init=init, n_init=1, max_iter=4, random_state=0)
     expected = model.fit(rows.toarray()).cluster_centers_
@@ -23,6 +29,7 @@ def test_an_empty_cluster_is_refilled():
 
 
 @pytest.mark.parametrize(("metric", "radius"), [("l2", 1.9), ("cosine", 0.9), ("l1", 7)])
+@pytest.mark.usefixtures("kernels")
 def test_neighbors_and_distances(metric, radius):
     def answers(data):
         model = ta.NearestNeighbors(metric=metric, radius=radius).fit(data)
@@ -59,3 +66,20 @@ def test_a_malformed_matrix_is_refused(layout, indices, bounds):
     for use in (ta.KMeans(2).fit, ta.pagerank, lambda baskets: ta.apriori(baskets, 0.5)):
         with pytest.raises(ValueError, match="malformed sparse matrix"):
             use(matrix)
+
+
+@pytest.mark.parametrize(
+    "kind", [ta.DecisionTreeClassifier, ta.C45Classifier, ta.AdaBoostClassifier]
+)
+def test_trees_predict_from_the_features_that_they_test(kind):
+    model = kind().fit(X[:200], np.arange(200) % 3)
+    np.testing.assert_array_equal(model.predict_proba(X), model.predict_proba(X.toarray()))
+    with pytest.raises(ValueError, match="infinity at row 0, column 699"):
+        model.predict(sparse.csr_array(([np.inf], ([0], [699])), (1, 700)))
+
+
+def test_wide_queries_are_never_made_dense():
+    rows = sparse.random_array((3_000, 2**22), density=1e-6, format="csr", rng=0)
+    distances, _ = ta.NearestNeighbors(metric="l1").fit(rows).kneighbors(rows, 2)
+    np.testing.assert_array_equal(distances[:, 0], 0)
+    np.testing.assert_allclose(distances[0, 1], abs(rows[1:] - rows[[0] * 2_999]).sum(axis=1).min())

@@ -11,7 +11,7 @@ from tenalgos.core.backend import Array, Backend, BackendError, HostArray, Kerne
 from tenalgos_numpy.primitives import NATIVE
 from tenalgos_numpy.threads import even_ranges, run, thread_count
 
-_SPARSE_DENSITY = 0.02  # fuller rows are quicker in dense tiles
+_SPARSE_DENSITY = 0.1  # fuller rows are quicker in dense tiles
 _LARGE_CELLS, _PIECE_CELLS = 2**20, 2**17
 _CACHE_WAYS = 8
 
@@ -84,7 +84,8 @@ def _fused(kernel: Kernel) -> Kernel | None:
     from tenalgos_numpy.sparse import SPARSE
 
     def for_either_layout(ops: Backend, data: Any, *rest: Any, **constants: Any) -> Any:
-        is_scipy = sparse.issparse(getattr(data, "values", data))
+        values = getattr(data, "values", data)
+        is_scipy = not isinstance(values, np.ndarray | tuple) and sparse.issparse(values)
         replacement = (SPARSE if is_scipy else FUSED).get(kernel)
         return replacement(ops, data, *rest, **constants) if replacement else NotImplemented
 

@@ -60,11 +60,21 @@ def distance_matrix(
     n_tasks = len(
         threads.ranges(block.length, max(m, 32) * (n_features + 16) * (32 if is_power else 2))
     )
-    n_tasks = max(n_tasks, min(block.values.size * 8 // _BATCH_BYTES, block.length // 64))
+    n_bytes = block.values.size * 8 + distances.nbytes // 2
+    n_tasks = max(n_tasks, min(n_bytes // _BATCH_BYTES, block.length // 64))
     threads.run(task, threads.even_ranges(block.length, n_tasks, multiple=PROBES))
     if block.scale is not None:
         distances[block.scale == 0] = distances[:, ~probes.any(axis=1)] = NO_DIRECTION_KEY / 2
     return distances
+
+
+def exact_keys(source: Source, queries: HostArray, p: float) -> HostArray:
+    """(queries, rows) keys with the reference's bits, on this thread; p is 1, 2 or infinity."""
+    level = float64_level(source, p, queries := wide(queries))
+    panel, keys = new_panel(level), np.empty((len(queries), len(source.values)))
+    unused = Source(queries, NOTHING)  # only float32 keys are redone
+    _fill(unused, queries, level, panel, new_ids(panel), p, _Ending(False, 1.0, 0.0), keys)
+    return keys
 
 
 @compiled

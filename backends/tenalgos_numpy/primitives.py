@@ -13,6 +13,8 @@ from tenalgos_numpy import threads
 
 _SCIPY_METRICS = {1: "cityblock", 2: "sqeuclidean", math.inf: "chebyshev"}
 _SHARED_EDGES = 2**18
+_SHORTEST_VECTOR_SORT = 64
+_UNSHARED_TERMS = 2**13  # BLAS shares out longer sums, and their bits would depend on its threads
 
 
 def scatter_add(ops: Backend, bins: HostArray, values: HostArray, *, n_bins: int) -> HostArray:
@@ -24,9 +26,21 @@ def scatter_add(ops: Backend, bins: HostArray, values: HostArray, *, n_bins: int
     return sums
 
 
+def stable_order(values: HostArray) -> HostArray:
+    """A stable argsort of each row, from NumPy's vector sorts, which are several times as quick."""
+    if values.shape[1] < _SHORTEST_VECTOR_SORT:
+        return np.argsort(values, axis=1, kind="stable")
+    order, ordered = np.argsort(values, axis=1), np.sort(values, axis=1)
+    if (rises := ordered[:, 1:] != ordered[:, :-1]).all():
+        return order
+    order[:, 1:] += rises.cumsum(axis=1) << 32
+    order.sort(axis=1)
+    return order & 2**32 - 1
+
+
 def smallest(ops: Backend, values: HostArray, *, k: int) -> HostArray:
     if values.shape[1] <= 4 * k:
-        return np.argsort(values, axis=1, kind="stable")[:, :k]
+        return stable_order(values)[:, :k]
     # A partition is quick but breaks ties anyhow, so it only supplies the k-th value.
     last = np.partition(values, k - 1, axis=1)[:, k - 1, None]
     taken = values <= last
@@ -35,7 +49,7 @@ def smallest(ops: Backend, values: HostArray, *, k: int) -> HostArray:
         room = k - np.count_nonzero(below, axis=1, keepdims=True)
         taken = below | (equal & (np.cumsum(equal, axis=1, dtype=np.int32) <= room))
     columns = (np.flatnonzero(taken) % values.shape[1]).reshape(-1, k)
-    order = np.argsort(np.take_along_axis(values, columns, axis=1), axis=1, kind="stable")
+    order = stable_order(np.take_along_axis(values, columns, axis=1))
     return np.take_along_axis(columns, order, axis=1)
 
 
@@ -49,7 +63,9 @@ def put_rows(ops: Backend, array: HostArray, places: HostArray, rows: HostArray)
 
 
 def dots(ops: Backend, left: HostArray, right: HostArray) -> Any:
-    return np.einsum("...i,...i->...", left, right)
+    if max(left.shape[-1], right.shape[-1]) > _UNSHARED_TERMS or left.shape[-1] != right.shape[-1]:
+        return np.einsum("...i,...i->...", left, right)
+    return np.vecdot(left, right)
 
 
 def popcount(ops: Backend, words: HostArray) -> HostArray:

@@ -1,10 +1,13 @@
-"""The Euclidean kernels on blocks that stay sparse, in SciPy's products.
+"""The Euclidean and Manhattan kernels on blocks that stay sparse.
 
-Sparse rows cannot be centred. So keys come from the plain product form, and those in which it has
-cancelled are measured by differences. Zeros add nothing, so that gives the reference's bits.
+A key is the sum of the two rows' own keys, which are those to the origin, and of a term for each
+feature that they share. Sparse rows cannot be centred, so where that sum has cancelled the key is
+measured by differences. Zeros add nothing, so that gives the reference's bits.
 """
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,204 +15,283 @@ from scipy import sparse
 
 from tenalgos.core import block as block_kernels
 from tenalgos.core.backend import Backend, HostArray, Kernel
-from tenalgos.core.block import Block
+from tenalgos.core.block import Block, Entries, points, points_at
+from tenalgos.core.memory import Scratch
 from tenalgos.kernels import clusters, distance, nearest, pairwise
-from tenalgos.kernels.metric import NO_DIRECTION_KEY, Metric
-from tenalgos_numpy import threads
+from tenalgos.kernels.classes import Linear
+from tenalgos.kernels.metric import NO_DIRECTION_KEY, Metric, has_direction
+from tenalgos.kernels.primitives import dots
+from tenalgos_numpy import sparse_keys, threads
+from tenalgos_numpy.entries import sparse_class_sums, sparse_scores
+from tenalgos_numpy.jit import frozen, unless_uncached
+from tenalgos_numpy.primitives import stable_order
+from tenalgos_numpy.sparse_keys import CANCELLED, Side
 
 Csr: TypeAlias = Any
+Use: TypeAlias = Callable[..., Any]
 
-_CANCELLED = 2**-7  # a key below this share of |x|² + |y|² is measured again
-_CELLS = 2**20  # of one temporary array
-
-
-class _Side:
-    """Rows in float64, sparse or dense, with their squared lengths."""
-
-    def __init__(self, rows: Any) -> None:
-        self.rows = rows
-        self.squares = (
-            _sums_of_squares(rows) if sparse.issparse(rows) else np.einsum("ij,ij->i", rows, rows)
-        )
-
-    @classmethod
-    def of_block(cls, block: Block) -> "_Side":
-        side: _Side | None = block.scratch.get("side")
-        if side is None:
-            rows = block.values.astype(np.float64)
-            if block.scale is not None:
-                rows.data *= np.repeat(block.scale, np.diff(rows.indptr))
-            block.scratch.keep("side", side := cls(rows), 12 * rows.nnz + 16 * block.length)
-        return side
-
-    @classmethod
-    def of_probes(cls, probes: HostArray) -> "_Side":
-        """Queries and starting centres are as sparse as the rows; later centres are not."""
-        filled = probes != 0
-        if 32 * np.count_nonzero(filled) > probes.size:
-            return cls(np.asarray(probes, np.float64))
-        cells = np.flatnonzero(filled)
-        places = np.divmod(cells, probes.shape[1])
-        return cls(sparse.csr_array((probes.ravel()[cells], places), probes.shape, np.float64))
+_CELLS = 2**17  # of a batch of keys
+_FEW_CELLS = 4_000_000  # are made dense rather than wait for the compiler
 
 
-def _sums_of_squares(rows: Csr) -> HostArray:
-    """Added in feature order."""
-    owners = np.repeat(np.arange(rows.shape[0]), np.diff(rows.indptr))
-    return np.bincount(owners, np.square(rows.data, dtype=np.float64), rows.shape[0]).astype(float)
+def _entries(rows: Csr) -> Entries:
+    arrays = map(np.ascontiguousarray, (rows.data, rows.indices, rows.indptr), ("f8", "i4", "i8"))
+    return Entries(*map(frozen, arrays))
 
 
-def _exact_keys(left: _Side, rows: HostArray, right: _Side, partners: HostArray) -> HostArray:
-    others = right.rows
-    widest = np.diff(others.indptr).max() if sparse.issparse(others) else others.shape[1]
-    step = max(_CELLS // int(widest + np.diff(left.rows.indptr).max() + 1), 1)
-    keys = np.empty(len(rows))
-    for start in range(0, len(rows), step):
-        some = slice(start, start + step)
-        keys[some] = _sums_of_squares(
-            left.rows[rows[some]] - sparse.csr_array(others[partners[some]])
-        )
+def _side(rows: Any, p: float) -> Side:
+    if not sparse.issparse(rows):
+        cells, (m, n_features) = np.flatnonzero(rows != 0), rows.shape
+        bounds = cells.searchsorted(n_features * np.arange(m + 1))
+        columns = cells - n_features * np.arange(m).repeat(np.diff(bounds))
+        rows = sparse.csr_array((rows.take(cells), columns, bounds), rows.shape)
+    sparse_keys.own_keys(entries := _entries(rows), float(p), keys := np.empty(rows.shape[0]))
+    return Side(entries, keys, float(p))
+
+
+def _by_feature(rows: Any) -> Entries:
+    return _entries(sparse.csc_array(rows))
+
+
+def _kept(ops: Backend, block: Block, make: Callable[..., Any], *options: Any) -> Any:
+    """`make(the block's points, *options)`."""
+    if (made := block.scratch.get(key := (make, *options))) is None:
+        made = make(points(ops, block.values, block.scale), *options)
+        block.scratch.keep(key, made, 12 * block.values.nnz + 8 * sum(block.values.shape))
+    return made
+
+
+def _exact_keys(left: Side, rows: HostArray, right: Side, partners: HostArray) -> HostArray:
+    rows, partners, keys = rows.astype(np.int64), partners.astype(np.int64), np.empty(len(rows))
+    threads.run(
+        lambda some: sparse_keys.pair_keys(left, rows[some], right, partners[some], keys[some]),
+        threads.ranges(len(keys), 64 * (left.row_entries + right.row_entries)),
+    )
     return keys
 
 
-def _near_keys(left: _Side, right: _Side) -> Iterator[tuple[int, HostArray]]:
-    """All keys to within `_error`, a batch of left rows at a time: the first row, and its batch."""
-    is_sparse, n_rows = sparse.issparse(right.rows), len(left.squares)
-    columns = right.rows.T.tocsr() if is_sparse else np.ascontiguousarray(right.rows.T)
-    step = max(_CELLS // len(right.squares), 1)
-    for start in range(0, n_rows, step):
-        keys = (left.rows[start : start + step] if step < n_rows else left.rows) @ columns
-        keys = keys.toarray() if is_sparse else keys
-        squares = left.squares[start : start + step, None] + right.squares
-        keys *= -2
-        keys += squares
-        squares *= _CANCELLED
-        rows, partners = np.divmod(np.flatnonzero(keys < squares), keys.shape[1])
-        keys[rows, partners] = _exact_keys(left, start + rows, right, partners)
-        yield start, keys
+def _batches(left: Side, m: int) -> list[slice]:
+    n = len(left.keys)
+    return threads.even_ranges(n, -(-(n * m + len(left.rows.data)) // _CELLS))
+
+
+def _by_shared_features(left: Side, right: Side, by_feature: Entries, use: Use) -> list[Any]:
+    def task(some: slice) -> Any:
+        keys = np.zeros((some.stop - some.start, len(right.keys)))
+        sparse_keys.fill_keys(left, some.start, right, by_feature, keys)
+        return use(some, keys)
+
+    return threads.run(task, _batches(left, len(right.keys)))
+
+
+def _by_products(ops: Backend, left: Side, probes: HostArray, use: Use) -> list[Any]:
+    """For dense probes, such as centres. `use` gets |y|² - 2 x·y, and then |y|²."""
+    (data, columns, bounds), probes = left.rows, np.asarray(probes, np.float64)
+    own = dots(ops, probes, probes)
+    if 0 < 4 * len(data) < probes.shape[1]:  # only these features need transposing
+        probes, columns = probes[:, columns], np.arange(len(data), dtype=np.int32)
+    linear = Linear(np.multiply(probes.T, -2, order="C"), own)
+
+    def task(some: slice) -> Any:
+        ends = bounds[some.start : some.stop + 1]
+        part = slice(ends[0], ends[-1])
+        entries = Entries(data[part], columns[part], ends - ends[0])
+        return use(some, sparse_scores(ops, entries, linear), own)
+
+    return threads.run(task, _batches(left, len(probes)))
+
+
+def _to_probes(ops: Backend, block: Block, probes: Any, p: float, use: Use) -> list[Any]:
+    """`use(some rows, their keys to all probes)` for each batch. Keys are good to `_error`."""
+    left = _kept(ops, block, _side, p)
+    if p != 2 or sparse.issparse(probes):
+        return _by_shared_features(left, _side(probes, p), _by_feature(probes), use)
+    right = cache(lambda: _side(probes, p))
+
+    def mended(some: slice, keys: HostArray, own: HostArray) -> Any:
+        keys += left.keys[some, None]
+        cancelled = np.flatnonzero(keys < CANCELLED * left.keys[some, None] + CANCELLED * own)
+        if len(cancelled):
+            rows, partners = np.divmod(cancelled, len(own))
+            keys[rows, partners] = _exact_keys(left, some.start + rows, right(), partners)
+        return use(some, keys)
+
+    return _by_products(ops, left, probes, mended)
+
+
+def _from_queries(ops: Backend, block: Block, queries: Any, p: float, choose: Use) -> list[Any]:
+    """`choose(some queries, their keys to all rows, a way to exact ones)`, with results joined."""
+    left, right = _side(queries, p), _kept(ops, block, _side, p)
+
+    def use(some: slice, near: HostArray) -> Any:
+        def exactly(flags: HostArray) -> tuple[HostArray, HostArray, HostArray]:
+            owners, rows = np.divmod(np.flatnonzero(flags), block.length)
+            return owners, block.start + rows, _exact_keys(left, some.start + owners, right, rows)
+
+        return choose(some, near, exactly)
+
+    parts = _by_shared_features(left, right, _kept(ops, block, _by_feature), use)
+    return list(map(np.concatenate, zip(*parts, strict=True)))
 
 
 def _error(block: Block) -> float:
     """The relative error of near keys, and of the reference, at the very worst."""
-    return 4 * (block.values.shape[1] + 8) * 2.0**-52 / _CANCELLED  # type: ignore[no-any-return]
-
-
-def _contenders(keys: HostArray, k: int, error: float) -> tuple[HostArray, HostArray]:
-    """The places in each row of `keys` that may hold one of its k lowest exact keys."""
-    last = keys.min(axis=1) if k == 1 else np.partition(keys, k - 1, axis=1)[:, k - 1]
-    return np.divmod(np.flatnonzero(keys <= (last * (1 + error))[:, None]), keys.shape[1])
-
-
-def _lowest(owners: HostArray, keys: HostArray, k: int) -> HostArray:
-    """(owners, k) places of the lowest keys in each run of equal owners; of equals, the first."""
-    firsts = np.flatnonzero(np.diff(owners, prepend=-1))
-    order: HostArray = np.lexsort((keys, owners))
-    return order.take(firsts[:, None] + np.arange(k))
+    return 4 * (block.values.shape[1] + 8) * 2.0**-52 / CANCELLED  # type: ignore[no-any-return]
 
 
 def nearest_center(ops: Backend, block: Block, centers: HostArray) -> HostArray:
-    left, right = _Side.of_block(block), _Side.of_probes(centers)
-    labels = np.empty(block.length, np.int32)
-    for start, keys in _near_keys(left, right):
-        rows, partners = _contenders(keys, 1, _error(block))
-        labels[start + rows] = partners
-        tied = np.bincount(rows)[rows] > 1
-        rows, partners = start + rows[tied], partners[tied]
-        best = _lowest(rows, _exact_keys(left, rows, right, partners), 1)[:, 0]
-        labels[rows[best]] = partners[best]
+    left, labels = _kept(ops, block, _side, 2), np.empty(block.length, np.int32)
+
+    def label(some: slice, scores: HostArray, own: HostArray) -> None:
+        slack = 2 * CANCELLED * _error(block) * (left.keys[some] + own.max())
+        sparse_keys.clear_winners(scores, slack, labels[some])
+
+    _by_products(ops, left, centers, label)
+    if len(doubtful := np.flatnonzero(labels < 0)):
+        among, rows = nearest.as_block(sparse.csr_array(centers)), points_at(ops, block, doubtful)
+        labels[doubtful] = k_nearest(ops, among, rows, math.inf, k=1, p=2).rows[:, 0]
     return labels
 
 
 def k_nearest(
-    ops: Backend, block: Block, queries: HostArray, limit: float, *, k: int, p: float
+    ops: Backend, block: Block, queries: Any, limit: float, *, k: int, p: float
 ) -> nearest.Neighbors:
-    left, at_once = _Side.of_block(block), max(_CELLS // block.length, 1)
+    def lowest(some: slice, near: HostArray, exactly: Use) -> tuple[HostArray, HostArray]:
+        last = near.min(axis=1) if k == 1 else np.partition(near, k - 1, axis=1)[:, k - 1]
+        owners, rows, keys = exactly(near <= (last * (1 + _error(block)))[:, None])
+        firsts = owners.searchsorted(np.arange(len(near)))
+        by_key = stable_order(keys[None])[0]
+        by_owner = owners[by_key].astype(np.min_scalar_type(len(near))).argsort(kind="stable")
+        best = by_key[by_owner[firsts[:, None] + np.arange(k)]]
+        return np.where(keys[best] <= limit, keys[best], np.inf), rows[best]
 
-    def task(some: slice) -> tuple[HostArray, HostArray]:
-        right = _Side.of_probes(queries[some])
-        near = np.concatenate([keys.T for _, keys in _near_keys(left, right)], axis=1)
-        owners, rows = _contenders(np.ascontiguousarray(near), k, _error(block))
-        keys = _exact_keys(left, rows, right, owners)
-        best = _lowest(owners, keys, k)
-        return np.where(keys[best] <= limit, keys[best], np.inf), block.start + rows[best]
+    return nearest.Neighbors(*_from_queries(ops, block, queries, p, lowest))
 
-    parts = threads.run(task, threads.even_ranges(len(queries), -(-len(queries) // at_once)))
-    return nearest.Neighbors(*map(np.concatenate, zip(*parts, strict=True)))
+
+def within_radius(ops: Backend, block: Block, probes: Any, radius: float, *, metric: Metric) -> Any:
+    has_own = has_direction(ops, probes)
+
+    def inside(some: slice, near: HostArray, exactly: Use) -> pairwise.Near:
+        owners, rows, keys = exactly(near <= metric.key_above(radius) * (1 + _error(block)))
+        directed = None
+        if block.scale is not None:
+            directed = (block.scale[rows - block.start] > 0) & has_own[some][owners]
+        kept = (distances := metric.distances(ops, keys, directed)) <= radius
+        return pairwise.Near(
+            np.bincount(owners[kept], None, len(near)), distances[kept], rows[kept]
+        )
+
+    return pairwise.Near(*_from_queries(ops, block, probes, metric.p, inside))
 
 
 def pair_keys(
     ops: Backend,
     block: Block,
     rows: HostArray | None,
-    probes: HostArray,
+    probes: Any,
     partners: HostArray,
     *,
     p: float,
 ) -> HostArray:
     rows = np.arange(block.length) if rows is None else rows
-    return _exact_keys(_Side.of_block(block), rows, _Side.of_probes(probes), partners)
+    return _exact_keys(_kept(ops, block, _side, p), rows, _side(probes, p), partners)
 
 
 def distance_matrix(
-    ops: Backend, block: Block, probes: HostArray, *, metric: Metric, dtype: Any
+    ops: Backend, block: Block, probes: Any, *, metric: Metric, dtype: Any
 ) -> HostArray:
-    right, distances = _Side.of_probes(probes), np.empty((block.length, len(probes)), dtype)
-    for start, keys in _near_keys(_Side.of_block(block), right):
-        distances[start : start + len(keys)] = metric.distances(ops, keys)
+    distances = np.empty((block.length, probes.shape[0]), dtype)
+
+    def store(some: slice, keys: HostArray) -> None:
+        distances[some] = metric.distances(ops, keys)
+
+    _to_probes(ops, block, probes, metric.p, store)
     if block.scale is not None:
-        distances[block.scale == 0] = distances[:, right.squares == 0] = NO_DIRECTION_KEY / 2
+        distances[block.scale == 0] = distances[:, ~has_direction(ops, probes)] = (
+            NO_DIRECTION_KEY / 2
+        )
     return distances
 
 
 def cluster_totals(
     ops: Backend, block: Block, weights: HostArray | None, labels: HostArray, centers: HostArray
 ) -> clusters.Totals:
-    left, right = _Side.of_block(block), _Side(np.asarray(centers, np.float64))
-    weights, k = clusters.row_weights(ops, block, weights), len(centers)
-    lengths, values = np.diff(left.rows.indptr), left.rows.data
-    cells = np.repeat(labels.astype(np.intp) * centers.shape[1], lengths) + left.rows.indices
+    left, (k, d) = _kept(ops, block, _side, 2), centers.shape
+    weights, centers = clusters.row_weights(ops, block, weights), np.asarray(centers, np.float64)
     weight = np.bincount(labels, weights, k)
-    sums = np.bincount(cells, np.repeat(weights, lengths) * values, centers.size).reshape(k, -1)
-
-    owners = np.repeat(np.arange(block.length), lengths)
-    squares = left.squares + right.squares[labels]
-    keys = squares - 2 * np.bincount(owners, values * right.rows.ravel()[cells], block.length)
-    again = np.flatnonzero(keys < _CANCELLED * squares)
-    keys[again] = _exact_keys(left, again, right, labels[again])
-    return clusters.Totals(
-        weight, sums - weight[:, None] * right.rows, np.bincount(labels, weights * keys, k)
-    )
+    sums = sparse_class_sums(ops, left.rows, weights, labels, k=k, d=d)
+    squares = np.bincount(labels, weights * left.keys, k) + weight * dots(ops, centers, centers)
+    inertia = squares - 2 * dots(ops, sums, centers)
+    if (is_tight := inertia < CANCELLED * squares).any():
+        rows = np.flatnonzero(is_tight[labels])
+        own = (is_tight.cumsum() - 1)[labels[rows]]
+        keys = _exact_keys(left, rows, _side(centers[is_tight], 2), own)
+        inertia[is_tight] = np.bincount(own, weights[rows] * keys, is_tight.sum())
+    sums -= weight[:, None] * centers
+    return clusters.Totals(weight, sums, inertia)
 
 
 def closest_keys(ops: Backend, block: Block, closest: HostArray | None, centers: HostArray) -> Any:
-    batches = _near_keys(_Side.of_block(block), _Side.of_probes(centers))
-    lowest = np.concatenate([keys.min(axis=1) for _, keys in batches])
+    parts = _to_probes(ops, block, centers, 2, lambda _, keys: keys.min(axis=1))
+    lowest = np.concatenate(parts)
     return lowest if closest is None else np.minimum(closest, lowest)
 
 
 def candidate_gains(
     ops: Backend, block: Block, weights: HostArray | None, closest: HostArray, candidates: HostArray
 ) -> Any:
-    weights, gains = clusters.row_weights(ops, block, weights), np.zeros(len(candidates))
-    for start, keys in _near_keys(_Side.of_block(block), _Side.of_probes(candidates)):
-        some = slice(start, start + len(keys))
-        gains += np.einsum("i,ij->j", weights[some], np.maximum(closest[some, None] - keys, 0))
-    return gains
+    shares = clusters.row_weights(ops, block, weights)
+
+    def gains(some: slice, keys: HostArray) -> Any:
+        return np.einsum("i,ij->j", shares[some], np.maximum(closest[some, None] - keys, 0))
+
+    return sum(_to_probes(ops, block, candidates, 2, gains))
 
 
 def inverse_norms(ops: Backend, values: Csr) -> HostArray:
-    lengths = np.sqrt(_sums_of_squares(values))
+    lengths = np.sqrt(_side(values, 2).keys)
     return 1 / np.where(lengths > 0, lengths, np.inf)
 
 
-SPARSE: dict[Kernel, Kernel] = {
-    block_kernels.largest_magnitude: lambda ops, values: np.abs(values.data).max(initial=0),
+def _largest(cells: HostArray) -> Any:
+    return np.maximum(cells.max(initial=0), -cells.min(initial=0))
+
+
+def _dense(data: Any) -> Any:
+    if isinstance(data, Block):
+        return data._replace(values=data.values.toarray(), scratch=Scratch())
+    return data.toarray() if sparse.issparse(data) else data
+
+
+def _is_small(*data: Any, **constants: Any) -> bool:
+    shapes = [np.shape(part.values if isinstance(part, Block) else part) for part in data]
+    all_rows = data[0].scratch.budget.n_rows if isinstance(data[0], Block) else 0
+    return bool(max(all_rows * shapes[0][1], *map(math.prod, shapes)) <= _FEW_CELLS)
+
+
+def _or_dense(kernel: Kernel, replacement: Kernel) -> Kernel:
+    """The portable kernels take only dense rows, so that is what they get of declined work."""
+    if_cached = unless_uncached(_is_small, replacement)
+
+    def run(ops: Backend, *data: Any, **constants: Any) -> Any:
+        result = if_cached(ops, *data, **constants)
+        return kernel(ops, *map(_dense, data), **constants) if result is NotImplemented else result
+
+    return run
+
+
+_COMPILED: dict[Kernel, Kernel] = {
     block_kernels.inverse_norms: inverse_norms,
     distance.pair_keys: pair_keys,
     nearest.nearest_center: nearest_center,
     nearest.k_nearest: k_nearest,
     pairwise.distance_matrix: distance_matrix,
+    pairwise.within_radius: within_radius,
     clusters.cluster_totals: cluster_totals,
     clusters.closest_keys: closest_keys,
     clusters.candidate_gains: candidate_gains,
+}
+SPARSE: dict[Kernel, Kernel] = {
+    block_kernels.largest_magnitude: lambda ops, values: _largest(values.data),
+    **{kernel: _or_dense(kernel, replacement) for kernel, replacement in _COMPILED.items()},
 }

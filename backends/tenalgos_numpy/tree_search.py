@@ -4,7 +4,7 @@ The search takes four levels in one step, since a node's descendants on a level 
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,12 +24,22 @@ _DEEPEST = 16  # steps
 class _Walk(NamedTuple):
     """For each step down: the first of its nodes, those left to visit, and their boxes' keys."""
 
+    n_top: int  # the nodes of the first step
     first_nodes: HostArray
     unvisited: HostArray
     floors: HostArray
     keys: HostArray  # the ranking
     rows: HostArray
     scores: HostArray  # of the rows of a leaf
+
+
+def new_walk(tree: Tree, k: int) -> _Walk:
+    depth = len(tree.pivots).bit_length() - 1
+    n_top = 2 << (depth - 1) % _LEVELS  # the first step takes the levels that are left over
+    keys, rows = ranking.new_rankings(1, k)
+    vectors = simd.aligned((_DEEPEST + 1, ROW_LANES), np.float64)
+    steps = np.empty(_DEEPEST, np.int64), np.empty(_DEEPEST, np.uint64), vectors[1:]
+    return _Walk(n_top, *steps, keys[0], rows[0], vectors[0])
 
 
 def search_tree(
@@ -45,15 +55,9 @@ def search_tree(
     leaves = np.ones(m, np.int64)
     threads.run(lambda part: _descend(tree, queries[part], leaves[part]), threads.ranges(m, 2**12))
     order = np.argsort(leaves)  # queries that follow one another then share cached leaves
-    depth = len(tree.pivots).bit_length() - 1
-    n_top = 2 << (depth - 1) % _LEVELS  # the first step takes the levels that are left over
 
     def task(part: slice) -> None:
-        keys, rows = ranking.new_rankings(1, k)
-        vectors = simd.aligned((_DEEPEST + 1, ROW_LANES), np.float64)
-        steps = np.empty(_DEEPEST, np.int64), np.empty(_DEEPEST, np.uint64), vectors[1:]
-        walk = _Walk(*steps, keys[0], rows[0], vectors[0])
-        _search(source, tree, n_top, queries, order[part], first_row, limit, p, walk, found)
+        _search(source, tree, queries, order[part], first_row, limit, p, new_walk(tree, k), found)
 
     threads.run(task, threads.ranges(m, (k + 16) << (9 + queries.shape[1]), multiple=1))
     return found
@@ -99,17 +103,51 @@ def _step_to(
 
 
 @inline
+def _score_rows(tree: Tree, first: int, stop: int, query: HostArray, p: float, walk: _Walk) -> Any:
+    """Put a vector of keys in `walk.scores`. Returns a bit for each that the ranking may admit."""
+    total = row_zeros()
+    for f in range(len(query)):
+        x = convert(load(tree.columns, (f, first), total), np.float64)
+        total = _extend(total, x, query[f], p)
+    simd.store(walk.scores, 0, total)
+    return unset_bits(total > walk.keys[0]) & first_bits(min(stop - first, ROW_LANES))
+
+
+@inline
+def mark_within(
+    tree: Tree, query: HostArray, limit: float, p: float, walk: Any, marks: HostArray, keys: Any
+) -> None:
+    """Set a bit and the key of each row whose key is at most `limit`; p is 1, 2 or infinity."""
+    step, walk.keys[0] = 0, limit
+    _step_to(tree, walk.n_top, walk.n_top, query, p, walk, step)
+    while step >= 0:
+        floors = load(walk.floors, (step, 0), row_zeros())
+        open_lanes = walk.unvisited[step] & unset_bits(floors > limit)
+        if not open_lanes:
+            step -= 1
+            continue
+        lane, walk.unvisited[step] = next_bit(open_lanes)
+        node = walk.first_nodes[step] + lane
+        if node < len(tree.pivots):
+            step += 1
+            _step_to(tree, node << _LEVELS, ROW_LANES, query, p, walk, step)
+            continue
+        for first in range(tree.spans[node, 0], tree.spans[node, 1], ROW_LANES):
+            bits = _score_rows(tree, first, tree.spans[node, 1], query, p, walk)
+            while bits:
+                lane, bits = next_bit(bits)
+                row = unsigned(tree.rows[unsigned(first + lane)])
+                keys[row] = walk.scores[unsigned(lane)]
+                marks[row >> unsigned(6)] |= unsigned(1) << (row & unsigned(63))
+
+
+@inline
 def _search_leaf(
     source: Source, tree: Tree, leaf: int, queries: HostArray, j: int, k: int, p: float, walk: _Walk
 ) -> None:
     query, stop = queries[j], tree.spans[leaf, 1]
     for first in range(tree.spans[leaf, 0], stop, ROW_LANES):
-        total = row_zeros()
-        for f in range(len(query)):
-            x = convert(load(tree.columns, (f, first), total), np.float64)
-            total = _extend(total, x, query[f], p)
-        bits = unset_bits(total > walk.keys[0]) & first_bits(min(stop - first, ROW_LANES))
-        simd.store(walk.scores, 0, total)
+        bits = _score_rows(tree, first, stop, query, p, walk)
         while bits:
             lane, bits = next_bit(bits)
             row = signed(tree.rows[unsigned(first + lane)])
@@ -125,7 +163,6 @@ def _search_leaf(
 def _search(
     source: Source,
     tree: Tree,
-    n_top: int,
     queries: HostArray,
     order: HostArray,
     first_row: int,
@@ -141,7 +178,7 @@ def _search(
         prefetch_row(found.keys, coming)
         prefetch_row(found.rows, coming)
         ranking.clear(walk.keys, walk.rows, k, limit)
-        _step_to(tree, n_top, n_top, queries[j], p, walk, step)
+        _step_to(tree, walk.n_top, walk.n_top, queries[j], p, walk, step)
         while step >= 0:
             floors = load(walk.floors, (step, 0), row_zeros())
             open_lanes = walk.unvisited[step] & unset_bits(floors > walk.keys[0])

@@ -5,6 +5,7 @@ import math
 import mmap
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -55,6 +56,8 @@ def converted(convert: Conversion, matrix: Matrix) -> Matrix:
 
 def is_sparse(data: object) -> bool:
     """Whether `data` is a sparse matrix of SciPy, CuPy or JAX."""
+    if isinstance(data, np.ndarray):
+        return False
     return sparse.issparse(data) or sparse_library(data) is not None
 
 
@@ -121,17 +124,23 @@ def count_missing(frame: pd.DataFrame) -> HostArray:
 def float_type(ops: Backend, matrix: Matrix, name: str) -> DType:
     """float32 for input of that precision or less; the wide type for everything else."""
     xp = backend_holding(matrix).xp
-    dtypes = matrix.dtypes if isinstance(matrix, pd.DataFrame) else [matrix.dtype]
-    plain = {getattr(dtype, "numpy_dtype", getattr(dtype, "subtype", dtype)) for dtype in dtypes}
-    bits = [xp.finfo(dtype).bits for dtype in plain if xp.isdtype(dtype, "real floating")]
-    if len(bits) == len(plain) and max(bits) <= 32:
+    dtypes = set(matrix.dtypes) if isinstance(matrix, pd.DataFrame) else [matrix.dtype]
+    bits = [_float_bits(xp, dtype) for dtype in dtypes]
+    if all(bits) and max(bits) <= 32:
         return ops.xp.float32
-    if max(bits, default=0) > ops.xp.finfo(ops.wide).bits == 32:
+    if max(bits) > _float_bits(ops.xp, ops.wide) == 32:
         raise ValueError(
             f"{name} is float64, which the device {ops.device} does not have; "
             "convert it to float32 or choose another backend."
         )
     return ops.wide
+
+
+@cache
+def _float_bits(xp: Any, dtype: DType) -> int:
+    """0 for a type that is not floating."""
+    plain = getattr(dtype, "numpy_dtype", getattr(dtype, "subtype", dtype))
+    return xp.finfo(plain).bits if xp.isdtype(plain, "real floating") else 0
 
 
 def take_rows(matrix: Matrix, rows: HostArray) -> Matrix:
@@ -180,10 +189,12 @@ def dense(matrix: Matrix, dtype: np.dtype[Any]) -> Array:
 
 
 def canonical_csr(matrix: Matrix, dtype: DType) -> Matrix:
-    """A copy with one entry for each cell, in feature order."""
-    copy = sparse.csr_array(matrix, dtype=dtype, copy=True)
-    copy.sum_duplicates()
-    return copy
+    """With one entry for each cell, in feature order. It may share the arrays of `matrix`."""
+    rows = sparse.csr_array(matrix, dtype=dtype)
+    if not rows.has_canonical_format:
+        rows = rows.copy()
+        rows.sum_duplicates()
+    return rows
 
 
 def is_mapped(matrix: Matrix) -> bool:

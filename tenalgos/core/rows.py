@@ -46,7 +46,7 @@ class Rows(LocalSource, MatrixSource):
     Args:
         unit_length: Serve each row divided by its length, for the cosine metric.
         result_bytes: What the caller computes for each row; blocks shrink to keep it small.
-        euclidean: Only the Euclidean kernels will see the blocks, so they may stay sparse.
+        may_stay_sparse: Only the Euclidean and Manhattan kernels will see the blocks.
         once: The caller makes a single pass, so nothing is worth keeping.
         unchecked: Make no pass to check the cells; the caller will `survey` each block.
         searched: The caller keeps nothing for each row, so a block may take most of the limit.
@@ -61,7 +61,7 @@ class Rows(LocalSource, MatrixSource):
         *,
         unit_length: bool = False,
         result_bytes: int = 0,
-        euclidean: bool = False,
+        may_stay_sparse: bool = False,
         once: bool = False,
         unchecked: bool = False,
         searched: bool = False,
@@ -74,12 +74,13 @@ class Rows(LocalSource, MatrixSource):
         self._matrix = backend_holding(matrix).sliceable(matrix)
         self._host_dtype = host_dtype(self.dtype, ops.xp)
         self._row_bytes = self.n_features * self._host_dtype.itemsize
-        self._stays_sparse = (
-            euclidean
+        self.stays_sparse = (
+            may_stay_sparse
             and sparse.issparse(matrix)
+            and self.n_features < 2**31
             and ops.keeps_sparse(matrix.nnz / math.prod(matrix.shape))
         )
-        if self._stays_sparse:
+        if self.stays_sparse:
             self._row_bytes = 12 * matrix.nnz // self.n_rows + 8
         self._in_place = self._is_usable_in_place()
         most_rows, budget = self._plan(result_bytes, once, searched)
@@ -109,7 +110,7 @@ class Rows(LocalSource, MatrixSource):
             derived(picked, rows[:, None]) if is_most else take_rows(matrix, rows),
             self.name,
             unit_length=self.unit_length,
-            euclidean=self._stays_sparse,
+            may_stay_sparse=self.stays_sparse,
             searched=self._searched,
         )
 
@@ -124,7 +125,7 @@ class Rows(LocalSource, MatrixSource):
 
     def _read(self, span: Span) -> Array:
         part = slice_rows(self._matrix, span.start, span.stop)
-        if self._stays_sparse:
+        if self.stays_sparse:
             return canonical_csr(part, self.dtype)
         return self._load(dense(part, self._host_dtype), self.dtype)
 
@@ -204,7 +205,7 @@ class Rows(LocalSource, MatrixSource):
     def _checked_magnitude(self, ops: Backend, block: Block) -> float:
         largest = float(largest_magnitude(ops, block.values))
         if not math.isfinite(largest):
-            values = block.values if self._stays_sparse else ops.to_host(block.values)
+            values = block.values if self.stays_sparse else ops.to_host(block.values)
             refuse_non_finite(values, self.name, block.start)
         return largest
 

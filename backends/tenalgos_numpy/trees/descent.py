@@ -29,10 +29,13 @@ def descend(ops: Backend, block: Block, tests: Tests, cases: Cases | None) -> Ho
     values, tests = frozen(block.values), Tests._make([*map(frozen, tests[:-1]), tests.stride])
     nodes = np.zeros(len(values), np.int32) if cases is None else cases.nodes.copy()
 
+    # Between two compactions of the rows that still move.
+    n_steps = min(len(tests.feature).bit_length() // 2, 4) or 1 if cases is None else 1
+
     def task(some: slice) -> None:
         rows = _ALL_ROWS if cases is None else frozen(cases.rows[some])
         work = np.empty((4, _TOGETHER + 16), np.int32)
-        _descend(values[some] if cases is None else values, rows, tests, work, nodes[some])
+        _descend(values[some] if cases is None else values, rows, tests, n_steps, work, nodes[some])
 
     work_per_row = 256 + 64 * len(tests.feature).bit_length() * (cases is None)
     threads.run(task, threads.ranges(len(values) if cases is None else cases.length, work_per_row))
@@ -41,7 +44,12 @@ def descend(ops: Backend, block: Block, tests: Tests, cases: Cases | None) -> Ho
 
 @compiled
 def _descend(
-    values: HostArray, rows: HostArray, tests: Tests, work: HostArray, stops: HostArray
+    values: HostArray,
+    rows: HostArray,
+    tests: Tests,
+    n_steps: int,
+    work: HostArray,
+    stops: HostArray,
 ) -> None:
     """Each step is a few short loops, in which no store's address waits for a slow load."""
     places = work[0]
@@ -65,23 +73,25 @@ def _descend(
                 for field in range(len(work)):
                     store(work, (field, count), compress(load(work, (field, at), like), is_moving))
                 count += count_true(is_moving)
-            for i in range(unsigned(0), unsigned(count)):
-                node = unsigned(nodes[i])
-                value = values[unsigned(own_rows[i]), unsigned(features[i])]
-                following, threshold = signed(tests.first[node]), tests.threshold[node]
-                following += value > threshold
-                if np.isnan(value) | np.isnan(threshold):
-                    following = (
-                        signed(tests.missing[node])
-                        if np.isnan(value)
-                        else _linked(tests, signed(node), signed(value))
-                    )
-                    if following == signed(node):
-                        features[i] = -1
-                        continue
-                nodes[i], features[i] = following, tests.feature[unsigned(following)]
+            for _ in range(n_steps):
+                for i in range(unsigned(0), unsigned(count)):
+                    nodes[i], features[i] = _step(values, own_rows[i], tests, nodes[i], features[i])
             for i in range(unsigned(0), unsigned(count)):
                 stops[unsigned(places[i])] = nodes[i]
+
+
+@inline
+def _step(values: HostArray, row: int, tests: Tests, node: int, feature: int) -> tuple[Any, Any]:
+    """The next node and its feature, which is negative once the row has stopped."""
+    at, is_moving = unsigned(np.uint32(node)), feature >= 0
+    value = values[unsigned(np.uint32(row)), unsigned(np.uint32(feature * is_moving))]
+    following = signed(tests.first[at]) + (value > tests.threshold[at])
+    if is_moving & (np.isnan(value) | np.isnan(tests.threshold[at])):
+        is_missing = np.isnan(value)
+        following = signed(tests.missing[at]) if is_missing else _linked(tests, node, signed(value))
+        is_moving = following != node
+    following = node + (following - node) * is_moving
+    return following, tests.feature[unsigned(following)] | is_moving - 1
 
 
 @inline

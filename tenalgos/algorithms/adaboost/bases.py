@@ -11,6 +11,7 @@ from sklearn.base import clone
 from tenalgos.algorithms.adaboost.samme import Learner
 from tenalgos.algorithms.trees import C45Classifier, DecisionTreeClassifier
 from tenalgos.algorithms.trees.base import Weights
+from tenalgos.algorithms.trees.walking import Walker, narrowed
 from tenalgos.core.backend import Array, Backend, HostArray
 from tenalgos.core.block import Block
 from tenalgos.core.estimator import Call, Estimator
@@ -20,7 +21,7 @@ from tenalgos.core.survey import survey
 from tenalgos.core.transfer import Home, move, to_host
 from tenalgos.core.weights import as_sample_weight, in_units
 
-Ballots: TypeAlias = Callable[[Any], Array]  # from a fitted model to its class for each row
+Ballots: TypeAlias = Callable[[int], Array]  # from a round's number to its class for each row
 Seeds: TypeAlias = Callable[[], dict[str, int]]  # new values for the `random_state` parameters
 
 
@@ -57,21 +58,21 @@ class OwnTree:
             tree = copy.copy(prepared)
             vars(tree).update(seeds(), _copies={})
             tree._grow(data, Weights(weights, unit))
-            return tree, _winners(ops, data.block, tree)
+            return tree, _winners(data.block, tree._walker(ops))
 
         return Learner(data.targets, weights, fit)
 
-    def ballots(self, call: Call, X: Any, first: Any, first_row: int) -> Ballots:
+    def ballots(self, call: Call, X: Any, models: list[Any], first_row: int) -> Ballots:
         ops = call.ops
-        matrix = first._columns.matrix(call.X, first_row)
+        matrix = models[0]._columns.matrix(call.X, first_row)
+        matrix, walkers = narrowed(matrix, [tree._walker(ops) for tree in models])
         rows = Rows(ops, matrix, unchecked=True, first_row=first_row)
         rows.map(lambda ops, block: survey(ops, block, any_size=True))
         on_device = Home(ops, ops.wide, ops.index)
-        return lambda tree: rows.collect(on_device, lambda ops, block: _winners(ops, block, tree))
+        return lambda i: rows.collect(on_device, lambda ops, block: _winners(block, walkers[i]))
 
 
-def _winners(ops: Backend, block: Block, tree: Any) -> Array:
-    walker = tree._walker(ops)
+def _winners(block: Block, walker: Walker) -> Array:
     return walker.winners(block, walker.stops(block))
 
 
@@ -91,9 +92,9 @@ class AnyClassifier:
         weights = np.ones(n_rows) if weights is None else weights
         return Learner(move(ops, given.codes), move(ops, weights, ops.wide), fit)
 
-    def ballots(self, call: Call, X: Any, first: Any, first_row: int) -> Ballots:
+    def ballots(self, call: Call, X: Any, models: list[Any], first_row: int) -> Ballots:
         X = self._input(X)
-        return lambda model: self._predicted(call.ops, model, X)
+        return lambda i: self._predicted(call.ops, models[i], X)
 
     def _input(self, X: Any) -> Any:
         """Other libraries' classifiers take host arrays."""

@@ -183,12 +183,12 @@ class AdaBoostClassifier(Classifier, Estimator):
         """One after each round. No backend's scope is held while the caller has control."""
         with self._predicting(X) as call:
             bytes_per_row("joint", call.X.shape[0], self.n_classes_)
-            ballots = self._base().ballots(call, X, self.estimators_[0], first_row)
+            ballots = self._base().ballots(call, X, self.estimators_, first_row)
             votes, total = call.ops.full((self.n_classes_, 1), 0, call.ops.wide), 0.0
-        weights = to_host(self.estimator_weights_).tolist()
-        for model, weight in zip(self.estimators_, weights, strict=False):
+        weights = to_host(self.estimator_weights_)[: len(self.estimators_)].tolist()
+        for i, weight in enumerate(weights):
             with call.home.ops.scope(), call.ops.scope():
-                votes, total = with_ballots(call.ops, votes, ballots(model), weight), total + weight
+                votes, total = with_ballots(call.ops, votes, ballots(i), weight), total + weight
             yield _Tally(call, votes, total)
 
     def _last(self, X: Any, answer: _Answer) -> Array:
