@@ -48,10 +48,12 @@ def per_iteration(client: Client, fit: Callable[[int], object], few: int, many: 
 
 def fits(n_rows: int, n_blocks: int, d: int, k: int, n_nodes: int) -> dict[str, Any]:
     """Fits of a given number of iterations, on rows that the workers hold."""
-    random = da.random.default_rng(0)
-    X = random.standard_normal((n_rows, d), chunks=(n_rows // n_blocks, d), dtype="f4").persist()
+    random, rows = da.random.default_rng(0), n_rows // n_blocks
+    # Drawn in the same pieces however they are cut, since the values decide how many passes run.
+    X = random.standard_normal((n_rows, d), chunks=(n_rows // 16, d), dtype="f4")
+    X = X.rechunk((rows, d)).persist()
     y = ((X[:, 0] + X[:, 1] ** 2) > 1).persist()
-    edges = random.integers(n_nodes, size=(n_rows, 2), chunks=(n_rows // n_blocks, 2)).persist()
+    edges = random.integers(n_nodes, size=(n_rows, 2), chunks=(rows, 2)).persist()
     start, even = noise(k, d), {"tol": 0, "random_state": 0, "init_params": "random_from_data"}
     return {
         "k-means": lambda n: ta.KMeans(k, init=start, max_iter=n, tol=0).fit(X),

@@ -3,6 +3,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from scipy.spatial.distance import cdist
 
 import tenalgos as ta
@@ -43,6 +44,15 @@ def test_metrics_and_a_rows_own_neighbors(options):
     assert_array_equal(da.compute(*spread.kneighbors()), local.kneighbors())
     lazy = spread.kneighbors(split(QUERIES), 3, return_distance=False)
     assert_array_equal(lazy.compute(), local.kneighbors(QUERIES, 3)[1])
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_sparse_partitions(metric):
+    rows = sparse.random_array((600, 300), density=0.02, format="csr", rng=0)
+    expected = ta.NearestNeighbors(metric=metric).fit(rows.toarray()).kneighbors(rows.toarray())
+    model = ta.NearestNeighbors(metric=metric).fit(uneven(rows))
+    for found in model.kneighbors(rows), da.compute(*model.kneighbors(uneven(rows))):
+        assert_allclose(found, expected, 1e-14)
 
 
 @pytest.mark.parametrize("queries", [QUERIES, None])
