@@ -288,6 +288,7 @@ def within_radius_equals_brute_force(ops: Backend, name: str) -> None:
     for metric in ("euclidean", "manhattan"):
         expected = reference.distances(probes, X, metric)
         steps = np.unique(expected.astype(np.float32))
+        steps = np.append(steps, 2 * steps[-1] + 1)  # float32 may leave all the rows equal
         radius = (float(steps[len(steps) // 3]) + float(steps[len(steps) // 3 + 1])) / 2
         found = within_radius(ops, block, put(ops, probes), radius, metric=metric_named(metric))
         inside = expected <= radius

@@ -35,6 +35,7 @@ _MOST_STATE_BYTES = 64  # for each row, with the kernels' scratch
 _WORK_BYTES = 32  # of the temporary arrays that kernels make for each row
 _MAPPED_AND_SMALL = 2**25  # a larger mapped file is never copied whole
 _UNPLANNED = 1 / 8  # of a limit: for models, sums and the queries of a search
+_FIXED_BYTES = 2**22  # that a call or a command takes whatever its input
 
 
 class Rows(LocalSource, MatrixSource):
@@ -197,7 +198,8 @@ class Rows(LocalSource, MatrixSource):
         steady = chosen_limit() or _rounded_down(limit, n_bits=1)
         most_rows = min(most_rows, _rounded_down(int(share * steady) // row_bytes, n_bits=3))
         working = min(most_rows, n_rows) * (_WORK_BYTES + own_bytes if is_view else row_bytes)
-        left = max(int(limit * (1 - _UNPLANNED)) - working, 0)
+        unplanned = max(int(limit * _UNPLANNED), min(_FIXED_BYTES, limit // 4))
+        left = max(limit - unplanned - working, 0)
         if once:
             return most_rows, Budget(min(kept, limit // 32), n_rows)
         return most_rows, Budget(left, n_rows, reused=True, is_strict=True, for_copies=kept)
