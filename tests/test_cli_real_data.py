@@ -53,7 +53,11 @@ def test_knn_on_the_usual_split_of_letter(tables, tmp_path):
 def test_knn_on_a_stratified_split_of_mnist(tables):
     numpy, jax = on_both_backends("knn", tables / MNIST, "--label", -1, "--k", 5)
     assert numpy["test_rows"] == 1250
-    assert numpy["accuracy"] == jax["accuracy"] == pytest.approx(0.93, abs=0.015)
+    assert numpy["accuracy"] == jax["accuracy"]
+    # One split's accuracy varies by 0.008, with scikit-learn's splits as with these.
+    command = ["knn", str(tables / MNIST), "--label", "-1", "--k", "5", "--json", "--seed"]
+    runs = [json.loads(CliRunner().invoke(app, [*command, seed]).stdout) for seed in "01234"]
+    assert sum(run["accuracy"] for run in runs) / 5 == pytest.approx(0.93, abs=0.015)
 
 
 # The accuracies are LIBSVM's and liblinear's. The test file's highest feature is 122, not 123.

@@ -76,15 +76,20 @@ def made_up_files(tmp_path, monkeypatch):
     species = iris.pop("species")
     iris.to_csv("new.csv", index=False)
     ta.save(ta.GaussianNB().fit(iris, species), "model.safetensors")
+    np.save("big.npy", np.random.default_rng(0).random((1000, 4)))
     Path("sales.csv").write_text("item,price\ncafé,2.5\ntea,2\n", "cp1252")
 
 
-def run_line(line):
+def run_line(line, environment=None):
     """Run one line of a shell block or, if it is slow or needs a card, check what it names."""
     match shlex.split(line, comments=True):
+        case [setting, *rest] if setting.startswith("TENALGOS_"):
+            return run_line(shlex.join(rest), dict([setting.split("=")]))
         case ["tenalgos", *words]:
             only_parsed = words[0] == "check" or "cupy" in words or "--scheduler" in words
-            result = CliRunner().invoke(app, [*words, "--help"] if only_parsed else words)
+            result = CliRunner(env=environment).invoke(
+                app, [*words, "--help"] if only_parsed else words
+            )
             assert (result.exit_code, result.stderr) == (0, ""), (line, result.exception)
             return result.stdout
         case ["make", target, *_]:
