@@ -1,7 +1,7 @@
 """What the row sources in this process share: a loop over their blocks."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from itertools import repeat
@@ -12,7 +12,7 @@ import numpy as np
 from tenalgos.core.backend import Array, Backend, DType, HostArray, add, leafwise
 from tenalgos.core.block import Block
 from tenalgos.core.memory import Budget, Scratch
-from tenalgos.core.source import OnBlock, PerBlock, RowSource
+from tenalgos.core.source import Combine, OnBlock, PerBlock, RowSource
 from tenalgos.core.transfer import Home, load, move
 
 _LEAST_STATE = 2**12  # bytes of an array that are worth counting
@@ -54,9 +54,9 @@ class LocalSource(RowSource):
         return state
 
     def reduce(
-        self, function: OnBlock, *state: PerBlock | None, combine: Callable[[Any, Any], Any] = add
+        self, function: OnBlock, *state: PerBlock | None, combine: Combine | None = None
     ) -> Any:
-        return reduce(combine, self._each(function, state))
+        return reduce(combine or add, self._each(function, state))
 
     def map_and_add(self, function: OnBlock, *state: PerBlock | None) -> tuple[PerBlock, Any]:
         kept, total = [], None

@@ -4,11 +4,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, ClassVar, TypeAlias
 
-from tenalgos.core.backend import Array, Backend, DType, HostArray, add
+from tenalgos.core.backend import Array, Backend, DType, HostArray
 from tenalgos.core.transfer import Home
 
 PerBlock: TypeAlias = Any  # a value for each block, which stays beside it; only the source reads it
 OnBlock: TypeAlias = Callable[..., Any]  # function(ops, block, *state of that block)
+Combine: TypeAlias = Callable[[Any, Any], Any]
 
 
 class RowSource(ABC):
@@ -39,9 +40,9 @@ class RowSource(ABC):
 
     @abstractmethod
     def reduce(
-        self, function: OnBlock, *state: PerBlock | None, combine: Callable[[Any, Any], Any] = add
+        self, function: OnBlock, *state: PerBlock | None, combine: Combine | None = None
     ) -> Any:
-        """The results, added up in any order, or else combined in row order."""
+        """The results combined in row order; by default, added up in any order."""
 
     @abstractmethod
     def map_and_add(self, function: OnBlock, *state: PerBlock | None) -> tuple[PerBlock, Any]:

@@ -45,7 +45,7 @@ class Remote(Parts):
         return cls([list(map(passes.constant, values))], like, lengths)
 
     def __iter__(self) -> Iterator[Any]:
-        return (passes.computed([task])[0] for task in self._tasks())
+        return map(passes.computed_alone, self._tasks())
 
     def map(self, function: Function, *others: Any) -> Self:
         views = [(each.view, len(each.sources)) for each in (self, *others)]
@@ -65,8 +65,7 @@ class Remote(Parts):
         return self.add_up(lambda part: [function(part)], passes.joined)  # type: ignore[no-any-return]
 
     def add_up(self, function: Function, combine: Function = add) -> Any:
-        in_order = partial(combine)  # a pass takes `add` itself in any order
-        return self._pass(lambda part: Outcome(share=function(part))).total(in_order)
+        return self._pass(lambda part: Outcome(share=function(part))).total(combine)
 
     def kept(self) -> Self:
         return type(self)([self._pass(Outcome).kept_and_total()[0]], self.like, self.lengths)

@@ -10,6 +10,7 @@ import dask
 import dask.array as da
 import numpy as np
 import pytest
+from dask.core import get_dependencies
 from numpy.testing import assert_allclose
 
 import tenalgos as ta
@@ -17,6 +18,8 @@ from benchmarks.traffic import fits, per_iteration
 from benchmarks.workers import two_workers
 from tenalgos.core.cluster import parcel, passes, shards
 from tenalgos.core.cluster.parcel import Parcel
+from tenalgos.core.cluster.partitions import tasks_of
+from tenalgos.io.remote_parts import Remote
 from tests.cluster.splitting import blobs
 
 X, Y = blobs(4000)
@@ -121,3 +124,25 @@ def test_a_scheduler_needs_no_backend(monkeypatch):
         passed_on = pickle.dumps(pickle.loads(sent))
     arrived_ops, array = pickle.loads(passed_on).value
     assert (arrived_ops, array.tolist()) == (ops, [1 + 1e-12])
+
+
+def test_a_task_is_the_same_however_often_it_is_passed_on():
+    """A scheduler that still knows a task by its name can fail on another of that name."""
+    table = Remote.of(in_eight(X))
+    rows = table.map(np.asarray).whole()
+    labels = ta.KMeans(2, init=X[:2]).fit(X).predict(rows)
+    first, second = (dict(tasks_of(array)[0].dask) for array in (rows, labels))
+    needs = [{key: get_dependencies(graph, key) for key in graph} for graph in (first, second)]
+    assert needs[0].items() <= needs[1].items()
+
+
+def test_parts_are_fetched_with_their_own_tasks_only():
+    def scheduler(expression, keys, **options):
+        sizes.append(len(graph := expression.__dask_graph__()))
+        return dask.get(graph, keys)
+
+    sizes = []
+    with dask.config.set(scheduler=scheduler):
+        parts = list(Remote.of(da.from_array(X, chunks=(100, -1))))
+    assert len(parts) == len(sizes) == 40
+    assert max(sizes) < 10

@@ -63,5 +63,6 @@ def test_a_fit_sends_what_the_card_cannot_keep_on_every_pass(cupy, monkeypatch):
     with limited_to(X.nbytes):
         model = ta.KMeans(**options, backend=stand_in(kernels="portable", kind=Sending)).fit(X)
     np.testing.assert_array_equal(model.labels_, ta.KMeans(**options).fit(X).labels_)
-    n_blocks, n_passes = 18, 8
-    assert 2 * n_blocks < cupy.log.count("host waits for copy") < n_passes * n_blocks / 2
+    n_blocks, n_later_passes = 18, 7
+    sent_again = (cupy.log.count("host waits for copy") - n_blocks) / n_later_passes
+    assert sent_again == pytest.approx(n_blocks / 2, abs=2)  # half the limit is left for copies

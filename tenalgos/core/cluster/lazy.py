@@ -10,7 +10,7 @@ import pandas as pd
 
 from tenalgos.core.backend import Array
 from tenalgos.core.cluster import passes
-from tenalgos.core.cluster.partitions import length_of, naming_partition, tasks_of
+from tenalgos.core.cluster.partitions import OUR_ARRAYS, length_of, naming_partition, tasks_of
 from tenalgos.core.cluster.passes import Task
 from tenalgos.core.selection import backend_holding, is_array
 
@@ -53,7 +53,7 @@ def array_of(
     from dask.array import Array
     from dask.highlevelgraph import HighLevelGraph
 
-    name, zeros = f"tenalgos-{uuid4().hex}", (0,) * (nothing.ndim - 1)
+    name, zeros = OUR_ARRAYS + uuid4().hex, (0,) * (nothing.ndim - 1)
     layer = {(name, i, *zeros): (_chunk, task.key, item) for i, task in enumerate(chunks)}
     graph = HighLevelGraph.from_collections(name, layer, dependencies=chunks)
     return Array(graph, name, (tuple(lengths), *((n,) for n in nothing.shape[1:])), meta=nothing)

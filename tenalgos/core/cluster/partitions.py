@@ -20,6 +20,7 @@ from tenalgos.core.memory import has_room
 from tenalgos.core.selection import get_backend, is_array, is_dask
 from tenalgos.core.transfer import to_host
 
+OUR_ARRAYS = "tenalgos-"  # how their names start
 _DISK_SHUFFLE = "zpartd-"  # in the key of its store
 
 
@@ -143,10 +144,7 @@ def beside(rows: Any, values: Any, name: str) -> Any:
         values = Partitions.measured(values)[0]
     elif (values := to_host(values)).ndim == 0:
         values = np.broadcast_to(values, len(rows))
-    if len(values) != len(rows):
-        raise ValueError(
-            f"{name} has {len(values):,} values for {len(rows):,} rows; give one for each row."
-        )
+    _check_one_each(rows, values, name)
     if isinstance(values, Partitions):
         pieces = list(values.ranges(rows.bounds))
     else:
@@ -159,7 +157,8 @@ def fetched(rows: Any, values: Any, name: str) -> Any:
     """A value for each row, in this process."""
     if not (is_dask(values) and isinstance(rows, Partitions)):
         return values
-    return joined_arrays(beside(rows, values, name).fetch(lambda part: part))
+    _check_one_each(rows, values := Partitions.measured(values)[0], name)
+    return joined_arrays(values.fetch(lambda part: part))
 
 
 def joined_arrays(parts: Sequence[Any]) -> HostArray:
@@ -175,7 +174,10 @@ def tasks_of(collection: Any) -> list[Task]:
         if not collection.ndim:
             raise ValueError("The Dask array is one number; pass one with a row for each sample.")
         split = {axis: -1 for axis, count in enumerate(collection.numblocks) if axis and count > 1}
-        tasks = list((collection.rechunk(split) if split else collection).to_delayed().flat)
+        array = collection.rechunk(split) if split else collection
+        # Ours may hold tasks that are fused already. Fusing those again would give their names to
+        # other tasks, which a scheduler that knows the first ones does not survive.
+        tasks = list(array.to_delayed(optimize_graph=not array.name.startswith(OUR_ARRAYS)).flat)
     elif hasattr(type(collection), "simplify"):
         # A table's full optimisation joins files by how many columns are read. After a merge or a
         # sort, X and y of one table would then have their rows in different orders.
@@ -204,6 +206,13 @@ def naming_partition(first_row: int = 0, number: int | None = None) -> Iterator[
         which = f"that starts at row {first_row:,}" if number is None else f"numbered {number:,}"
         kind = ValueError if isinstance(error, ValueError) else TypeError
         raise kind(f"In the partition {which}: {error}") from error
+
+
+def _check_one_each(rows: Partitions, values: Any, name: str) -> None:
+    if len(values) != len(rows):
+        raise ValueError(
+            f"{name} has {len(values):,} values for {len(rows):,} rows; give one for each row."
+        )
 
 
 def _joined(cut: slice, *parts: Any) -> Any:

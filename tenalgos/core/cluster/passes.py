@@ -13,10 +13,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 from tenalgos.core.backend import Backend, add
 from tenalgos.core.cluster.parcel import Parcel
+from tenalgos.core.source import Combine
 
 Task: TypeAlias = Any  # a `dask.delayed` value
 Place: TypeAlias = tuple[str, ...]  # the workers that hold a partition; none without a cluster
-Combine: TypeAlias = Callable[[Any, Any], Any]
 
 joined: Combine = operator.concat  # of lists, in row order
 
@@ -55,11 +55,11 @@ class Pass:
                     copies[place] = constant(function)
                 self._tasks.append(lazily(_call, copies[place], *arguments))
 
-    def total(self, combine: Combine = add) -> Any:
-        """The shares, added up on each worker first, or else combined in order."""
+    def total(self, combine: Combine | None = None) -> Any:
+        """The shares combined in order; by default, added up on each worker first."""
         return _total(self._ops, combine, *computed(self._subtotals(combine)))
 
-    def kept_and_total(self, combine: Combine = add) -> tuple[list[Task], Any]:
+    def kept_and_total(self, combine: Combine | None = None) -> tuple[list[Task], Any]:
         self._tasks = persisted(self._tasks)
         return self._tasks, self.total(combine)
 
@@ -67,10 +67,10 @@ class Pass:
         """A task whose value is kept for a later one."""
         return lazily(_kept_total, constant((self._ops, combine)), *self._subtotals(combine))
 
-    def _subtotals(self, combine: Combine) -> list[Task]:
+    def _subtotals(self, combine: Combine | None) -> list[Task]:
         groups: dict[Place, list[Task]] = defaultdict(list)
         for place, task in zip(self._places, self._tasks, strict=True):
-            groups[place if combine is add else ()].append(task)
+            groups[() if combine else place].append(task)
         subtotals = []
         for place, tasks in groups.items():
             with _near(place):
@@ -112,6 +112,11 @@ def computed(tasks: Sequence[Task]) -> list[Any]:
     return list(dask.compute(*tasks, optimize_graph=False))
 
 
+def computed_alone(task: Task) -> Any:
+    """One of many tasks that share a graph. The scheduler is not sent the others."""
+    return task.compute(optimize_graph=True)
+
+
 def current_client() -> Any:
     """The `distributed.Client` that Dask would compute with, if any."""
     from dask.base import get_scheduler
@@ -148,10 +153,10 @@ def _call(function: Parcel, *arguments: Any) -> Parcel:
     return Parcel(called(function, *arguments))
 
 
-def _total(ops: Backend | None, combine: Combine, *parcels: Parcel) -> Any:
+def _total(ops: Backend | None, combine: Combine | None, *parcels: Parcel) -> Any:
     shares = [parcel.value.share for parcel in parcels]
     with ops.scope() if ops else nullcontext():
-        return None if shares[0] is None else reduce(combine, shares)
+        return None if shares[0] is None else reduce(combine or add, shares)
 
 
 def _subtotal(how: Parcel, *parcels: Parcel) -> Parcel:

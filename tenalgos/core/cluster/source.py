@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from tenalgos.core.backend import Array, Backend, DType, HostArray, add
+from tenalgos.core.backend import Array, Backend, DType, HostArray
 from tenalgos.core.checks import check_magnitude
 from tenalgos.core.cluster import passes
 from tenalgos.core.cluster.lazy import array_of
 from tenalgos.core.cluster.matrix import SplitMatrix
 from tenalgos.core.cluster.partitions import Partitions
-from tenalgos.core.cluster.passes import Combine, Outcome
+from tenalgos.core.cluster.passes import Outcome
 from tenalgos.core.cluster.shards import Shards
 from tenalgos.core.matrix import Matrix
 from tenalgos.core.rows import Rows
-from tenalgos.core.source import MatrixSource, OnBlock, PerBlock, RowSource
+from tenalgos.core.source import Combine, MatrixSource, OnBlock, PerBlock, RowSource
 from tenalgos.core.transfer import Home
 
 _TRAITS = "n_features", "dtype", "holds_entries", "largest"
@@ -48,7 +48,9 @@ class RemoteSource(RowSource):
         each = self._shards.visit(lambda rows, *own: Outcome(rows.map(function, *own)), *state)
         return each.kept_and_total()[0]
 
-    def reduce(self, function: OnBlock, *state: PerBlock | None, combine: Combine = add) -> Any:
+    def reduce(
+        self, function: OnBlock, *state: PerBlock | None, combine: Combine | None = None
+    ) -> Any:
         def of_shard(rows: RowSource, *own: PerBlock) -> Outcome:
             return Outcome(share=rows.reduce(function, *own, combine=combine))
 
