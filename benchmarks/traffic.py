@@ -40,9 +40,10 @@ def bytes_sent(client: Client, call: Callable[[], object]) -> int:
 
 
 def per_iteration(client: Client, fit: Callable[[int], object], few: int, many: int) -> float:
-    """`fit(n)` must run n iterations."""
-    fit(1)
-    first, second = (bytes_sent(client, lambda n=n: fit(n)) for n in (few, many))
+    """`fit(n)` must run n iterations. Of three runs the least counts, as Dask may move rows."""
+    first, second = (
+        min(bytes_sent(client, lambda n=n: fit(n)) for _ in range(3)) for n in (few, many)
+    )
     return (second - first) / (many - few)
 
 

@@ -5,6 +5,7 @@ import pytest
 
 from tenalgos import conformance
 from tenalgos_numpy import centers, kdtree, levels, neighbors, seeding, totals
+from tenalgos_numpy.jit import frozen
 
 
 def wrap(monkeypatch, module, name, change):
@@ -21,6 +22,16 @@ def trust_int16_products(monkeypatch):
     wrap(monkeypatch, levels, "_int16_level", without_slack)
 
 
+def trust_byte_products(monkeypatch):
+    def without_residuals(make, frame, rows, probes):
+        level = make(frame, rows, probes)
+        terms = level.terms * np.array([1, 1, 0, 0], np.float32)
+        return level._replace(terms=frozen(terms), error=level.error._replace(per_product=0.0))
+
+    for module in (centers, neighbors):
+        wrap(monkeypatch, module, "byte_level", without_residuals)
+
+
 def trust_float32_differences(monkeypatch):
     wrap(
         monkeypatch,
@@ -31,7 +42,7 @@ def trust_float32_differences(monkeypatch):
 
 
 def forget_that_centres_move(monkeypatch):
-    monkeypatch.setattr(centers, "_margin_losses", lambda *arguments: arguments[-1].fill(0))
+    monkeypatch.setattr(centers, "margin_losses", lambda *arguments: arguments[-1].fill(0))
 
 
 def never_sum_afresh(monkeypatch):
@@ -67,6 +78,8 @@ def mark_only_even_lanes(monkeypatch):
     [
         (trust_int16_products, "k_nearest_is_exact:near_copies"),
         (trust_int16_products, "nearest_center_is_exact:near_copies"),
+        (trust_byte_products, "k_nearest_among_many_wide_rows:float32"),
+        (trust_byte_products, "nearest_of_many_wide_centers:float32"),
         (trust_float32_differences, "k_nearest_is_exact:outliers"),
         (forget_that_centres_move, "scratch_never_changes_an_answer:plain"),
         (never_sum_afresh, "scratch_never_changes_an_answer:plain"),
@@ -76,8 +89,8 @@ def mark_only_even_lanes(monkeypatch):
     ],
 )
 def test_fault_is_caught(plant, caught_by, monkeypatch):
-    if plant is trust_int16_products and not levels.HAS_INTEGER_PRODUCTS:
-        pytest.skip("This CPU has no int16 level.")
+    if plant in (trust_int16_products, trust_byte_products) and not levels.HAS_INTEGER_PRODUCTS:
+        pytest.skip("This CPU has no integer levels.")
     fused, case = conformance.variants("numpy")[-1], conformance.CASES[caught_by]
     case.run(fused)
     plant(monkeypatch)

@@ -1,10 +1,4 @@
-"""The nearest centre of each row.
-
-Between calls each row keeps a *margin*: a lower bound on how much farther its second nearest
-centre is than its nearest. While the centres' moves have not used it up, the row is skipped. This
-is Hamerly's method ("Making k-means even faster", 2010) with his two bounds held as one.
-A margin takes two bytes: the upper half of a float32, in units of the first centres' spread.
-"""
+"""The nearest centre of each row: rows whose margin has expired go down the ladder."""
 
 from typing import Any, NamedTuple
 
@@ -13,31 +7,32 @@ import numpy as np
 from tenalgos.core.backend import Backend, HostArray
 from tenalgos.core.block import Block
 from tenalgos_numpy import simd, threads
+from tenalgos_numpy.center_bytes import assign_by_bytes
 from tenalgos_numpy.jit import compiled, frozen, inline
-from tenalgos_numpy.levels import Level, ceiling, floor, ladder
-from tenalgos_numpy.rowwise import wide
-from tenalgos_numpy.simd import Vector, convert, fill, maximum, minimum, sqrt, where
-from tenalgos_numpy.tile import (
-    PROBES,
-    fill_panel,
-    first_bits,
-    lanes,
-    new_panel,
-    next_bit,
-    panel_lengths,
-    tile,
+from tenalgos_numpy.levels import (
+    NO_BYTES,
+    Level,
+    byte_level,
+    ceiling,
+    floor,
+    has_unbounded_probe,
+    ladder,
+    probe_count,
+    suits_bytes,
 )
+from tenalgos_numpy.margins import Leads, expired, margin_losses, record_leads
+from tenalgos_numpy.rowwise import source_of, wide
+from tenalgos_numpy.simd import Vector, convert, fill, maximum, minimum, where
+from tenalgos_numpy.sweep import PROBES
+from tenalgos_numpy.tile import fill_panel, lanes, new_panel, panel_lengths, tile
 
-_SAFETY = 1e-6  # covers the rounding of margins, and of the reference
-_LEAST_LOSS, _LARGEST_MARGIN = 1e-30, 1e30  # in units, well inside the range of float32
+_CENTERS_THAT_REPAY_BYTES = 448
 _SPARE_IDS = 128  # two panels
 
 
 class _State(NamedTuple):
     centers: HostArray
-    labels: HostArray
-    margins: HostArray
-    per_unit: float
+    leads: Leads
 
 
 def nearest_center(ops: Backend, block: Block, centers: HostArray) -> HostArray:
@@ -51,10 +46,13 @@ def nearest_center(ops: Backend, block: Block, centers: HostArray) -> HostArray:
         margins = np.empty(block.length, np.int16)
         per_unit = 1 / max(float(np.abs(probes - probes[0]).max()) or 1.0, 1e-150)
     else:
-        margins, per_unit = before.margins, before.per_unit
-        _margin_losses(before.centers, probes, per_unit, losses)
-    first, *later = ladder(block, centers, 2, iterating=True)
-    quickest = first(probes)
+        _, margins, per_unit = before.leads
+        margin_losses(before.centers, probes, per_unit, losses)
+    leads, source = Leads(labels, margins, per_unit), source_of(block)
+    rungs = ladder(block, centers, 2, iterating=True)
+    quickest, coarse = rungs[0](probes), None
+    if len(probes) >= _CENTERS_THAT_REPAY_BYTES and suits_bytes(len(quickest.frame.origin)):
+        coarse = byte_level(quickest.frame, NO_BYTES, probes)
 
     def task(part: slice) -> None:
         count = part.stop - part.start
@@ -62,68 +60,21 @@ def nearest_center(ops: Backend, block: Block, centers: HostArray) -> HostArray:
             ids = np.arange(part.start, part.stop + _SPARE_IDS, dtype=np.int32)
         else:
             ids = np.empty(count + _SPARE_IDS, np.int32)
-            count = _expired(before.labels, losses, part.start, part.stop, labels, margins, ids)
-        count = _assign(quickest, new_panel(quickest), ids, count, labels, margins, per_unit)
-        for rung in later:
+            count = expired(before.leads.labels, losses, part.start, part.stop, leads, ids)
+        if coarse:
+            count = assign_by_bytes(source, coarse, probes, ids, count, leads)
+        for rung in rungs:
             if count:
-                level = rung(probes)
-                count = _assign(level, new_panel(level), ids, count, labels, margins, per_unit)
+                level = quickest if rung is rungs[0] else rung(probes)
+                count = _assign(level, new_panel(level), ids, count, leads)
 
     threads.run(task, threads.ranges(block.length, probes.size + 32 * probes.shape[1] + 256))
     if not block.scratch.budget.reused:
         return labels
     labels = block.scratch.budget.hold(labels)  # the caller keeps them too
-    state = _State(frozen(probes.copy()), labels, margins, per_unit)
+    state = _State(frozen(probes.copy()), leads._replace(labels=labels))
     block.scratch.keep("margins", state, margins.nbytes + probes.nbytes, is_copy=False)
     return labels
-
-
-@compiled
-def _margin_losses(before: HostArray, after: HostArray, per_unit: float, losses: HostArray) -> None:
-    """What a row of each cluster may have lost: its own centre's move and the largest other."""
-    largest = second = 0.0
-    for j in range(len(after)):
-        squares = 0.0
-        for f in range(after.shape[1]):
-            squares += (after[j, f] - before[j, f]) * (after[j, f] - before[j, f])
-        move = np.sqrt(squares) * per_unit * (1 + _SAFETY)
-        losses[j] = move + _LEAST_LOSS * (squares > 0)
-        move = losses[j]
-        largest, second = max(largest, move), max(second, min(largest, move))
-    for j in range(len(after)):
-        losses[j] += second if losses[j] == largest else largest
-
-
-@compiled
-def _expired(
-    old: HostArray,
-    losses: HostArray,
-    start: int,
-    stop: int,
-    labels: HostArray,
-    margins: HostArray,
-    ids: HostArray,
-) -> Any:
-    """Carry labels and margins forward, and list the rows whose margin is gone."""
-    like, count = simd.panel_zeros(labels), 0
-    for at in range(start, stop, simd.lanes_of(like)):
-        label = simd.load_part(old, at, like)
-        bits = convert(simd.load_part(margins, at, like), np.int32) * 2**16
-        margin = simd.reinterpret(bits, np.float32) * (1 - _SAFETY) - simd.look_up(losses, label)
-        simd.store_part(labels, at, label)
-        simd.store_part(margins, at, _halved(margin))
-        expired = simd.unset_bits(margin > 0) & first_bits(stop - at)
-        while expired:
-            lane, expired = next_bit(expired)
-            ids[count] = at + lane
-            count += 1
-    return count
-
-
-@inline
-def _halved(margins: Vector) -> Vector:
-    """The upper halves of float32, which rounds towards 0; and 0 for any that is not above it."""
-    return convert(simd.upper_half(simd.reinterpret(maximum(margins, 0), np.int32)), np.int16)
 
 
 @inline
@@ -134,21 +85,11 @@ def _admit(leaders: Any, score: Vector, center: int) -> Any:
 
 
 @compiled
-def _assign(
-    level: Level,
-    panel: HostArray,
-    ids: HostArray,
-    count: int,
-    labels: HostArray,
-    margins: HostArray,
-    per_unit: float,
-) -> int:
+def _assign(level: Level, panel: HostArray, ids: HostArray, count: int, leads: Leads) -> int:
     """Label rows `ids[:count]`. Those left in doubt move to the front; returns how many."""
-    error, k, n_doubtful = level.error, len(level.probes), 0
-    unit_length = np.sqrt(error.unit) * per_unit
-    for length in level.probe_lengths:
-        if np.isnan(length):
-            return count
+    error, k, n_doubtful = level.error, probe_count(level), 0
+    if has_unbounded_probe(level):
+        return count
     for at in range(0, count, lanes(panel)):
         for spare in range(count, at + lanes(panel)):
             ids[spare] = ids[at]
@@ -170,13 +111,7 @@ def _assign(
             squares, product = lengths * lengths + others * others, lengths * others
         nearest = ceiling(error, best, squares, product)
         rest = floor(error, minimum(second, error.largest))
-        margin = sqrt(maximum(rest, 0)) * (1 - _SAFETY) - sqrt(nearest)
-        simd.put(labels, ids, at, label)
-        kept = minimum(_LARGEST_MARGIN, convert(margin, np.float64) * unit_length)
-        simd.put(margins, ids, at, _halved(convert(kept, np.float32)))
-        doubtful = simd.unset_bits(margin > 0) & first_bits(count - at)
-        while doubtful:
-            lane, doubtful = next_bit(doubtful)
-            ids[n_doubtful] = ids[at + lane]
-            n_doubtful += 1
+        n_doubtful = record_leads(
+            leads, ids, at, count, n_doubtful, label, nearest, rest, error.unit
+        )
     return n_doubtful

@@ -23,7 +23,8 @@ from tenalgos_numpy.simd import (
     store,
     where,
 )
-from tenalgos_numpy.tile import PROBES, lanes, products
+from tenalgos_numpy.sweep import PROBES
+from tenalgos_numpy.tile import lanes, products
 
 
 def precision_factors(ops: Backend, covariances: HostArray) -> HostArray:

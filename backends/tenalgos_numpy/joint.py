@@ -25,7 +25,8 @@ from tenalgos_numpy.simd import (
     store,
     where,
 )
-from tenalgos_numpy.tile import PROBES, Scores, four_from, products
+from tenalgos_numpy.sweep import PROBES, Scores
+from tenalgos_numpy.tile import four_from, products
 
 # By the bytes of a number, how many deviations apart means may be before whitening rows about one
 # origin would cost digits that subtracting each mean first keeps.

@@ -30,7 +30,8 @@ from tenalgos_numpy.simd import (
     sqrt,
     store,
 )
-from tenalgos_numpy.tile import PROBES, four_from
+from tenalgos_numpy.sweep import PROBES
+from tenalgos_numpy.tile import four_from
 
 RUN = 256  # the most rows in one sum
 _MEMBERS_BYTES, _FEWEST_MEMBERS = 2**14, 128  # they should stay in the first-level cache

@@ -10,12 +10,21 @@ from tenalgos.core.block import Block
 from tenalgos.core.memory import within_limit
 from tenalgos.kernels.nearest import Neighbors, merge_nearest
 from tenalgos_numpy import kdtree, threads
-from tenalgos_numpy.levels import ladder, repaid
+from tenalgos_numpy.byte_rows import as_bytes
+from tenalgos_numpy.levels import (
+    Rung,
+    byte_level,
+    frame_if_repaid,
+    kept_copy,
+    ladder,
+    repaid,
+    suits_bytes,
+)
 from tenalgos_numpy.pairwise import exact_keys
 from tenalgos_numpy.primitives import smallest
 from tenalgos_numpy.ranking import new_result
-from tenalgos_numpy.rowwise import Source, source_of
-from tenalgos_numpy.scan import scan
+from tenalgos_numpy.rowwise import Source, source_of, wide
+from tenalgos_numpy.scan import attempt, scan
 from tenalgos_numpy.tree_search import search_tree
 
 _QUERIES_THAT_REPAY_A_TREE = 256
@@ -23,6 +32,8 @@ _LOWEST_ORDER = 0.25  # below it, the tile's float32 root can overflow
 _BATCH_BYTES = 2**19  # queries that meet each panel; they should stay in the second-level cache
 _STATE_BYTES = 2**22
 _LEAST_SORTED = 64
+_ROWS_PER_RECHECK = 400  # bytes save as much time on so many rows as one exact key takes
+_RECHECKS_PER_NEIGHBOR, _TRIAL_QUERIES = 10, 8
 _CACHED_KEYS, _MOST_KEY_BYTES = 2**17, 2**25
 
 
@@ -31,31 +42,82 @@ def k_nearest(
 ) -> Any:
     if p < _LOWEST_ORDER:
         return NotImplemented
-    source, (m, n_features) = source_of(block), queries.shape
+    source, m = source_of(block), len(queries)
     wanted = block.start, float(limit), float(p)
     if limit == np.inf and p in (1, 2, np.inf) and _is_large_share(k, *source.values.shape):
         return _by_sorting(ops, block, queries, k, float(p))
     if tree := tree_of(block, source, m, k):
         return search_tree(source, tree, queries, *wanted, new_result(m, k))
 
-    rungs = ladder(block, queries, p)
+    by_bytes = _byte_rung(block, queries, k, float(limit)) if p == 2 else []
+    rungs = by_bytes + ladder(block, queries, p, may_copy=not by_bytes)
+    found, cost = _scanned(ops, block, rungs, queries, k, wanted)
+    if by_bytes:
+        _account(block, m, cost)
+    return found
+
+
+def _byte_rung(block: Block, queries: HostArray, k: int, limit: float) -> list[Rung]:
+    """Bytes cannot order rows that lie close together. They serve for as long as they pay."""
+    source, (m, n_features), credit = source_of(block), queries.shape, block.scratch.get("credit")
+    is_long = block.length >= _ROWS_PER_RECHECK * _RECHECKS_PER_NEIGHBOR * k
+    if not (is_long and suits_bytes(n_features) and (credit or 0) >= 0):
+        return []
+    if not (frame := frame_if_repaid(block, m)):
+        return []
+    if not (
+        copy := kept_copy(
+            block, "bytes", n_features * 9 // 8 + 20, partial(as_bytes, source, frame)
+        )
+    ):
+        return []
+    rung = partial(byte_level, frame, copy)
+    if credit is None and m > 8 * _TRIAL_QUERIES:
+        trial = wide(queries[:: m // _TRIAL_QUERIES])
+        wanted = slice(0, block.length), 0, limit, 2.0, new_result(len(trial), k)
+        if not _account(block, len(trial), attempt(source, rung(trial), trial, *wanted)[1]):
+            return []
+    return [rung]
+
+
+def _account(block: Block, n_queries: int, n_rechecks: int) -> bool:
+    """Whether bytes have saved time so far. If not, their copy goes."""
+    credit = block.scratch.get("credit") or 0
+    credit += n_queries * block.length // _ROWS_PER_RECHECK - n_rechecks
+    block.scratch.keep("credit", credit, 0)
+    if credit < 0:
+        block.scratch.pop("bytes")
+    return bool(credit >= 0)
+
+
+def _scanned(
+    ops: Backend,
+    block: Block,
+    rungs: list[Rung],
+    queries: HostArray,
+    k: int,
+    wanted: tuple[int, float, float],
+) -> tuple[Neighbors, int]:
+    """The nearest rows, and what the first level cost beyond its tiles, in exact keys."""
+    source, (m, n_features), p = source_of(block), queries.shape, wanted[-1]
     pair_work = (n_features + 8) * (1 if p in (1, 2, np.inf) else 32)
     if m < 16 * threads.thread_count():  # too few queries to share out, so share out the rows
         parts = threads.ranges(block.length, (m + 16) * pair_work)
-        found = threads.run(
-            lambda part: scan(source, rungs, queries, part, *wanted, new_result(m, k)), parts
-        )
-        return reduce(partial(merge_nearest, ops, k=k), found)
+        each = [(part, new_result(m, k)) for part in parts]
+        costs = threads.run(lambda own: scan(source, rungs, queries, own[0], *wanted, own[1]), each)
+        found = reduce(partial(merge_nearest, ops, k=k), (found for _, found in each))
+        return found, sum(costs)
 
     whole, result = slice(0, block.length), new_result(m, k)
     batch = max(min(_BATCH_BYTES // (4 * n_features + 512), _STATE_BYTES // (64 * k)), 4)
     n_tasks = len(threads.ranges(m, block.length * pair_work + 2**14 * k, multiple=4))
 
-    def task(some: slice) -> None:
-        scan(source, rungs, queries[some], whole, *wanted, Neighbors(*(a[some] for a in result)))
+    def task(some: slice) -> int:
+        found = Neighbors(*(array[some] for array in result))
+        return scan(source, rungs, queries[some], whole, *wanted, found)
 
-    threads.run(task, threads.even_ranges(m, n_tasks * -(-m // (n_tasks * batch)), multiple=4))
-    return result
+    batches = threads.even_ranges(m, n_tasks * -(-m // (n_tasks * batch)), multiple=4)
+    return result, sum(threads.run(task, batches))
 
 
 def _is_large_share(k: int, n_rows: int, n_features: int) -> bool:

@@ -13,7 +13,8 @@ from tenalgos_numpy.jit import compiled, frozen
 from tenalgos_numpy.levels import Level, float32_level, float64_level
 from tenalgos_numpy.rowwise import NOTHING, Source, exact_key, wide
 from tenalgos_numpy.simd import unset_bits
-from tenalgos_numpy.tile import PROBES, fill_from, lanes, new_ids, new_panel, next_bit, tile
+from tenalgos_numpy.sweep import PROBES
+from tenalgos_numpy.tile import fill_from, lanes, new_ids, new_panel, next_bit, tile
 
 _MOST_NARROW_FEATURES = 4096  # with more, float32 sums could round by over the promised 1e-5
 # A float32 key under this may have lost terms to underflow, or to the rounding of unit vectors.

@@ -35,7 +35,7 @@ from tenalgos_numpy.simd import (
 )
 
 RADIUS = 32767
-_SHORTEST, _LONGEST = 1e-19, 1e17  # in units; float32 holds the squares of lengths between these
+_SHORTEST, LONGEST = 1e-19, 1e17  # in units; float32 holds the squares of lengths between these
 _FEW, _MANY = 15, 512  # rows in a sample
 _BATCH = 16  # rows whose lengths are found together, which hides the latency of the root
 
@@ -46,7 +46,7 @@ class Frame(NamedTuple):
 
 
 class Quantized(NamedTuple):
-    words: HostArray  # (n, d / 2) int32, two features in each
+    words: HostArray  # int32 with two features in each, or the uint32 records of `byte_rows`
     lengths: HostArray  # (n,) float32, in units; NaN for a row too far out to bound
 
 
@@ -96,8 +96,8 @@ def _cells(panel: HostArray, feature: int, is_wide: bool) -> Vector:
 @inline
 def quantize_panel(
     panel: HostArray, frame: Frame, is_wide: bool, row_scale: HostArray, ids: HostArray, at: int
-) -> None:
-    """Quantize in place the bits of rows `ids[at:]`. With a row in each lane, that is quick."""
+) -> Vector:
+    """Quantize in place the bits of rows `ids[at:]`, each in its lane. Returns their lengths."""
     like, origin, per_unit = panel_zeros(panel), frame.origin, 1 / frame.unit
     squares = convert(like, np.float32)
     if is_wide or len(row_scale):
@@ -114,13 +114,12 @@ def quantize_panel(
             store(panel, (f, 0), reinterpret(narrow, np.int32))
     store(panel, (len(origin), 0), like)  # the partner of an odd last feature
     lengths = sqrt(squares)
-    factors = where((lengths > _SHORTEST) & (lengths < _LONGEST), RADIUS / lengths, 0)
+    factors = where((lengths > _SHORTEST) & (lengths < LONGEST), RADIUS / lengths, 0)
     for f in range(0, len(origin), 2):
         low = reinterpret(load(panel, (f, 0), like), np.float32)
         high = reinterpret(load(panel, (f + 1, 0), like), np.float32)
         store(panel, (f // 2, 0), _word(low, factors) + _word(high, factors) * 2**16)
-    lengths = where(lengths < _LONGEST, where(lengths > _SHORTEST, lengths, 0), np.nan)
-    store(panel, (len(panel) - 1, 0), reinterpret(lengths, np.int32))
+    return where(lengths < LONGEST, where(lengths > _SHORTEST, lengths, 0), np.nan)
 
 
 @inline
@@ -130,7 +129,7 @@ def _word(offsets: Vector, factors: Vector) -> Vector:
 
 
 @inline
-def _offset(source: Source, frame: Frame, row: int, column: int) -> Vector:
+def offset_from(source: Source, frame: Frame, row: int, column: int) -> Vector:
     return row_part(source, row, column) - load_part(frame.origin, column, row_zeros())
 
 
@@ -150,13 +149,13 @@ def _quantize(
         for row in range(first, last):
             squares = row_zeros()
             for column in range(0, n_features, ROW_LANES):
-                offset = _offset(source, frame, row, column)
+                offset = offset_from(source, frame, row, column)
                 squares = fma(offset, offset, squares)
             norm = math.sqrt(lane_sum(squares))
             length = norm * per_unit
-            lengths[row] = 0.0 if length < _SHORTEST else length if length < _LONGEST else np.nan
+            lengths[row] = 0.0 if length < _SHORTEST else length if length < LONGEST else np.nan
             factors[row - first] = 0.0 if length < _SHORTEST else RADIUS / norm
         for row in range(first, last):
             for column in range(0, n_features, ROW_LANES):
-                scaled = _offset(source, frame, row, column) * factors[row - first]
+                scaled = offset_from(source, frame, row, column) * factors[row - first]
                 store_part(halves, (row, column), convert(rint(scaled), np.int32))

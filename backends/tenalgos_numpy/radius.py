@@ -17,7 +17,8 @@ from tenalgos_numpy.kdtree import Tree
 from tenalgos_numpy.levels import Level, float64_level
 from tenalgos_numpy.neighbors import queries_at_once, tree_of
 from tenalgos_numpy.rowwise import Source, source_of, wide
-from tenalgos_numpy.tile import PROBES, fill_from, lanes, new_ids, new_panel, next_bit, tile
+from tenalgos_numpy.sweep import PROBES
+from tenalgos_numpy.tile import fill_from, lanes, new_ids, new_panel, next_bit, tile
 from tenalgos_numpy.tree_search import mark_within, new_walk
 
 

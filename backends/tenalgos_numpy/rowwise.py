@@ -11,11 +11,13 @@ from tenalgos.kernels.nearest import as_block
 from tenalgos_numpy import threads
 from tenalgos_numpy.jit import compiled, frozen, inline, unsigned
 from tenalgos_numpy.simd import (
+    ROW_LANES,
     Vector,
     absolute,
     cell_bytes,
     convert,
     fma,
+    lane_sum,
     lanes_of,
     load_part,
     maximum,
@@ -90,6 +92,16 @@ def exact_key(source: Source, row: int, probes: HostArray, probe: int, p: float)
     for f in range(values.shape[1]):
         total += (abs(values[row, f] * scale - probes[probe, f]) / unit) ** p
     return unit * total ** (1 / p)  # type: ignore[no-any-return]
+
+
+@inline
+def fused_key(source: Source, row: int, probes: HostArray, probe: int) -> Any:
+    """The Euclidean key of one pair, in float64 but in no set order."""
+    total = row_zeros()
+    for column in range(0, probes.shape[1], ROW_LANES):
+        difference = row_part(source, row, column) - load_part(probes, (probe, column), total)
+        total = fma(difference, difference, total)
+    return lane_sum(total)
 
 
 @inline

@@ -17,16 +17,8 @@ from tenalgos_numpy.jit import compiled, inline, signed, unsigned
 from tenalgos_numpy.levels import Level, Rung, ceiling, cutoff, floor
 from tenalgos_numpy.rowwise import Source, four_exact_keys, four_of, prefetch_row, wide
 from tenalgos_numpy.simd import unset_bits
-from tenalgos_numpy.tile import (
-    PROBES,
-    fill_from,
-    lanes,
-    new_ids,
-    new_panel,
-    next_bit,
-    panel_lengths,
-    tile,
-)
+from tenalgos_numpy.sweep import PROBES
+from tenalgos_numpy.tile import fill_from, lanes, new_ids, new_panel, next_bit, sizes, tile
 
 _RUN = 1024  # rows visited in order
 
@@ -56,11 +48,37 @@ def scan(
     limit: float,
     p: float,
     found: Neighbors,
-) -> Neighbors:
-    """Fill `found` with the nearest among the rows in `part`, on this thread."""
+) -> int:
+    """Fill `found` with the nearest among the rows in `part`, on this thread.
+
+    Returns what the first level cost beyond its tiles, in exact keys.
+    """
+    queries, n_rows = wide(queries), part.stop - part.start
+    level, may_give_up = rungs[0](queries), len(rungs) > 1
+    left, cost = attempt(source, level, queries, part, first_row, limit, p, found, may_give_up)
+    for some in threads.steps(slice(0, len(left)), n_rows * queries.shape[1], multiple=64):
+        rest = ranking.new_result(len(again := left[some]), found.keys.shape[1])
+        scan(source, rungs[1:], queries[again], part, first_row, limit, p, rest)
+        found.keys[again], found.rows[again] = rest
+    return cost
+
+
+def attempt(
+    source: Source,
+    level: Level,
+    queries: HostArray,
+    part: slice,
+    first_row: int,
+    limit: float,
+    p: float,
+    found: Neighbors,
+    may_give_up: bool = True,
+) -> tuple[HostArray, int]:
+    """`scan` on one level. Returns the queries that gave up, and the cost."""
     (m, k), n_rows = found.keys.shape, part.stop - part.start
-    level, n_notes = rungs[0](queries := wide(queries)), 2 * k + 32
     panel, score_type = new_panel(level), np.float64 if level.probes.itemsize == 8 else np.float32
+    n_notes = (2 * k + 32) * (3 if panel.dtype == np.uint32 else 1)  # bytes leave more in doubt
+    allowance = 8 * k + 128 + n_rows // 256 if may_give_up else n_rows
     search = _Search(
         queries,
         k,
@@ -69,20 +87,14 @@ def scan(
         noted_floors=np.empty((m, n_notes)),
         noted_rows=np.empty((m, n_notes), np.int32),
         n_noted=np.zeros(m, np.int64),
-        allowance=np.full(m, 4 * n_notes + n_rows // 256 if len(rungs) > 1 else n_rows),
+        allowance=np.full(m, allowance),
         cutoffs=np.full(m + PROBES, -np.inf, score_type),
     )
-    scores = np.empty((PROBES + 1, panel.shape[1]), score_type)  # and the rows' lengths
+    scores = np.empty((PROBES, panel.shape[1]), score_type)
     span = part.start, part.stop, _scattering_stride(-(-n_rows // _RUN))
-    if _scan(
-        source, level, panel, new_ids(panel), scores, span, first_row, limit, p, search, found
-    ):
-        left = np.flatnonzero(search.allowance < 0)
-        for some in threads.steps(slice(0, len(left)), n_rows * queries.shape[1], multiple=64):
-            rest = ranking.new_result(len(again := left[some]), k)
-            scan(source, rungs[1:], queries[again], part, first_row, limit, p, rest)
-            found.keys[again], found.rows[again] = rest
-    return found
+    _scan(source, level, panel, new_ids(panel), scores, span, first_row, limit, p, search, found)
+    left = np.flatnonzero(search.allowance < 0)
+    return left, int((m + len(left)) * allowance - search.allowance.sum())
 
 
 def _scattering_stride(n_runs: int) -> int:
@@ -91,13 +103,17 @@ def _scattering_stride(n_runs: int) -> int:
 
 
 @inline
-def _settle(source: Source, search: _Search, j: int, p: float) -> None:
-    """Find the exact keys of the noted rows that can still be among the nearest."""
+def _settle(source: Source, search: _Search, j: int, p: float, most_left: int) -> None:
+    """Drop the notes that are outclassed. If too many are left, find their exact keys."""
     keys, rows, noted = search.keys[j], search.rows[j], search.noted_rows[j]
-    reach, count = min(keys[0], search.ceilings[j, 0]), 0
+    floors, reach, count = search.noted_floors[j], min(keys[0], search.ceilings[j, 0]), 0
     for i in range(search.n_noted[j]):
-        noted[count] = noted[i]
-        count += not search.noted_floors[j, i] > reach
+        lowest = floors[i]
+        noted[count], floors[count] = noted[i], lowest
+        count += not lowest > reach
+    search.n_noted[j] = count
+    if count <= most_left:
+        return
     for first in range(0, count, 4):
         for i in range(first + 4, min(first + 8, count)):
             prefetch_row(source.values, noted[i])
@@ -117,7 +133,7 @@ def _note(
     j: int,
     row: int,
     score: float,
-    length: float,
+    pair: tuple[float, float],
     p: float,
 ) -> None:
     error = level.error
@@ -125,11 +141,8 @@ def _note(
         ranking.offer(search.keys[j], search.rows[j], search.k, score, row)
     else:
         if search.n_noted[j] == search.noted_rows.shape[1]:
-            _settle(source, search, j, p)
-        x = y = 0.0
-        if len(level.probe_lengths):
-            x, y = length, float(level.probe_lengths[j])
-        most = ceiling(error, score, x * x + y * y, x * y) * error.unit
+            _settle(source, search, j, p, 2 * search.n_noted[j] // 3)
+        most = ceiling(error, score, *pair) * error.unit
         ranking.offer(search.ceilings[j], search.ceiling_rows[j], search.k, most, row)
         at = search.n_noted[j]
         search.noted_floors[j, at] = (
@@ -153,8 +166,7 @@ def _scan(
     p: float,
     search: _Search,
     found: Neighbors,
-) -> int:
-    """Returns how many queries gave up."""
+) -> None:
     (start, stop, stride), m, cutoffs = span, len(search.queries), search.cutoffs
     for j in range(m):
         ranking.clear(search.keys[j], search.rows[j], search.k, limit)
@@ -167,40 +179,27 @@ def _scan(
             real = fill_from(panel, level, ids, first, stop)
             for j in range(0, m, PROBES):
                 a, b, c, d = tile(panel, level, j, p)
-                near = (
-                    unset_bits(a > cutoffs[unsigned(j)]),
-                    unset_bits(b > cutoffs[unsigned(j + 1)]),
-                    unset_bits(c > cutoffs[unsigned(j + 2)]),
-                    unset_bits(d > cutoffs[unsigned(j + 3)]),
-                )
-                if not near[0] | near[1] | near[2] | near[3]:
+                at = unsigned(j)
+                far = (a > cutoffs[at]) & (b > cutoffs[at + unsigned(1)])
+                far = far & (c > cutoffs[at + unsigned(2)]) & (d > cutoffs[at + unsigned(3)])
+                if not unset_bits(far):
                     continue
                 simd.store(scores, (0, 0), a)
                 simd.store(scores, (1, 0), b)
                 simd.store(scores, (2, 0), c)
                 simd.store(scores, (3, 0), d)
-                simd.store(scores, (PROBES, 0), panel_lengths(panel))
                 for i in range(min(PROBES, m - j)):
-                    bits = near[i] & real
+                    bits = unset_bits(simd.load(scores, (i, 0), a) > cutoffs[j + i]) & real
                     while bits and search.allowance[j + i] >= 0:
                         lane, bits = next_bit(bits)
                         if not scores[i, lane] > cutoffs[j + i]:
-                            _note(
-                                source,
-                                level,
-                                search,
-                                j + i,
-                                first + lane,
+                            score, pair = (
                                 np.float64(scores[i, lane]),
-                                np.float64(scores[PROBES, lane]),
-                                p,
+                                sizes(panel, level, lane, j + i),
                             )
-    n_given_up = 0
+                            _note(source, level, search, j + i, first + lane, score, pair, p)
     for j in range(m):
-        if search.allowance[j] < 0:
-            n_given_up += 1
-        else:
-            _settle(source, search, j, p)
-            search.allowance[j] = 0
+        if search.allowance[j] >= 0:
+            _settle(source, search, j, p, 0)
+            search.allowance[j] = max(search.allowance[j], 0)
             ranking.finish(search.keys[j], search.rows[j], found, j, first_row)
-    return n_given_up

@@ -13,7 +13,7 @@ from tenalgos.core.backend import Backend, HostArray
 from tenalgos.core.block import Block
 from tenalgos_numpy import simd, threads
 from tenalgos_numpy.jit import compiled, frozen, inline, unsigned
-from tenalgos_numpy.levels import Level, ceiling, floor, ladder, level_along_rows
+from tenalgos_numpy.levels import Level, ceiling, floor, ladder, level_along_rows, probe_count
 from tenalgos_numpy.rowwise import (
     Source,
     factor_at,
@@ -34,8 +34,8 @@ from tenalgos_numpy.simd import (
     minimum,
     row_zeros,
 )
+from tenalgos_numpy.sweep import PROBES
 from tenalgos_numpy.tile import (
-    PROBES,
     fill_from,
     first_bits,
     lanes,
@@ -179,9 +179,9 @@ def _mark(
     for first in range(start, stop, lanes(panel)):
         real, lengths = fill_from(panel, level, ids, first, stop), panel_lengths(panel)
         rows = _rows_at(level, weights, closest, first, real, lengths)
-        for group in range(0, len(level.probes), PROBES):
+        for group in range(0, probe_count(level), PROBES):
             a, b, c, d = tile(panel, level, group, None)
-            for j in range(group, min(group + PROBES, len(level.probes))):
+            for j in range(group, min(group + PROBES, probe_count(level))):
                 bits[j, first // lanes(panel)] = _tally(level, j, a, rows, bounds[first // _RUN])
                 a, b, c = b, c, d
 

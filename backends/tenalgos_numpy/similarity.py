@@ -14,7 +14,8 @@ from tenalgos_numpy import simd, threads, tile
 from tenalgos_numpy.jit import compiled, frozen, inline, unsigned
 from tenalgos_numpy.powers import exp, exp2
 from tenalgos_numpy.simd import Vector, convert, fma, load, store
-from tenalgos_numpy.tile import PROBES, Scores, lanes
+from tenalgos_numpy.sweep import PROBES, Scores
+from tenalgos_numpy.tile import lanes
 
 _POLY, _SIGMOID, _RBF_BY_PRODUCTS, _RBF_BY_DIFFERENCES = range(4)
 _VALUE_WORK = 16  # multiply-adds that a kernel value costs, apart from its features

@@ -5,28 +5,27 @@ Every distance and likelihood kernel is this tile with a different ending.
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numba import types
 
 from tenalgos.core.backend import HostArray
-from tenalgos_numpy import simd
+from tenalgos_numpy import integer_tile, simd
 from tenalgos_numpy.jit import by_type, inline, unsigned
-from tenalgos_numpy.levels import FLOAT32_RUN, Error, Level
+from tenalgos_numpy.levels import FLOAT32_RUN, Level
 from tenalgos_numpy.powers import exp2, log2
-from tenalgos_numpy.quantize import RADIUS, quantize_panel
 from tenalgos_numpy.simd import Vector, absolute, convert, fma, load, maximum, panel_zeros
+from tenalgos_numpy.sweep import PROBES, Scores, sweep_of
 
-PROBES = 4
-Scores: TypeAlias = tuple[Vector, Vector, Vector, Vector]
 _REGISTER_BYTES = simd.REGISTER_BITS // 8
 
 
 def panel_for(n_features: int, dtype: Any) -> HostArray:
-    """Room for a panel, feature by feature. The last row takes the lengths of quantized rows."""
+    """Room for a panel, feature by feature. Its last rows take figures of quantized rows."""
     square = simd.register_lanes(dtype)
-    return simd.aligned((-(-n_features // square) * square + 1, simd.panel_lanes(dtype)), dtype)
+    n_rows = -(-n_features // square) * square + integer_tile.N_FIGURES
+    return simd.aligned((n_rows, simd.panel_lanes(dtype)), dtype)
 
 
 def new_panel(level: Level) -> HostArray:
@@ -34,10 +33,13 @@ def new_panel(level: Level) -> HostArray:
 
 
 def _by_precision(
-    quantized: Callable[..., Any], floating: Callable[..., Any]
+    quantized: Callable[..., Any],
+    floating: Callable[..., Any],
+    of_bytes: Callable[..., Any] | None = None,
 ) -> Callable[..., Any]:
-    """A function of a panel that is `quantized` for int32 panels and `floating` for others."""
-    return by_type(lambda panel: quantized if panel.dtype == types.int32 else floating)
+    """A function of a panel. One of int16 has int32 words, and one of bytes uint32."""
+    of_words = {types.int32: quantized, types.uint32: of_bytes or quantized}
+    return by_type(lambda panel: of_words.get(panel.dtype, floating))
 
 
 @inline
@@ -67,15 +69,6 @@ def fill_panel(panel: HostArray, level: Level, ids: HostArray, at: int) -> None:
     _finish_panel(panel, level, ids, at)
 
 
-def _add_lengths(panel: HostArray, level: Level, ids: HostArray, at: int) -> None:
-    if len(level.row_lengths):
-        lengths = simd.take(level.row_lengths, ids, at, panel_zeros(panel))
-        simd.store(panel, (len(panel) - 1, 0), simd.reinterpret(lengths, np.int32))
-    else:
-        is_wide = level.rows.shape[1] > len(level.frame.origin)
-        quantize_panel(panel, level.frame, is_wide, level.row_scale, ids, at)
-
-
 def _apply_scale(panel: HostArray, level: Level, ids: HostArray, at: int) -> None:
     if len(level.row_scale):
         scale = simd.take(level.row_scale, ids, at, panel_zeros(panel))
@@ -83,32 +76,15 @@ def _apply_scale(panel: HostArray, level: Level, ids: HostArray, at: int) -> Non
             simd.store(panel, (f, 0), convert(load(panel, (f, 0), scale), np.float64) * scale)
 
 
-_finish_panel = _by_precision(_add_lengths, _apply_scale)
-
-
-def _stored_lengths(panel: HostArray) -> Vector:
-    return simd.reinterpret(load(panel, (len(panel) - 1, 0), panel_zeros(panel)), np.float32)
-
+_finish_panel = _by_precision(integer_tile.finish_int16, _apply_scale, integer_tile.finish_bytes)
 
 # The lengths of the panel's rows; zeros where the level has none. It has the type of the scores.
-panel_lengths = _by_precision(_stored_lengths, lambda panel: panel_zeros(panel))
+panel_lengths = _by_precision(integer_tile.stored_lengths, lambda panel: panel_zeros(panel))
 
-
-def _sweep(term: Callable[..., Vector]) -> Callable[..., Scores]:
-    """The loop over features, with `term(total, feature, probe's feature)` as its body."""
-
-    @inline
-    def sweep(panel: HostArray, probes: HostArray, which: Any, start: int, stop: int) -> Scores:
-        a = b = c = d = panel_zeros(panel)
-        for f in range(unsigned(start), unsigned(stop)):
-            x = load(panel, (f, 0), a)
-            a = term(a, x, probes[which[0], f])
-            b = term(b, x, probes[which[1], f])
-            c = term(c, x, probes[which[2], f])
-            d = term(d, x, probes[which[3], f])
-        return a, b, c, d
-
-    return sweep
+# sizes(panel, level, lane, probe): the squares and the product that the pair's `ceiling` takes.
+sizes = _by_precision(
+    integer_tile.int16_sizes, lambda panel, level, lane, probe: (0.0, 0.0), integer_tile.byte_sizes
+)
 
 
 def _in_runs(sweep: Callable[..., Scores]) -> Callable[..., Scores]:
@@ -149,16 +125,9 @@ def keep_largest(total: Vector, x: Vector, y: Any) -> Vector:
     return maximum(absolute(x - y), total)
 
 
-@inline
-def _add_pair_products(total: Vector, x: Vector, y: Any) -> Vector:
-    return simd.add_pair_products(total, x, y)
-
-
-products = _sweep(inline(lambda total, x, y: fma(x, y, total)))
-fused_squares, _sizes = _in_runs(_sweep(_fuse_square)), _in_runs(_sweep(add_size))
-_exact_squares, _largest, _pair_products = map(
-    _sweep, (add_square, keep_largest, _add_pair_products)
-)
+products = sweep_of(inline(lambda total, x, y: fma(x, y, total)))
+fused_squares, _sizes = _in_runs(sweep_of(_fuse_square)), _in_runs(sweep_of(add_size))
+_exact_squares, _largest = sweep_of(add_square), sweep_of(keep_largest)
 
 
 @inline
@@ -177,27 +146,6 @@ def four_from(probes: HostArray, first: int) -> Any:
         unsigned(min(first + 1, last)),
         unsigned(min(first + 2, last)),
         unsigned(min(first + 3, last)),
-    )
-
-
-@inline
-def _product_score(dots: Vector, lengths: Vector, probe_length: Any, error: Error) -> Vector:
-    """|x|² + |y|² - 2 |x| |y| cos, with each part moved as far down as its error can reach."""
-    kept = np.float32(1 - error.per_square)
-    squares = fma(lengths * kept, lengths, kept * probe_length * probe_length)
-    along = fma(convert(dots, np.float32), lengths, lengths * (error.per_product * RADIUS**2))
-    return fma(along, np.float32(-2 / RADIUS**2) * probe_length, squares)
-
-
-def _quantized_tile(panel: HostArray, level: Level, first: int, p: float | None) -> Scores:
-    which, probe_lengths = four_from(level.probes, first), level.probe_lengths
-    a, b, c, d = _pair_products(panel, level.probes, which, 0, level.probes.shape[1])
-    lengths, error = panel_lengths(panel), level.error
-    return (
-        _product_score(a, lengths, probe_lengths[which[0]], error),
-        _product_score(b, lengths, probe_lengths[which[1]], error),
-        _product_score(c, lengths, probe_lengths[which[2]], error),
-        _product_score(d, lengths, probe_lengths[which[3]], error),
     )
 
 
@@ -231,7 +179,7 @@ def _floating_tile(panel: HostArray, level: Level, first: int, p: float | None) 
 
 # tile(panel, level, first, p): scores against probes first to first + 3. A p of None means 2, and
 # leaves the other metrics out of the machine code.
-tile = _by_precision(_quantized_tile, _floating_tile)
+tile = _by_precision(integer_tile.int16_tile, _floating_tile, integer_tile.byte_tile)
 
 
 @inline
@@ -260,3 +208,13 @@ def first_bits(count: int) -> Any:
 def next_bit(bits: Any) -> tuple[int, Any]:
     """The position of the lowest set bit, and the word without it."""
     return simd.lowest_bit(bits), bits & (bits - unsigned(1))
+
+
+@inline
+def list_bits(bits: Any, first: int, numbers: HostArray, count: int) -> int:
+    """Append `first` plus each set bit's position to `numbers[:count]`. Returns the new count."""
+    while bits:
+        lane, bits = next_bit(bits)
+        numbers[count] = first + lane
+        count += 1
+    return count

@@ -40,7 +40,7 @@ from tenalgos_numpy.simd import (
     store_part,
     unset_bits,
 )
-from tenalgos_numpy.tile import next_bit
+from tenalgos_numpy.tile import list_bits
 
 _MOST_TRAFFIC = 1e3  # times the present total: the digits that cancellation may cost
 _RUN, _AHEAD = 4096, 16
@@ -150,10 +150,7 @@ def _list_moved(labels: HostArray, counted: HostArray, first: int, moved: HostAr
     like, count = panel_zeros(labels), 0
     for at in range(first, min(first + _RUN, len(labels)), lanes_of(like)):
         differing = unset_bits(load_part(labels, at, like) == load_part(counted, at, like))
-        while differing:
-            lane, differing = next_bit(differing)
-            moved[count] = at + lane
-            count += 1
+        count = list_bits(differing, at, moved, count)
     return count
 
 

@@ -84,6 +84,20 @@ def hard_input(ops: Backend, name: str) -> tuple[HostArray, HostArray]:
     return values[:N_ROWS], values[N_ROWS:]
 
 
+def wide_rivals(ops: Backend, n_rows: int, dtype: str) -> tuple[HostArray, HostArray]:
+    """Rows and queries that strain byte products. Each query has four rows about equally near.
+
+    Some have all cells of one size, and some have just two large cells, which share a word.
+    """
+    random = np.random.default_rng(0)
+    rows, queries = random.normal(size=(n_rows, 131)), random.normal(size=(N_QUERIES, 131))
+    queries[::3] = np.sign(queries[::3])
+    queries[1::9, [2, 35]] = 9
+    rivals = random.choice(n_rows, (4, N_QUERIES), replace=False)
+    rows[rivals] = queries + 0.02 * random.normal(size=(4, *queries.shape))
+    return held(ops, (rows + 100).astype(dtype)), held(ops, (queries + 100).astype(dtype))
+
+
 def blobs(ops: Backend, n_rows: int, n_features: int, dtype: str = "float64") -> HostArray:
     """Six overlapping groups."""
     random = np.random.default_rng(1)

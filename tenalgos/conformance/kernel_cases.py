@@ -14,7 +14,7 @@ from tenalgos.conformance.case import (
     put,
     require,
 )
-from tenalgos.conformance.inputs import HARD, hard_input
+from tenalgos.conformance.inputs import HARD, hard_input, wide_rivals
 from tenalgos.core.backend import Array, Backend, HostArray
 from tenalgos.core.block import Block, inverse_norms, largest_magnitude, ordered_sum
 from tenalgos.kernels.clusters import (
@@ -206,6 +206,22 @@ def k_nearest_is_exact(ops: Backend, name: str) -> None:
     expect_on_device(ops, *found)
     expect_nearest(ops, found.rows, keys)
     _expect_keys(ops, found.keys, np.sort(keys, axis=1)[:, :5])
+
+
+@case(k_nearest, each=TYPES, heavy=True)
+def k_nearest_among_many_wide_rows(ops: Backend, dtype: str) -> None:
+    X, queries = wide_rivals(ops, 12_007, dtype)
+    found = k_nearest(ops, as_block(ops, X), put(ops, queries), np.inf, k=2, p=2)
+    expect_nearest(ops, found.rows, reference.keys(queries, X))
+
+
+@case(nearest_center, each=TYPES, heavy=True)
+def nearest_of_many_wide_centers(ops: Backend, dtype: str) -> None:
+    centers, X = wide_rivals(ops, 601, dtype)
+    block = as_block(ops, X)
+    for moved in (centers, centers + np.roll(centers - 100, 1, axis=0) / 300):
+        labels = ops.to_host(nearest_center(ops, block, put(ops, moved)))
+        expect_nearest(ops, labels[: len(X), None], reference.keys(X, moved))
 
 
 @case(k_nearest, each=[1, np.inf, 3, 1.5, 0.5])

@@ -20,7 +20,6 @@ from tenalgos_numpy.simd.access import (
 )
 from tenalgos_numpy.simd.arithmetic import (
     absolute,
-    add_pair_products,
     compress,
     convert,
     count_ones,
@@ -50,6 +49,7 @@ from tenalgos_numpy.simd.arithmetic import (
 )
 from tenalgos_numpy.simd.emitter import Vector
 from tenalgos_numpy.simd.host import (
+    HAS_BYTE_DOTS,
     HAS_INTEGER_PRODUCTS,
     N_REGISTERS,
     REGISTER_BITS,
@@ -59,15 +59,19 @@ from tenalgos_numpy.simd.host import (
     panel_lanes,
     register_lanes,
 )
+from tenalgos_numpy.simd.integers import add_byte_products, add_pair_products, add_run
 
 __all__ = [
+    "HAS_BYTE_DOTS",
     "HAS_INTEGER_PRODUCTS",
     "N_REGISTERS",
     "REGISTER_BITS",
     "ROW_LANES",
     "Vector",
     "absolute",
+    "add_byte_products",
     "add_pair_products",
+    "add_run",
     "aligned",
     "aligned_zeros",
     "cell_bytes",

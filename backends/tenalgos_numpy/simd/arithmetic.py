@@ -216,19 +216,3 @@ def lane_sum(e: Emitter) -> Any:
 @operation(lambda vector: vector.dtype)
 def lane_min(e: Emitter) -> Any:
     return _fold(e, lambda a, b: e.builder.select(e.builder.fcmp_ordered("<", a, b), a, b))
-
-
-@operation(lambda total, pairs, pair: total)
-def add_pair_products(e: Emitter) -> Any:
-    """total + a0 b0 + a1 b1 in each int32 lane, where a lane or scalar holds two int16.
-
-    LLVM makes one instruction of this pattern with VNNI, and two without.
-    """
-    lanes = e.result.lanes
-    halves, whole = ir.VectorType(ir.IntType(16), 2 * lanes), ir.VectorType(INT32, 2 * lanes)
-    total, *factors = e.operands()
-    products = e.builder.mul(
-        *(e.builder.sext(e.builder.bitcast(f, halves), whole) for f in factors)
-    )
-    even, odd = (e.shuffle(products, None, range(at, 2 * lanes, 2)) for at in (0, 1))
-    return e.builder.add(total, e.builder.add(even, odd))

@@ -1,0 +1,155 @@
+"""Rows as bytes, whose products run at up to four times float32's rate.
+
+Each row is rounded to multiples of its own *step*, and records its *residual*: how far that moved
+it. A product of two rows is then off by at most each residual times the other's length.
+
+The CPU multiplies signed bytes by unsigned ones. So probes have 128 added, and a row records what
+takes that off again: a *start* for each run of words. Without VNNI, a run is summed in two int16,
+which may wrap on the way; the step is chosen so that each final sum fits.
+
+A record is int32 words: the bytes, then the starts, the step and the residual. Word i of w has the
+features i, w + i, 2w + i and 3w + i.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from tenalgos.core.backend import HostArray
+from tenalgos_numpy import threads
+from tenalgos_numpy.jit import compiled, frozen, inline
+from tenalgos_numpy.quantize import LONGEST, Frame, Quantized, offset_from
+from tenalgos_numpy.rowwise import Source
+from tenalgos_numpy.simd import (
+    HAS_BYTE_DOTS,
+    ROW_LANES,
+    Vector,
+    absolute,
+    aligned_zeros,
+    convert,
+    fma,
+    lane_min,
+    lane_numbers,
+    lane_sum,
+    load,
+    maximum,
+    reinterpret,
+    rint,
+    row_zeros,
+    store,
+    store_part,
+    where,
+)
+
+RUN = ROW_LANES  # words
+_LARGEST_PAIR = 127  # of two neighbouring sizes; once rounded, 255 times this still fits int16
+_LONGEST_HALF = 178  # of a run's 32 low or high bytes; once rounded, its square fits int16
+_SHORTEST = 1e-15  # in units; a shorter row counts as zero
+_EPS32 = 2.0**-23
+
+
+@inline
+def layout(n_features: int) -> tuple[int, int]:
+    """Where a record's starts begin, and where its step is. The residual follows."""
+    n_words = (n_features + 3) // 4
+    return n_words, n_words + (n_words + RUN - 1) // RUN
+
+
+@inline
+def slack(n_features: int) -> float:
+    """The relative error of a row's squared length, and of all else in float32."""
+    return (n_features / ROW_LANES + 64) * _EPS32
+
+
+def new_records(n_rows: int, n_features: int) -> Quantized:
+    width = layout.py_func(n_features)[1] + 2  # type: ignore[attr-defined]
+    return Quantized(np.empty((n_rows, width), np.uint32), np.empty(n_rows, np.float32))
+
+
+def new_cells(n_features: int) -> HostArray:
+    """Room for one row in float32."""
+    return aligned_zeros((n_features + 4 * ROW_LANES,), np.float32)
+
+
+def as_bytes(source: Source, frame: Frame, unsigned: bool = False) -> Quantized:
+    n_rows, n_features = source.values.shape
+    records = new_records(n_rows, n_features)
+    threads.run(
+        lambda part: _encode(source, frame, part.start, part.stop, new_cells(n_features), records),
+        threads.ranges(n_rows, 64 * n_features),
+    )
+    if unsigned:
+        records.words[:, : -(-n_features // 4)] ^= 0x80808080
+    return Quantized(*map(frozen, records))
+
+
+@compiled
+def _encode(
+    source: Source, frame: Frame, start: int, stop: int, cells: HostArray, records: Quantized
+) -> None:
+    for row in range(start, stop):
+        encode_row(source, frame, row, cells, records, row)
+
+
+@inline
+def _quarters(cells: HostArray, n_words: int, first: int) -> Any:
+    """The features of the run of words from `first` on."""
+    like = row_zeros()
+    inside = lane_numbers(like) < n_words - first
+    return (
+        where(inside, load(cells, first, like), 0),
+        where(inside, load(cells, n_words + first, like), 0),
+        where(inside, load(cells, 2 * n_words + first, like), 0),
+        where(inside, load(cells, 3 * n_words + first, like), 0),
+    )
+
+
+@inline
+def _rounded(cells: Vector, per_step: Any, misses: Vector) -> tuple[Vector, Vector]:
+    """Whole steps; and `misses`, plus the squares of what is left over."""
+    scaled = cells * per_step
+    steps = rint(scaled)
+    return convert(steps, np.int32), fma(scaled - steps, scaled - steps, misses)
+
+
+@inline
+def _start(low: Vector, high: Vector) -> Any:
+    """Minus the products of a run with a probe of 128s, as the CPU would have summed them."""
+    if HAS_BYTE_DOTS:
+        return -128 * lane_sum(low + high)
+    return (-128 * lane_sum(low) & 0xFFFF) | -128 * lane_sum(high) << 16
+
+
+@inline
+def encode_row(
+    source: Source, frame: Frame, row: int, cells: HostArray, records: Quantized, place: int
+) -> None:
+    n_features, per_unit = source.values.shape[1], 1 / frame.unit
+    (n_words, step_at), record = layout(n_features), records.words[place]
+    for column in range(0, n_features, ROW_LANES):
+        store(cells, column, offset_from(source, frame, row, column) * per_unit)
+
+    pairs = misses = convert(row_zeros(), np.float32)
+    squares = longest = np.float32(0)
+    for first in range(0, n_words, RUN):
+        a, b, c, d = _quarters(cells, n_words, first)
+        pairs = maximum(maximum(absolute(a) + absolute(b), absolute(c) + absolute(d)), pairs)
+        low, high = lane_sum(fma(a, a, b * b)), lane_sum(fma(c, c, d * d))
+        squares, longest = squares + (low + high), max(longest, low, high)
+    length = np.sqrt(squares)
+    step = np.float32(max(-lane_min(0 - pairs) / _LARGEST_PAIR, np.sqrt(longest) / _LONGEST_HALF))
+    per_step = np.float32(1 / step if _SHORTEST < length < LONGEST else 0)
+
+    for run, first in enumerate(range(0, n_words, RUN)):
+        a, b, c, d = _quarters(cells, n_words, first)
+        p, misses = _rounded(a, per_step, misses)
+        q, misses = _rounded(b, per_step, misses)
+        r, misses = _rounded(c, per_step, misses)
+        s, misses = _rounded(d, per_step, misses)
+        words = (p & 0xFF) | (q & 0xFF) * 2**8 | (r & 0xFF) * 2**16 | s * 2**24
+        store_part(record[:n_words], first, reinterpret(words, np.int32))
+        record[n_words + run] = _start(p + q, r + s)
+    residual = np.sqrt(lane_sum(misses)) * step + slack(n_features) * length + 2 * _SHORTEST
+    record[step_at] = step.view(np.uint32)
+    record[step_at + 1] = np.float32(residual).view(np.uint32)
+    records.lengths[place] = length if length < LONGEST else np.nan

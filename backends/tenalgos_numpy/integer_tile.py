@@ -1,0 +1,117 @@
+"""The tiles of quantized rows: int16 in a panel of int32, and bytes in one of uint32.
+
+A score is |x|² + |y|² - 2 x.y, with each part moved as far down as its error can reach. What it
+needs of a row alone lies in the panel's last rows, and of a probe alone in `Level.terms`.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from tenalgos.core.backend import HostArray
+from tenalgos_numpy import simd
+from tenalgos_numpy.byte_rows import RUN, layout
+from tenalgos_numpy.jit import inline, unsigned
+from tenalgos_numpy.levels import Level
+from tenalgos_numpy.quantize import RADIUS, quantize_panel
+from tenalgos_numpy.simd import Vector, add_run, convert, fma, load, panel_zeros, reinterpret
+from tenalgos_numpy.sweep import Scores, sweep_of
+
+N_FIGURES = 3
+_LENGTH, _SQUARE, _LEEWAY = range(1, N_FIGURES + 1)  # rows of the panel, from its end
+
+_pair_products = sweep_of(inline(lambda total, x, y: simd.add_pair_products(total, x, y)))
+_byte_products = sweep_of(inline(lambda total, x, y: simd.add_byte_products(total, x, y)))
+
+
+@inline
+def _floats(panel: HostArray, row: int) -> Vector:
+    return reinterpret(load(panel, (row, 0), panel_zeros(panel)), np.float32)
+
+
+@inline
+def _float(panel: HostArray, row: int, lane: int) -> Any:
+    return np.float64(np.uint32(panel[row, lane]).view(np.float32))
+
+
+@inline
+def _keep_figures(panel: HostArray, level: Level, lengths: Vector, leeway: Vector) -> None:
+    squares = lengths * lengths * (1 - level.error.per_square)
+    simd.store(panel, (len(panel) - _LENGTH, 0), reinterpret(lengths, np.int32))
+    simd.store(panel, (len(panel) - _SQUARE, 0), reinterpret(squares, np.int32))
+    simd.store(panel, (len(panel) - _LEEWAY, 0), reinterpret(leeway, np.int32))
+
+
+@inline
+def _four(first: int) -> Any:
+    return unsigned(first), unsigned(first + 1), unsigned(first + 2), unsigned(first + 3)
+
+
+def stored_lengths(panel: HostArray) -> Vector:
+    return _floats(panel, len(panel) - _LENGTH)
+
+
+def finish_int16(panel: HostArray, level: Level, ids: HostArray, at: int) -> None:
+    if len(level.row_lengths):
+        lengths = simd.take(level.row_lengths, ids, at, panel_zeros(panel))
+    else:
+        is_wide = level.rows.shape[1] > len(level.frame.origin)
+        lengths = quantize_panel(panel, level.frame, is_wide, level.row_scale, ids, at)
+    _keep_figures(panel, level, lengths, lengths * (level.error.per_product * RADIUS**2))
+
+
+@inline
+def _int16_score(dots: Vector, panel: HostArray, terms: HostArray) -> Vector:
+    end, dots = len(panel), convert(dots, np.float32)
+    along = fma(dots, _floats(panel, end - _LENGTH), _floats(panel, end - _LEEWAY))
+    return fma(along, terms[1], _floats(panel, end - _SQUARE) + terms[0])
+
+
+def int16_tile(panel: HostArray, level: Level, first: int, p: float | None) -> Scores:
+    which = _four(first)
+    a, b, c, d = _pair_products(panel, level.probes, which, 0, level.probes.shape[1])
+    return (
+        _int16_score(a, panel, level.terms[which[0]]),
+        _int16_score(b, panel, level.terms[which[1]]),
+        _int16_score(c, panel, level.terms[which[2]]),
+        _int16_score(d, panel, level.terms[which[3]]),
+    )
+
+
+def int16_sizes(panel: HostArray, level: Level, lane: int, probe: int) -> tuple[Any, Any]:
+    x, y = _float(panel, len(panel) - _LENGTH, lane), np.float64(level.probe_lengths[probe])
+    return x * x + y * y, x * y
+
+
+def finish_bytes(panel: HostArray, level: Level, ids: HostArray, at: int) -> None:
+    lengths = simd.take(level.row_lengths, ids, at, panel_zeros(panel))
+    _keep_figures(panel, level, lengths, lengths + _floats(panel, level.probes.shape[1] - 1))
+
+
+@inline
+def _byte_score(dots: Vector, panel: HostArray, width: int, terms: HostArray) -> Vector:
+    end, steps, residuals = len(panel), _floats(panel, width - 2), _floats(panel, width - 1)
+    score = fma(residuals, terms[2], _floats(panel, end - _SQUARE) + terms[0])
+    score = fma(_floats(panel, end - _LEEWAY), terms[3], score)
+    return fma(convert(dots, np.float32) * steps, terms[1], score)
+
+
+def byte_tile(panel: HostArray, level: Level, first: int, p: float | None) -> Scores:
+    which, n_words, width = _four(first), layout(len(level.frame.origin))[0], level.probes.shape[1]
+    a = b = c = d = panel_zeros(panel)
+    for run in range(width - 2 - n_words):
+        starts, stop = load(panel, (n_words + run, 0), a), min(run * RUN + RUN, n_words)
+        e, f, g, h = _byte_products(panel, level.probes, which, run * RUN, stop, starts)
+        a, b, c, d = add_run(a, e), add_run(b, f), add_run(c, g), add_run(d, h)
+    return (
+        _byte_score(a, panel, width, level.terms[which[0]]),
+        _byte_score(b, panel, width, level.terms[which[1]]),
+        _byte_score(c, panel, width, level.terms[which[2]]),
+        _byte_score(d, panel, width, level.terms[which[3]]),
+    )
+
+
+def byte_sizes(panel: HostArray, level: Level, lane: int, probe: int) -> tuple[Any, Any]:
+    x, y = _float(panel, len(panel) - _LENGTH, lane), np.float64(level.probe_lengths[probe])
+    residual = _float(panel, level.probes.shape[1] - 1, lane)
+    return x * x + y * y, residual * y - (x + residual) * level.terms[probe, 3] / 2
