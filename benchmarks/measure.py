@@ -89,15 +89,20 @@ def alone(workload: Workload, backend: str) -> tuple[float, float]:
         pool.free_all_blocks()
         before, peak = pool.total_bytes(), pool.total_bytes
     elif sys.platform == "linux":
-        import_module("ctypes").CDLL(None).malloc_trim(0)  # or reused memory would not count
-        Path("/proc/self/clear_refs").write_text("5")
-        before, peak = _peak_resident(), _peak_resident
+        before, peak = start_peak(), peak_resident
     else:
         return first, float("nan")
     _, answer = seconds(lambda: workload.ours(backend, *arrays))
     return first, max(peak() - before - sum(getattr(a, "nbytes", 0) for a in answer), 0)
 
 
-def _peak_resident() -> int:
+def start_peak() -> int:
+    """Make `peak_resident` start again from what is in use now, which it returns. For Linux."""
+    import_module("ctypes").CDLL(None).malloc_trim(0)  # or reused memory would not count
+    Path("/proc/self/clear_refs").write_text("5")
+    return peak_resident()
+
+
+def peak_resident() -> int:
     status = Path("/proc/self/status").read_text()
     return 1024 * int(status.partition("VmHWM:")[2].split()[0])

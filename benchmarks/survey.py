@@ -21,6 +21,11 @@ from benchmarks.measure import seconds
 from benchmarks.workload import Workload
 
 _PEERS = dict(all_estimators())
+# Starts and refills of empty clusters differ, so after the fit the peer takes our model.
+_HANDED_OVER = {
+    "GaussianMixture": "weights_ means_ covariances_ precisions_cholesky_",
+    "KMeans": "cluster_centers_",
+}
 _SHORTEST_TIMING, _LONG_TIMING = 0.02, 0.5  # calls are repeated, and the best counts
 _SETTLE_SECONDS = 0.03  # for the peer's threads to stop spinning
 
@@ -227,9 +232,8 @@ def estimator_rows(model: Model, data: str) -> Iterator[Row]:
             fit.name.replace(".fit", ".fit and a query"), calls[0], {"sk": calls[1]}, fit.check
         )
     yield fit
-    if model.name == "GaussianMixture":  # the starts differ, so the peer takes our mixture
-        for name in ("weights_", "means_", "covariances_", "precisions_cholesky_"):
-            setattr(theirs, name, getattr(ours, name))
+    for name in _HANDED_OVER.get(model.name, "").split():
+        setattr(theirs, name, getattr(ours, name))
     queries = X[: model.queries] if model.queries < len(y) else X
     for i, method in enumerate(model.methods.split()):
         targets = [y[: model.queries]] * (method == "score")
@@ -314,9 +318,13 @@ def main() -> int:
     parser.add_argument(
         "--only", action="append", default=[], help="the work whose name has this text; repeatable"
     )
-    wanted = parser.parse_args().only
+    parser.add_argument("--backend", default="numpy", help="ours; input and peers stay in NumPy")
+    options = parser.parse_args()
+    wanted = options.only
     warnings.simplefilter("ignore")  # of fits that are stopped early
-    with ta.use_backend(ta.get_backend("numpy").for_long_work()):  # as with a warm kernel cache
+    with ta.use_backend(
+        ta.get_backend(options.backend).for_long_work()
+    ):  # as with a warm kernel cache
         chosen = (rows for name, rows in groups() if all(text in name for text in wanted))
         lines = sorted(measured(row) for rows in chosen for row in rows())
     if not lines:

@@ -27,12 +27,14 @@ from tenalgos_numpy.sweep import PROBES
 from tenalgos_numpy.tile import fill_panel, lanes, new_panel, panel_lengths, tile
 
 _CENTERS_THAT_REPAY_BYTES = 448
+_LEAST_EXPIRED = 1 / 4
 _SPARE_IDS = 128  # two panels
 
 
 class _State(NamedTuple):
     centers: HostArray
     leads: Leads
+    n_expired: int
 
 
 def nearest_center(ops: Backend, block: Block, centers: HostArray) -> HostArray:
@@ -54,25 +56,30 @@ def nearest_center(ops: Backend, block: Block, centers: HostArray) -> HostArray:
     if len(probes) >= _CENTERS_THAT_REPAY_BYTES and suits_bytes(len(quickest.frame.origin)):
         coarse = byte_level(quickest.frame, NO_BYTES, probes)
 
-    def task(part: slice) -> None:
+    def task(part: slice) -> int:
         count = part.stop - part.start
         if before is None:
             ids = np.arange(part.start, part.stop + _SPARE_IDS, dtype=np.int32)
         else:
             ids = np.empty(count + _SPARE_IDS, np.int32)
             count = expired(before.leads.labels, losses, part.start, part.stop, leads, ids)
+        n_expired = count
         if coarse:
             count = assign_by_bytes(source, coarse, probes, ids, count, leads)
         for rung in rungs:
             if count:
                 level = quickest if rung is rungs[0] else rung(probes)
                 count = _assign(level, new_panel(level), ids, count, leads)
+        return n_expired
 
-    threads.run(task, threads.ranges(block.length, probes.size + 32 * probes.shape[1] + 256))
+    # Late iterations skip so many rows that waking a thread may not pay. But any may skip none.
+    share = max(before.n_expired / block.length, _LEAST_EXPIRED) if before else 1
+    work = share * (probes.size + 32 * probes.shape[1] + 256)
+    n_expired = sum(threads.run(task, threads.ranges(block.length, work)))
     if not block.scratch.budget.reused:
         return labels
     labels = block.scratch.budget.hold(labels)  # the caller keeps them too
-    state = _State(frozen(probes.copy()), leads._replace(labels=labels))
+    state = _State(frozen(probes.copy()), leads._replace(labels=labels), n_expired)
     block.scratch.keep("margins", state, margins.nbytes + probes.nbytes, is_copy=False)
     return labels
 
