@@ -70,7 +70,7 @@ def nearest_center(ops: Backend, block: Block, centers: HostArray) -> HostArray:
             if count:
                 level = quickest if rung is rungs[0] else rung(probes)
                 count = _assign(level, new_panel(level), ids, count, leads)
-        return n_expired
+        return int(n_expired)
 
     # Late iterations skip so many rows that waking a thread may not pay. But any may skip none.
     share = max(before.n_expired / block.length, _LEAST_EXPIRED) if before else 1

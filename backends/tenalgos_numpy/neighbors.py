@@ -102,7 +102,7 @@ def _scanned(
     source, (m, n_features), p = source_of(block), queries.shape, wanted[-1]
     pair_work = (n_features + 8) * (1 if p in (1, 2, np.inf) else 32)
     if m < 16 * threads.thread_count():  # too few queries to share out, so share out the rows
-        parts = threads.ranges(block.length, (m + 16) * pair_work)
+        parts = threads.ranges(block.length, (m + 8) * pair_work)
         each = [(part, new_result(m, k)) for part in parts]
         costs = threads.run(lambda own: scan(source, rungs, queries, own[0], *wanted, own[1]), each)
         found = reduce(partial(merge_nearest, ops, k=k), (found for _, found in each))

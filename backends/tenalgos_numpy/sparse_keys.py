@@ -1,6 +1,6 @@
 """Compiled pieces for the keys between sparse rows, whose entries are in feature order."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -9,6 +9,8 @@ from tenalgos.core.block import Entries
 from tenalgos_numpy.jit import compiled, inline, unsigned
 
 CANCELLED = 2**-7  # a key below this share of the two rows' own keys is measured again
+_FACTORS = np.array([0.0, 1.0])  # quicker to look up than to convert
+_Merge: TypeAlias = Any  # of two rows: where each is and ends, and the key so far
 
 
 class Side(NamedTuple):
@@ -41,13 +43,30 @@ def own_keys(rows: Entries, p: float, keys: HostArray) -> None:
 
 
 @inline
-def _exact_key(left: Side, row: int, right: Side, partner: int) -> float:
-    (i, i_end), (j, j_end), total = _span(left.rows, row), _span(right.rows, partner), 0.0
-    while i < i_end and j < j_end:
-        mine, theirs = left.rows.columns[i], right.rows.columns[j]
-        x, y = left.rows.data[i] * (mine <= theirs), right.rows.data[j] * (theirs <= mine)
-        total += _term(x - y, left.p)
-        i, j = i + unsigned(mine <= theirs), j + unsigned(theirs <= mine)
+def _begin(left: Side, row: int, right: Side, partner: int) -> _Merge:
+    return (*_span(left.rows, row), *_span(right.rows, partner), 0.0)
+
+
+@inline
+def _has_both(merge: _Merge) -> Any:
+    return (merge[0] < merge[1]) & (merge[2] < merge[3])
+
+
+@inline
+def _advance(left: Side, right: Side, merge: _Merge) -> _Merge:
+    """Add the term of the lower of the two rows' next features, with no branch."""
+    i, i_end, j, j_end, total = merge
+    mine, theirs = left.rows.columns[i], right.rows.columns[j]
+    is_mine, is_theirs = unsigned(mine <= theirs), unsigned(theirs <= mine)
+    x, y = left.rows.data[i] * _FACTORS[is_mine], right.rows.data[j] * _FACTORS[is_theirs]
+    return i + is_mine, i_end, j + is_theirs, j_end, total + _term(x - y, left.p)
+
+
+@inline
+def _finish(left: Side, right: Side, merge: _Merge) -> Any:
+    while _has_both(merge):
+        merge = _advance(left, right, merge)
+    i, i_end, j, j_end, total = merge
     for at in range(i, i_end):
         total += _term(left.rows.data[at], left.p)
     for at in range(j, j_end):
@@ -59,8 +78,16 @@ def _exact_key(left: Side, row: int, right: Side, partner: int) -> float:
 def pair_keys(
     left: Side, rows: HostArray, right: Side, partners: HostArray, keys: HostArray
 ) -> None:
-    for i in range(len(keys)):
-        keys[i] = _exact_key(left, rows[i], right, partners[i])
+    """Each step of a merge waits for the last, so three merges take turns."""
+    for first in range(0, len(keys), 3):
+        second, third = min(first + 1, len(keys) - 1), min(first + 2, len(keys) - 1)
+        a = _begin(left, rows[first], right, partners[first])
+        b = _begin(left, rows[second], right, partners[second])
+        c = _begin(left, rows[third], right, partners[third])
+        while _has_both(a) & _has_both(b) & _has_both(c):
+            a, b, c = _advance(left, right, a), _advance(left, right, b), _advance(left, right, c)
+        keys[first], keys[second] = _finish(left, right, a), _finish(left, right, b)
+        keys[third] = _finish(left, right, c)
 
 
 @compiled
@@ -80,7 +107,7 @@ def fill_keys(left: Side, first: int, right: Side, by_feature: Entries, out: Hos
             n_cancelled += keys[partner] < CANCELLED * (own + right.keys[partner])
         for other in range(len(keys) * (n_cancelled > 0)):
             if keys[other] < CANCELLED * (own + right.keys[other]):
-                keys[other] = _exact_key(left, row, right, other)
+                keys[other] = _finish(left, right, _begin(left, row, right, other))
 
 
 @compiled
