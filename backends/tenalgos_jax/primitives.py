@@ -1,11 +1,12 @@
 """JAX's own forms of the primitives, and the table of all that it does its own way."""
 
+import math
 from functools import partial
 
 import jax
 import jax.numpy as jnp
 
-from tenalgos.core import block
+from tenalgos.core import block, survey
 from tenalgos.core.backend import Array, Backend, Kernel, step
 from tenalgos.kernels import cases, gaussian, itemsets, primitives
 from tenalgos.kernels import margins as portable_margins
@@ -42,6 +43,20 @@ def ordered_sum(ops: Backend, terms: Array) -> Array:
 
 
 @step
+def cell_range(ops: Backend, rows: block.Block) -> Array:
+    """In one pass over the bits. As unsigned numbers, those of the lowest cell are the highest."""
+    cells = block.cells_of(rows)
+    cells = cells.reshape(math.gcd(cells.size, 16), -1)  # XLA gives each row to one thread
+    missing, size = jnp.isnan(cells), cells.dtype.itemsize
+    known = jnp.where(missing, 0, cells)
+    terms = known.view(f"u{size}"), known.view(f"i{size}"), missing.astype(f"i{size}")
+    zeros = tuple(jnp.zeros((), term.dtype) for term in terms)
+    by_row = jax.lax.reduce(terms, zeros, partial(jax.tree.map, jnp.maximum), [1])
+    lowest, highest = (bits.max().view(cells.dtype) for bits in by_row[:2])
+    return jnp.stack([jnp.where(jnp.signbit(lowest), lowest, 0), highest, by_row[2].any()])
+
+
+@step
 def precision_factors(ops: Backend, covariances: Array) -> Array:
     roots = jnp.linalg.cholesky(covariances).mT  # NaN where it fails
     identities = jnp.broadcast_to(ops.identity(roots.shape[1]), roots.shape)
@@ -54,6 +69,7 @@ NATIVE: dict[Kernel, Kernel] = {
     primitives.put_rows: put_rows,
     itemsets.popcount: popcount,
     block.ordered_sum: ordered_sum,
+    survey.cell_range: cell_range,
     gaussian.precision_factors: precision_factors,
     gaussian.gaussian_scores: diagonal.gaussian_scores,
     gaussian.em_statistics: diagonal.em_statistics,

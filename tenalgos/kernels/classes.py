@@ -55,7 +55,7 @@ def class_sums(
     def of_tile(values: Array, weights: Array, labels: Array) -> Array:
         return scatter_add(ops, labels, weights[:, None] * ops.cast(values, ops.wide), n_bins=k)
 
-    rows = max(ops.tile_rows(16 * block.values.shape[1]), 1 << (k - 1).bit_length())
+    rows = max(ops.tile_rows(64 * block.values.shape[1]), 1 << (k - 1).bit_length())
     return ops.sum_tiles(of_tile, rows, block.values, row_weights(ops, block, weights), labels)
 
 
