@@ -21,6 +21,8 @@ import numpy as np
 import pandas as pd
 
 import tenalgos as ta
+from tenalgos.algorithms.pagerank.graph import Graph
+from tenalgos.algorithms.pagerank.links import Links
 from tests.stress import trials
 from tests.stress.child import ROOT, in_child, interrupts, until_interrupted
 from tests.stress.jobs import JOBS, rows
@@ -196,10 +198,22 @@ def mine_past_two_billion(name: str) -> list[str]:
     return ["mines"]
 
 
+def rank_past_two_billion(name: str) -> list[str]:
+    """Loops at node 0, and then a path. Coded edges, since a graph's codes would take 17 GB."""
+    ends, ops = np.zeros(2**31 + 4, np.int32), ta.get_backend("numpy")
+    ends[-3:] = 1, 2, 3
+    trials.cap_memory(2 * 2**30)
+    links = Links(ops, Graph(np.arange(4), ends[:-1], ends[1:], None), 4)
+    np.testing.assert_allclose(
+        links.followed(np.array([[2**31 + 1.0, 5, 7, 9]])), [[2**31, 1, 5, 7]], 1e-12
+    )
+    return ["follows edges"]
+
+
 def huge(names: Sequence[str]) -> None:
-    """PageRank is left out: so many edges take more than 8 GB."""
-    for name in (name for name in names if name != "pagerank"):
-        trial = mine_past_two_billion if name == "apriori" else past_two_billion
+    own = {"apriori": mine_past_two_billion, "pagerank": rank_past_two_billion}
+    for name in names:
+        trial = own.get(name, past_two_billion)
         done = filter(None, in_child(trial, name))
         print(f"{name}: {' and '.join(done)} rightly past 2^31 cells")
 

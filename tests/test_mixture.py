@@ -171,13 +171,15 @@ def test_samples_have_the_fitted_moments(kind):
     )
 
 
-def test_a_model_can_be_built_and_edited_through_its_attributes():
-    model, precision = ta.GaussianMixture(2), np.linalg.inv([[2, 1], [1, 3]])
+def test_a_model_can_be_built_and_edited_through_its_attributes(numpy_ops):
+    model, covariance = ta.GaussianMixture(2, backend=numpy_ops), np.array([[2, 1], [1, 3]])
     model.weights_, model.means_ = np.array([1.0, 0]), np.zeros((2, 2))
-    model.precisions_cholesky_ = np.linalg.cholesky([precision] * 2)  # lower, as users write it
-    for mean in (0, 5):
+    precisions = np.linalg.inv([covariance] * 2)
+    model.precisions_cholesky_ = np.linalg.cholesky(precisions)  # lower, as users write it
+    for mean, factor in (0, 1), (0, 1), (5, 1), (5, 2):
         model.means_[0] = mean
-        expected = stats.multivariate_normal([mean] * 2, [[2, 1], [1, 3]]).logpdf(X[:, :2])
+        model.precisions_cholesky_ *= factor
+        expected = stats.multivariate_normal([mean] * 2, covariance / factor**2).logpdf(X[:, :2])
         np.testing.assert_allclose(model.score_samples(X[:, :2]), expected)
 
 

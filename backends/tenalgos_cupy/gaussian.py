@@ -123,7 +123,7 @@ def _diagonal_scores(
 
 def scorer(ops: CupyBackend, gaussians: Gaussians) -> Callable[[Array], Array]:
     """The function from C-contiguous (n, d) rows to their (n, k) scores."""
-    means, factors, offsets, heights = gaussians
+    means, factors, offsets, heights, _ = gaussians
     (k, n_features), dtype = means.shape, means.dtype
     largest = largest_square(ops, dtype)
 

@@ -48,7 +48,7 @@ def _are_close(ops: Backend, gaussians: Gaussians) -> Array:
 
 def _expanded(ops: Backend, values: Array, gaussians: Gaussians) -> tuple[Array, Array]:
     """The rows less the origin, and their (n, k) scores."""
-    means, factors, offsets, _ = gaussians
+    means, factors, offsets, *_ = gaussians
     origin, precisions = means.mean(axis=0), factors * factors
     rows, apart = values.astype(means.dtype) - origin, means - origin
     squares = (rows * rows) @ precisions.T - rows @ (2 * apart * precisions).T

@@ -6,6 +6,7 @@ import numpy as np
 
 from tenalgos.core.backend import Backend, HostArray
 from tenalgos.core.block import Block
+from tenalgos.core.memory import Scratch
 from tenalgos.kernels.classes import Linear
 from tenalgos.kernels.gaussian import Gaussians
 from tenalgos.kernels.posterior import Report, is_per_class
@@ -38,7 +39,10 @@ class _Work(NamedTuple):
 def gaussian_scores(
     ops: Backend, block: Block, gaussians: Gaussians, *, report: Report, dtype: Any
 ) -> HostArray:
-    result, seen = _scan(block.values, joint.model_of(gaussians), report, dtype)
+    scratch = gaussians.scratch or Scratch()
+    if (model := scratch.get("model")) is None:
+        scratch.keep("model", model := joint.model_of(gaussians), 0)
+    result, seen = _scan(block.values, model, report, dtype)
     cells.remember(block, seen)
     return result
 

@@ -127,7 +127,7 @@ def _factored(ops: Backend, covariances: Array, *, d: int) -> tuple[Array, Array
 
 @step
 def _member(ops: Backend, model: Gaussians, of_means: int, of_covariances: int) -> Gaussians:
-    means, factors, offsets, _ = model
+    means, factors, offsets, *_ = model
     return Gaussians(
         means[of_means, ...], factors[of_covariances, ...], offsets[of_covariances, ...]
     )

@@ -45,7 +45,7 @@ def _mixture(
             random.normal(0, 0.03, (len(factors), d, d))
         )
     offsets = np.where(np.arange(k) == 4, -np.inf, random.normal(size=k))
-    rounded = (array.astype(np.float32).astype(np.float64) for array in (means, factors, offsets))
+    rounded: Any = (a.astype(np.float32).astype(np.float64) for a in (means, factors, offsets))
     return held(ops, X.astype(dtype)), gaussian.Gaussians(*rounded)
 
 

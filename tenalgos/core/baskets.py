@@ -1,7 +1,7 @@
 """Baskets of items, from whatever form they come in."""
 
 from collections.abc import Hashable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count, pairwise
 from typing import Any, Self
 
@@ -10,9 +10,10 @@ import pandas as pd
 
 from tenalgos.core.backend import HostArray
 from tenalgos.core.checks import as_csr, as_host_array
+from tenalgos.core.cluster.partitions import Partitions, from_parts, map_parts
 from tenalgos.core.ids import Coded, as_objects, encode_members
 from tenalgos.core.matrix import is_sparse, slice_rows
-from tenalgos.core.selection import is_array
+from tenalgos.core.selection import is_array, is_dask
 
 _CELLS_AT_ONCE = 2**24
 
@@ -24,6 +25,7 @@ class Baskets:
     items: HostArray
     codes: HostArray  # int32
     bounds: HostArray  # (baskets + 1,)
+    flag_width: int | None = None  # if they came as lists of 0 and 1 that all have this length
 
     @classmethod
     def of(cls, coded: Coded, bounds: HostArray) -> Self:
@@ -43,6 +45,28 @@ class Baskets:
 
     def __repr__(self) -> str:
         return f"<{len(self):,} baskets of {len(self.items):,} items>"
+
+
+def checked_baskets(data: Any) -> Baskets | Partitions:
+    """`as_baskets`, or for a Dask collection partitions that each hold them."""
+    parts: Baskets | Partitions = map_parts(
+        as_baskets, Partitions.measured(data)[0] if is_dask(data) else data
+    )
+    if len(parts) and _may_be_flags(parts):
+        raise ValueError(
+            "The baskets are rows of 0 and 1, or of True and False. If each column is an item, "
+            "pass numpy.array(baskets, bool); if 0 and 1 are the items, pass sets."
+        )
+    return parts
+
+
+def _may_be_flags(parts: Baskets | Partitions) -> bool:
+    """Only all the parts together can tell."""
+    found = from_parts(lambda part: (part.flag_width, part.items[:2].tolist()), parts)
+    (width, *others), items = {width for width, _ in found}, [i for _, some in found for i in some]
+    if width is None or others or not items:
+        return False
+    return bool(width > 2 or any(isinstance(item, bool | np.bool_) for item in items))
 
 
 def as_baskets(data: Any) -> Baskets:
@@ -70,17 +94,10 @@ def _of_lists(lists: list[Any]) -> Baskets:
         return some
 
     coded = encode_members(lists, checked)
-    if 0 < len(coded.ids) <= 2 and _may_be_flags(coded.ids.tolist(), lengths[1:]):
-        raise ValueError(
-            "The baskets are rows of 0 and 1, or of True and False. If each column is an item, "
-            "pass numpy.array(baskets, bool); if 0 and 1 are the items, pass sets."
-        )
-    return Baskets.of(coded, lengths.cumsum())
-
-
-def _may_be_flags(items: list[Any], lengths: HostArray) -> bool:
-    is_long = lengths[0] > 2 or any(isinstance(item, bool | np.bool_) for item in items)
-    return bool(is_long and set(items) <= {0, 1} and np.all(lengths == lengths[0]))
+    baskets = Baskets.of(coded, lengths.cumsum())
+    if lists and set(coded.ids[:3].tolist()) <= {0, 1} and np.all(lengths[1:] == lengths[1]):
+        return replace(baskets, flag_width=int(lengths[1]))
+    return baskets
 
 
 def _listed(place: int, basket: Any) -> list[Any]:

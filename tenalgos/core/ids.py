@@ -51,9 +51,11 @@ def encode_members(groups: list[Any], checked: Check = _as_they_are) -> Coded:
         return encode_ids(numbers)
     places: dict[Any, int] = defaultdict(count().__next__)
 
-    def place(members: list[Any]) -> list[int]:
+    def place(members: list[Any]) -> Sequence[int]:
         try:
-            return [*map(places.__getitem__, members)]
+            if len(members) < 2:  # of which `itemgetter`, the quickest way, makes no tuple
+                return [places[member] for member in members]
+            return operator.itemgetter(*members)(places)  # type: ignore[no-any-return]
         except TypeError as error:
             message = f"Items and nodes must be hashable, such as text or tuples ({error})."
             raise TypeError(message) from None
@@ -101,7 +103,7 @@ def _whole_numbers(groups: list[Any], checked: Check) -> HostArray | None:
     return None
 
 
-def _packed(batches: Iterable[list[Any]], dtype: Any) -> HostArray:
+def _packed(batches: Iterable[Sequence[Any]], dtype: Any) -> HostArray:
     """Unlike NumPy, `struct` takes neither "7" nor 7.5 for 7. It is quicker, too."""
     packed, letter = bytearray(), np.dtype(dtype).char
     for numbers in batches:
@@ -123,12 +125,15 @@ def _in_order(codes: HostArray, ids: HostArray) -> Coded:
 
 def _by_table(values: HostArray, lowest: int, highest: int) -> Coded:
     """For whole numbers that lie close together, this is several times quicker than hashing."""
-    flat, codes = values.reshape(-1), np.empty(values.size, np.int32)
-    pieces = [slice(start, start + _PIECE) for start in range(0, len(flat), _PIECE)]
-    kind = np.uint64 if values.dtype == np.uint64 else np.int64
+    codes = np.empty(values.shape, np.int32, order="F")  # so that each column can be used in place
+    at_once, kind = (
+        _PIECE // values[:1].size + 1,
+        np.uint64 if values.dtype == np.uint64 else np.int64,
+    )
+    pieces = [slice(start, start + at_once) for start in range(0, len(values), at_once)]
 
     def offsets(some: slice) -> HostArray:
-        return np.subtract(flat[some], lowest, dtype=kind).view(np.int64)
+        return np.subtract(values[some], lowest, dtype=kind).view(np.int64)
 
     is_present = np.zeros(highest - lowest + 1, bool)
     for some in pieces:
@@ -137,8 +142,8 @@ def _by_table(values: HostArray, lowest: int, highest: int) -> Coded:
     _check_count(len(ids))
     table = np.cumsum(is_present, dtype=np.int32) - 1
     for some in pieces:
-        table.take(offsets(some), out=codes[some], mode="clip")
-    return Coded(codes.reshape(values.shape), ids)
+        table.take(offsets(some).T, out=codes[some].T, mode="clip")
+    return Coded(codes, ids)
 
 
 def _check_count(n_ids: int) -> None:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from tenalgos.core.backend import Array, Backend, DType, kernel, step
 from tenalgos.core.block import Block
+from tenalgos.core.memory import Scratch
 from tenalgos.kernels.clusters import row_weights
 from tenalgos.kernels.posterior import Report, normalize, reported
 
@@ -26,12 +27,14 @@ class Gaussians(NamedTuple):
         offsets: (k,) the log of each one's weight, plus the sum of its `log_heights`.
         heights: None, or with diagonal factors their (k, d) `log_heights`. A NaN cell then drops
             out of the score, and so does its height.
+        scratch: If they serve many calls unchanged, where a kernel may keep its own form of them.
     """
 
     means: Array
     factors: Array
     offsets: Array
     heights: Array | None = None
+    scratch: Scratch | None = None
 
 
 class Moments(NamedTuple):
@@ -65,7 +68,7 @@ def scored(ops: Backend, offsets: Array, squares: Array) -> Array:
 
 def log_joint(ops: Backend, values: Array, gaussians: Gaussians) -> Array:
     """(..., n, k) scores of (..., n, d) rows; the Gaussians may have the same leading axes."""
-    xp, (means, factors, offsets, heights) = ops.xp, gaussians
+    xp, (means, factors, offsets, heights, _) = ops.xp, gaussians
     values = ops.cast(values, means.dtype)
     if factors.ndim > means.ndim:
         whitened = (values[..., None, :, :] - means[..., None, :]) @ factors

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 import tenalgos as ta
+from tenalgos.conformance.mining_cases import frequent
 from tests.cluster.splitting import table, uneven, unknown
 
 pytestmark = pytest.mark.usefixtures("client")
@@ -45,6 +46,19 @@ def test_pairs_of_many_items(n_items, n_baskets):
     expected = ta.apriori(baskets, min_count=2)
     assert max(len(items) for items, _ in expected) > 1
     assert list(ta.apriori(db.from_sequence(baskets, npartitions=5), min_count=2)) == list(expected)
+
+
+@pytest.mark.parametrize("rest", [[0, 1, 2], [0, 1, 1, 0], []])
+def test_one_partition_may_look_like_flags(rest):
+    baskets = [[0, 1, 1], [1, 0, 0], rest, rest]
+    found = ta.apriori(db.from_sequence(baskets, npartitions=2), min_count=2)
+    assert dict(found) == frequent(baskets, least=2, longest=3)
+
+
+@pytest.mark.parametrize("rows", [[[0, 0, 0], [1, 1, 1]], [[None, None], [True, False]]])
+def test_flags_in_every_partition_are_refused(rows):
+    with pytest.raises(ValueError, match=r"^The baskets are rows of 0 and 1"):
+        ta.apriori(db.from_sequence(rows, npartitions=2), 0.5)
 
 
 @pytest.mark.parametrize("directed", [True, False])

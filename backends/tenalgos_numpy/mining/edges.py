@@ -4,11 +4,12 @@ The edges are cut into parts by their number alone, each with its own sums, so t
 depend on the thread count.
 """
 
-from collections.abc import Callable
+from functools import reduce
+from operator import iadd
 
 import numpy as np
 
-from tenalgos.core.backend import Backend, HostArray
+from tenalgos.core.backend import Backend, HostArray, Kernel
 from tenalgos.core.block import Block
 from tenalgos.kernels.edges import Edges
 from tenalgos_numpy import threads
@@ -34,9 +35,13 @@ _STREAMS = 4  # of edges added in turn, since one source's edges wait for each o
 def _spread(
     sources: HostArray, targets: HostArray, weights: HostArray, amounts: HostArray, sums: HostArray
 ) -> None:
-    sums[:] = 0
-    for edge in range(unsigned(len(sources))):
-        sums[unsigned(targets[edge])] += factor_at(weights, edge) * amounts[unsigned(sources[edge])]
+    for row in range(len(amounts)):
+        given, got = amounts[row], sums[row]
+        got[:] = 0
+        for edge in range(unsigned(len(sources))):
+            got[unsigned(targets[edge])] += (
+                factor_at(weights, edge) * given[unsigned(sources[edge])]
+            )
 
 
 @compiled
@@ -66,27 +71,22 @@ def _parts(block: Block, n_nodes: int) -> list[Edges]:
     return parts
 
 
-def _summed(block: Block, n_nodes: int, add: Callable[..., None], *amounts: HostArray) -> HostArray:
+def _summed(block: Block, shape: tuple[int, ...], add: Kernel, *amounts: HostArray) -> HostArray:
     """The total of the sums that `add(*edges, *amounts, sums)` makes for each part."""
 
     def task(edges: Edges) -> HostArray:
-        add(*edges, *amounts, sums := np.empty(n_nodes))
+        add(*edges, *amounts, sums := np.empty(shape))
         return sums
 
-    total, *others = threads.run(task, _parts(block, n_nodes))
-    for sums in others:
-        total += sums
-    return total
+    return reduce(iadd, threads.run(task, _parts(block, shape[-1])))
 
 
 def spread(ops: Backend, block: Block, amounts: HostArray) -> HostArray:
-    amounts = frozen(ops.contiguous(amounts))
-    rows = [_summed(block, amounts.shape[1], _spread, amounts[i]) for i in range(len(amounts))]
-    return rows[0][None] if len(rows) == 1 else np.stack(rows)
+    return _summed(block, amounts.shape, _spread, frozen(ops.contiguous(amounts)))
 
 
 def out_weights(ops: Backend, block: Block, *, n_nodes: int) -> HostArray:
-    return _summed(block, n_nodes, _add_weights)
+    return _summed(block, (n_nodes,), _add_weights)
 
 
 @inline
@@ -118,12 +118,11 @@ def _restart(
     followed: HostArray,
     restart: HostArray,
     damping: float,
-    start: int,
-    stop: int,
-    new: tuple[HostArray, HostArray, HostArray],
+    following: HostArray,
+    change: HostArray,
+    moved: HostArray,
 ) -> None:
-    following, change, moved = new
-    for row in range(start, stop):
+    for row in range(len(scores)):
         before, shares = scores[row], restart[row % len(restart)]
         moved[row] = _restart_row(
             before, followed[row], shares, damping, following[row], change[row]
@@ -134,9 +133,6 @@ def restart_step(
     ops: Backend, scores: HostArray, followed: HostArray, restart: HostArray, damping: float
 ) -> tuple[HostArray, HostArray, HostArray]:
     new = np.empty(scores.shape), np.empty(scores.shape), np.empty(len(scores))
-    scores, followed, restart = (frozen(ops.contiguous(a)) for a in (scores, followed, restart))
-    threads.run(
-        lambda some: _restart(scores, followed, restart, damping, some.start, some.stop, new),
-        threads.ranges(len(scores), 32 * scores.shape[1], multiple=1),
-    )
+    scores, followed, restart = map(ops.contiguous, (scores, followed, restart))
+    _restart(scores, followed, restart, damping, *new)
     return new

@@ -12,12 +12,12 @@ from tenalgos.algorithms.apriori.counting import Counter
 from tenalgos.algorithms.apriori.itemsets import Itemsets
 from tenalgos.algorithms.apriori.lattice import KINDS, Lattice, check_share
 from tenalgos.core.backend import Backend, HostArray
-from tenalgos.core.baskets import Baskets, as_baskets
+from tenalgos.core.baskets import Baskets, checked_baskets
 from tenalgos.core.checks import check_choice, check_count
-from tenalgos.core.cluster.partitions import Partitions, from_parts, map_parts, one_each
+from tenalgos.core.cluster.partitions import from_parts, map_parts, one_each
 from tenalgos.core.ids import union_of
 from tenalgos.core.progress import Progress
-from tenalgos.core.selection import BackendLike, get_backend, is_dask
+from tenalgos.core.selection import BackendLike, get_backend
 from tenalgos.core.transfer import Home
 from tenalgos.kernels.itemsets import Level, join
 
@@ -64,9 +64,7 @@ def apriori(
     if (min_support is None) == (min_count is None):
         raise ValueError("Give either min_support, a share of the baskets, or min_count.")
     with home.ops.scope(), ops.scope():
-        data = map_parts(
-            as_baskets, Partitions.measured(baskets)[0] if is_dask(baskets) else baskets
-        )
+        data = checked_baskets(baskets)
         if not 0 < len(data) <= _MOST_BASKETS:
             raise ValueError(f"There are {len(data):,} baskets; pass from 1 to {_MOST_BASKETS:,}.")
         if min_count is None:
@@ -172,14 +170,13 @@ def _pairs(counter: Counter, least: int) -> Iterator[Counted]:
 def _extensions(counter: Counter, level: Level, least: int) -> Iterator[Counted]:
     """The frequent itemsets of one more item, a batch of candidates at a time."""
     (k, n), n_prefixes = level.items.shape, int(level.subsets[0].max()) + 1
-    sizes = np.bincount(level.prefixes, minlength=n_prefixes)
-    firsts = np.cumulative_sum(sizes, dtype=np.int32, include_initial=True)
-    joined = level.later_siblings(firsts, 0, n).cumsum()
-    cuts = joined.searchsorted(np.arange(0, joined[-1], _CELLS_AT_ONCE // (k + 1)), "right")
-    for start, stop in pairwise([0, *np.unique(cuts[1:]).tolist(), n]):
+    firsts = np.bincount(level.prefixes + 1, minlength=n_prefixes + 1).cumsum(dtype=np.int32)
+    joined, at_once = level.later_siblings(firsts, 0, n).cumsum(), _CELLS_AT_ONCE // (k + 1)
+    cuts = joined.searchsorted(np.arange(at_once, joined[-1], at_once), "right")
+    for start, stop in pairwise(sorted({0, *cuts.tolist(), n})):
         candidates = join(counter.host, level, firsts, start, stop)
         counts = counter.counts(candidates.items) if candidates.items.size else candidates.prefixes
-        kept = np.flatnonzero(counts >= least)
+        (kept,) = (counts >= least).nonzero()
         yield candidates.at(kept), counts[kept]
 
 

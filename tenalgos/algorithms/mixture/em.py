@@ -86,7 +86,7 @@ def _in_type(
     ops: Backend, mixture: Mixture, origins: Array, *, dtype: DType
 ) -> tuple[Gaussians, Array, Array]:
     """The kernel's arguments. Offsets are taken from the highest, which holds the data's units."""
-    means, factors, offsets, _ = gaussians_of(ops, mixture.weights, mixture.means, mixture.factors)
+    means, factors, offsets, *_ = gaussians_of(ops, mixture.weights, mixture.means, mixture.factors)
     highest = ops.xp.max(offsets)
     gaussians = Gaussians(
         *(ops.cast(array, dtype) for array in (means, factors, offsets - highest))

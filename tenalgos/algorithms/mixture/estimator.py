@@ -23,7 +23,7 @@ from tenalgos.core.cluster.partitions import from_parts
 from tenalgos.core.cluster.source import rows_of
 from tenalgos.core.estimator import Call, Estimator, by_partition
 from tenalgos.core.matrix import Matrix
-from tenalgos.core.memory import check_result_fits
+from tenalgos.core.memory import Scratch, check_result_fits
 from tenalgos.core.progress import Progress
 from tenalgos.core.rows import Rows
 from tenalgos.core.selection import BackendLike
@@ -274,7 +274,8 @@ class GaussianMixture(DensityMixin, Estimator):  # type: ignore[misc]
 
     def _gaussians(self, ops: Backend) -> Gaussians:
         def prepare(*_: Any) -> Gaussians:
-            return covariance.gaussians_of(ops, *(move(ops, a, ops.wide) for a in self._on_host()))
+            arrays = (move(ops, array, ops.wide) for array in self._on_host())
+            return covariance.gaussians_of(ops, *arrays)._replace(scratch=Scratch())
 
         return self._on_device(ops, "covariance_type weights_ means_ precisions_cholesky_", prepare)
 

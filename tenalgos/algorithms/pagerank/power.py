@@ -35,7 +35,9 @@ class Walk(NamedTuple):
         return restart_step(self.links.ops, scores, followed, self.restart, self.damping)
 
     def error_after(self, moved: Array) -> float:
-        return self.damping * float(self.links.ops.to_host(moved).max()) / (1 - self.damping)
+        return (
+            self.damping * float(max(self.links.ops.to_host(moved).tolist())) / (1 - self.damping)
+        )
 
     def rounding(self, scores: Array, negligible: float) -> float:
         """What rounding may add to the error: an ulp of a node's score for each of its edges.
@@ -75,21 +77,22 @@ def iterate(walk: Walk, scores: Array, n_iter: int) -> Outcome:
 
 def converge(walk: Walk, scores: Array, tol: float, max_iter: int) -> Outcome:
     ops, changes, errors = walk.links.ops, list[Array](), list[float]()
-    lowest = math.inf, 0
+    lowest, near = (math.inf, 0), max(tol, float(ops.xp.finfo(ops.wide).eps))
     with Progress("PageRank iterations", None) as progress:
         while True:
             scores, change, moved = walk.advance(scores)
             errors.append(error := walk.error_after(moved))
             lowest = min(lowest, (error, len(errors)))
             is_last = len(errors) in (max_iter, lowest[1] + _PATIENCE)
-            if is_last or error <= max(tol, float(ops.xp.finfo(ops.wide).eps)):
+            if is_last or error <= near:
                 rounding = walk.rounding(scores, max(tol - error, tol / 100))
                 if is_last or error + rounding <= tol or error <= rounding / 10:
                     return Outcome(_non_negative(ops, scores), np.add(errors, rounding))
             changes.append(change)
             if len(changes) == _CYCLE:
-                is_near = errors[-1] * (errors[-1] / errors[-2]) ** _COST <= tol
-                scores, changes = scores if is_near else _extrapolated(ops, scores, changes), []
+                if error * (error / errors[-2]) ** _COST > tol:
+                    scores = _extrapolated(ops, scores, changes)
+                changes = []
             progress.advance()
 
 

@@ -1,8 +1,9 @@
 """The `pagerank` function and its result."""
 
 import warnings
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from dataclasses import dataclass
+from functools import reduce
 from numbers import Real
 from typing import Any
 
@@ -10,13 +11,12 @@ import numpy as np
 import pandas as pd
 
 from tenalgos.algorithms.pagerank import power
-from tenalgos.algorithms.pagerank.graph import nodes_and_edges, places_of
+from tenalgos.algorithms.pagerank.graph import nodes_and_edges
 from tenalgos.algorithms.pagerank.links import Links
+from tenalgos.algorithms.pagerank.restarts import restarts_and_starts
 from tenalgos.core import checks
-from tenalgos.core.backend import Array, Backend, HostArray
-from tenalgos.core.ids import as_ids
-from tenalgos.core.memory import check_result_fits
-from tenalgos.core.selection import BackendLike, get_backend, is_array
+from tenalgos.core.backend import Array, Backend, HostArray, tiles
+from tenalgos.core.selection import BackendLike, get_backend
 from tenalgos.core.transfer import Home, move, to_host
 
 
@@ -108,26 +108,19 @@ def pagerank(
     cap = checks.check_count(cap, "max_iter")
     with home.ops.scope(), ops.scope():
         ids, edges = nodes_and_edges(graph, weights, nodes, checks.check_flag(directed, "directed"))
-        n = len(ids)
-        restart = _vectors(personalization, "personalization", ids)
-        first = restart if start is None else _vectors(start, "start", ids)
-        if first.ndim == restart.ndim == 2 and len(first) != len(restart):
-            raise ValueError(f"start has {len(first)} vectors, and personalization {len(restart)}.")
-        shape = np.broadcast_shapes(restart.shape, first.shape)
-        restart, first = (np.broadcast_to(a, shape).reshape(-1, n) for a in (restart, first))
-        links, outcomes = Links(ops, edges, n), []
-        at_once = ops.tile_rows(8 * n)
-        for row in range(0, len(restart), at_once):
-            restarts, starts = (_put(ops, a[row : row + at_once], links) for a in (restart, first))
-            is_even = personalization is None and links.width == n
+        restart, first = restarts_and_starts(personalization, start, ids)
+        links, outcomes = Links(ops, edges, len(ids)), []
+        is_even = personalization is None and links.width == len(ids)
+        for some in tiles(ops.tile_rows(8 * len(ids)), np.atleast_2d(restart, first)):
+            restarts = _put(ops, some[0], links)
+            starts = restarts if start is None else _put(ops, some[1], links)
             walk = power.Walk(links, restarts[:1, :1] if is_even else restarts, damping)
-            found = (
+            outcomes.append(
                 power.iterate(walk, starts, n_iter)
                 if n_iter
                 else power.converge(walk, starts, tol, cap)
             )
-            outcomes.append(found)
-        scores = _received(ops, home, [found.scores for found in outcomes], shape)
+        scores = _received(ops, home, [found.scores for found in outcomes], first.shape)
     errors = _highest([found.errors for found in outcomes])
     passes, error = len(errors), float(errors[-1])
     if error > tol and n_iter is None:
@@ -138,39 +131,7 @@ def pagerank(
 def _highest(runs: list[HostArray]) -> HostArray:
     """After each pass. A run that has ended stays at its last error."""
     passes = np.arange(max(map(len, runs)))
-    return np.max([run.take(passes, mode="clip") for run in runs], axis=0)  # type: ignore[no-any-return]
-
-
-def _vectors(given: Any, name: str, nodes: HostArray) -> HostArray:
-    """(n,) or (b, n), each adding up to 1."""
-    n, keyed = len(nodes), Mapping | pd.Series
-    if given is None:
-        return np.broadcast_to(1 / n, n)
-    if isinstance(given, keyed):
-        return _vectors([given], name, nodes)[0]  # type: ignore[no-any-return]
-    if isinstance(given, list | tuple) and given and all(isinstance(g, keyed) for g in given):
-        check_result_fits(
-            16 * len(given) * n, f"{len(given):,} rankings", "ask for fewer at a time"
-        )
-        pairs = [pair for each in given for pair in each.items()]
-        rows = np.repeat(np.arange(len(given)), [len(each) for each in given])
-        cells = rows, places_of(as_ids([node for node, _ in pairs]), nodes, name)
-        vectors = np.zeros((len(given), n))
-        np.add.at(vectors, cells, checks.as_numbers([weight for _, weight in pairs], name))
-    else:
-        is_plain = is_array(given) or isinstance(given, list | tuple)
-        vectors = to_host(checks.as_numbers(given, name) if is_plain else []).astype(np.float64)
-        if vectors.ndim > 2 or vectors.shape[-1:] != (n,) or vectors.size == 0:
-            raise ValueError(
-                f"{name} must map nodes to weights, as {{node: 1}} does, or have a weight for each "
-                f"of the {n:,} nodes, or be a list of either."
-            )
-    largest = vectors.max(axis=-1, keepdims=True)
-    if not (vectors.min() >= 0 and np.all((largest > 0) & (largest < np.inf))):
-        raise ValueError(f"The weights of {name} must be finite, 0 or more, and not all zero.")
-    vectors /= largest
-    vectors /= vectors.sum(axis=-1, keepdims=True)
-    return vectors
+    return reduce(np.maximum, (run.take(passes, mode="clip") for run in runs))
 
 
 def _put(ops: Backend, vectors: HostArray, links: Links) -> Array:
