@@ -4,7 +4,7 @@ import gzip
 import math
 import os
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -102,6 +102,29 @@ def _on_card(matrix: Any) -> Any:
     return _power_loop(import_module("cupy"), TOL, on_card)
 
 
+@cache
+def _jitted_loop() -> Any:
+    jax, jnp = import_module("jax"), import_module("jax.numpy")
+
+    def loop(sources: Any, targets: Any, weights: Any, scores: Any) -> Any:
+        def advance(state: Any) -> Any:
+            following = DAMPING * jax.ops.segment_sum(state[0][sources] * shares, targets, n)
+            following += (1 - following.sum()) / n
+            return following, abs(following - state[0]).sum() * DAMPING / (1 - DAMPING)
+
+        n = len(scores)
+        shares = weights / jax.ops.segment_sum(weights, sources, n)[sources]
+        return jax.lax.while_loop(lambda state: state[1] > TOL, advance, (scores, jnp.inf))[0]
+
+    return jax.jit(loop)
+
+
+def _plain_jax(matrix: Any) -> Any:
+    edges, n = matrix.tocoo(copy=False), matrix.shape[0]
+    with import_module("jax").enable_x64(True):
+        return np.asarray(_jitted_loop()(*edges.coords, edges.data, np.full(n, 1 / n)))
+
+
 def _ready_made(build: Callable[[Any], Callable[[], Any]]) -> Callable[[Any], SelfTimed]:
     """A peer that is not charged for building its own kind of graph."""
     built: list[Any] = []
@@ -142,6 +165,7 @@ def ranks(suite: str, target: float, name: str, make: Callable[[], Any]) -> Work
         "igraph": Peer("igraph", "numpy", _ready_made(_igraph)),
         "NetworKit": Peer("networkit", "numpy", _ready_made(_networkit)),
     }
+    plain = {"plain JAX": Peer("jax", "numpy", _plain_jax)}
     on_card = {"cuSPARSE loop": Peer("cupy", "numpy", _on_card)}
     return Workload(
         f"PageRank {name}",
@@ -149,7 +173,7 @@ def ranks(suite: str, target: float, name: str, make: Callable[[], Any]) -> Work
         target,
         lambda: (make(),),
         lambda backend, matrix: (ta.pagerank(matrix, DAMPING, TOL, backend=backend).scores,),
-        {"numpy": loop | libraries, "jax": loop, "cupy": on_card},
+        {"numpy": loop | libraries, "jax": loop | plain, "cupy": on_card},
         _check_scores,
     )
 

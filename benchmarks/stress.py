@@ -183,7 +183,9 @@ _FITS_OF_HUGE: dict[str, Callable[..., str]] = {
     "bayes": _sums_hold,
     "kmeans": lambda *data: _mean_holds(ta.KMeans(1), "cluster_centers_", *data),
     "mixture": lambda *data: _mean_holds(
-        ta.GaussianMixture(1, covariance_type="diag", init_params="random"), "means_", *data
+        ta.GaussianMixture(covariance_type="diag", init_params="random_from_data", max_iter=1),
+        "means_",
+        *data,
     ),
     "knn": _rows_are_found,
 }

@@ -8,9 +8,10 @@ import jax.numpy as jnp
 
 from tenalgos.core import block, survey
 from tenalgos.core.backend import Array, Backend, Kernel, step
-from tenalgos.kernels import cases, gaussian, itemsets, primitives
+from tenalgos.kernels import cases, edges, gaussian, itemsets, primitives
 from tenalgos.kernels import margins as portable_margins
 from tenalgos_jax import diagonal, margins, partition
+from tenalgos_jax.edges import spread
 
 
 @step
@@ -73,6 +74,7 @@ NATIVE: dict[Kernel, Kernel] = {
     gaussian.precision_factors: precision_factors,
     gaussian.gaussian_scores: diagonal.gaussian_scores,
     gaussian.em_statistics: diagonal.em_statistics,
+    edges.spread: spread,
     cases.partition: partition.partition,
     portable_margins.hinge_margins: margins.hinge_margins,
     portable_margins.column_sums: margins.column_sums,

@@ -9,9 +9,8 @@ from operator import iadd
 
 import numpy as np
 
-from tenalgos.core.backend import Backend, HostArray, Kernel
+from tenalgos.core.backend import Backend, HostArray
 from tenalgos.core.block import Block
-from tenalgos.kernels.edges import Edges
 from tenalgos_numpy import threads
 from tenalgos_numpy.jit import compiled, frozen, inline, unsigned
 from tenalgos_numpy.rowwise import factor_at, optional
@@ -25,6 +24,8 @@ from tenalgos_numpy.simd import (
     store_part,
     where,
 )
+
+_Part = tuple[HostArray, HostArray, HostArray]  # sources, targets and optional weights
 
 _LEAST_EDGES = 2**16  # in a part
 _MOST_PARTS = 16
@@ -45,7 +46,7 @@ def _spread(
 
 
 @compiled
-def _add_weights(sources: HostArray, _: HostArray, weights: HostArray, sums: HostArray) -> None:
+def _add_weights(sources: HostArray, weights: HostArray, sums: HostArray) -> None:
     sums[:] = 0
     stride = unsigned(len(sources) // _STREAMS)
     for first in range(stride):
@@ -56,14 +57,14 @@ def _add_weights(sources: HostArray, _: HostArray, weights: HostArray, sums: Hos
         sums[unsigned(sources[edge])] += factor_at(weights, edge)
 
 
-def _parts(block: Block, n_nodes: int) -> list[Edges]:
-    parts: list[Edges] | None = block.scratch.get("parts")
+def _parts(block: Block, n_nodes: int) -> list[_Part]:
+    parts: list[_Part] | None = block.scratch.get("parts")
     if parts is None:
         wanted = min(max(block.length // (4 * n_nodes), 2), block.length // _LEAST_EDGES)
         n_parts = 1 << max(min(wanted, _MOST_PARTS).bit_length() - 1, 0)
         ends, weights = list(map(frozen, block.values[:2])), optional(block.values.weights)
         parts = [
-            Edges(ends[0][some], ends[1][some], weights[some])
+            (ends[0][some], ends[1][some], weights[some])
             for some in threads.even_ranges(block.length, n_parts)
         ]
         if block.scratch.get("edges") is block.values:  # or else views would keep them alive
@@ -71,22 +72,26 @@ def _parts(block: Block, n_nodes: int) -> list[Edges]:
     return parts
 
 
-def _summed(block: Block, shape: tuple[int, ...], add: Kernel, *amounts: HostArray) -> HostArray:
-    """The total of the sums that `add(*edges, *amounts, sums)` makes for each part."""
-
-    def task(edges: Edges) -> HostArray:
-        add(*edges, *amounts, sums := np.empty(shape))
-        return sums
-
-    return reduce(iadd, threads.run(task, _parts(block, shape[-1])))
-
-
 def spread(ops: Backend, block: Block, amounts: HostArray) -> HostArray:
-    return _summed(block, amounts.shape, _spread, frozen(ops.contiguous(amounts)))
+    amounts, parts = frozen(ops.contiguous(amounts)), _parts(block, amounts.shape[1])
+    sums = [np.empty(amounts.shape) for _ in parts]
+    surfers = threads.ranges(len(amounts), 32 * block.length / len(parts), multiple=1)
+    tasks = [
+        (*edges, amounts[some], own[some])
+        for edges, own in zip(parts, sums, strict=True)
+        for some in surfers
+    ]
+    threads.run(lambda arguments: _spread(*arguments), tasks)
+    return reduce(iadd, sums)
 
 
 def out_weights(ops: Backend, block: Block, *, n_nodes: int) -> HostArray:
-    return _summed(block, (n_nodes,), _add_weights)
+    def task(edges: _Part) -> HostArray:
+        sources, _, weights = edges
+        _add_weights(sources, weights, sums := np.empty(n_nodes))
+        return sums
+
+    return reduce(iadd, threads.run(task, _parts(block, n_nodes)))
 
 
 @inline

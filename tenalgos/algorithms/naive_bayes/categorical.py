@@ -14,7 +14,6 @@ from tenalgos.algorithms.naive_bayes.discrete import (
     sums_by_class,
 )
 from tenalgos.algorithms.naive_bayes.linear import LogLinear
-from tenalgos.algorithms.scoring import bytes_per_row
 from tenalgos.core import checks
 from tenalgos.core.backend import Array, Backend, HostArray
 from tenalgos.core.block import Block
@@ -127,8 +126,7 @@ class CategoricalNB(DiscreteNB):
             )
 
         model, starts = self._on_device(call.ops, "class_log_prior_ feature_log_prob_", prepare)
-        row_bytes = max(bytes_per_row(report, call.X.shape[0], model.k), 8 * model.width)
-        row_bytes += 8 * call.X.shape[1]
+        row_bytes = model.row_bytes(report, call.X.shape[0]) + 8 * call.X.shape[1]
         rows = Rows(call.ops, call.X, result_bytes=row_bytes, once=True, unchecked=True)
         return rows.collect(call.home, of_block)
 

@@ -12,7 +12,6 @@ from tenalgos.algorithms.naive_bayes.discrete import (
     sums_by_class,
 )
 from tenalgos.algorithms.naive_bayes.linear import LogLinear
-from tenalgos.algorithms.scoring import bytes_per_row
 from tenalgos.core import checks
 from tenalgos.core.backend import Array, Backend, HostArray, step
 from tenalgos.core.block import Block, cells_of, with_cells
@@ -91,8 +90,9 @@ class _CountingNB(DiscreteNB):
             return model.scores(ops, self._counts(ops, known), missing, report)
 
         model = self._on_device(call.ops, "class_log_prior_ feature_log_prob_", prepare)
-        row_bytes = max(bytes_per_row(report, call.X.shape[0], model.k), 8 * model.width)
-        return self._rows(call, row_bytes).collect(call.home, of_block)
+        return self._rows(call, model.row_bytes(report, call.X.shape[0])).collect(
+            call.home, of_block
+        )
 
 
 class MultinomialNB(_CountingNB):

@@ -4,6 +4,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from tenalgos.algorithms.scoring import bytes_per_row
 from tenalgos.core.backend import Array, Backend, HostArray, step
 from tenalgos.core.block import Block, Entries
 from tenalgos.core.transfer import move
@@ -49,6 +50,10 @@ class LogLinear(NamedTuple):
     @property
     def width(self) -> int:
         return int(self.counted.offsets.shape[0])
+
+    def row_bytes(self, report: Report, n_rows: int) -> int:
+        """Of a row's scores. A report that cannot fit is refused."""
+        return max(bytes_per_row(report, n_rows, self.k), 8 * self.width)
 
     def scores(self, ops: Backend, counts: Block, missing: Block | None, report: Report) -> Array:
         """The report on a block of counts, given one that flags the cells which were missing."""
