@@ -1,5 +1,7 @@
 """PageRank against a dense solve, NetworkX, igraph and the LDBC's validation cases."""
 
+import tracemalloc
+
 import jax.numpy as jnp
 import networkx as nx
 import numpy as np
@@ -125,6 +127,24 @@ def test_the_bound_allows_for_the_long_sum_of_a_hub(numpy_ops, damping, tol):
     assert_within(found.scores, (1 - damping) / n + damping * (np.arange(n) == 0), found.error)
     assert found.n_iter < 100
     assert found.converged == (found.error <= tol)
+
+
+def test_threads_share_a_batch_of_rankings(numpy_ops):
+    random, n = np.random.default_rng(0), 200
+    pairs, restarts = random.integers(n, size=(140_000, 2)), random.dirichlet(np.ones(n), 5)
+    found = ta.pagerank(pairs, personalization=restarts, backend=numpy_ops)
+    assert_within(found.scores, [solved(pairs, 1, restart, 0.85) for restart in restarts])
+
+
+def test_an_array_of_edges_is_coded_in_one_copy(numpy_ops):
+    pairs = np.random.default_rng(0).integers(1000, size=(2_000_000, 2), dtype=np.int32)
+    ta.pagerank(pairs, backend=numpy_ops)  # compiling takes memory too
+    tracemalloc.start()
+    try:
+        ta.pagerank(pairs, backend=numpy_ops)
+        assert tracemalloc.get_traced_memory()[1] < 1.8 * pairs.nbytes
+    finally:
+        tracemalloc.stop()
 
 
 def test_a_graph_with_no_edges_has_its_restart():

@@ -23,3 +23,10 @@ def spread(ops: Backend, block: Block, amounts: Array) -> Array:
     tiles = jax.tree.map(lambda column: column.reshape(-1, at_once), block.values)
     firsts = jnp.arange(0, n_edges, at_once)
     return jax.lax.scan(add_tile, jnp.zeros_like(by_node), (tiles, firsts))[0].T
+
+
+@step
+def out_weights(ops: Backend, block: Block, *, n_nodes: int) -> Array:
+    sources, _, weights = block.values
+    loops = block._replace(values=Edges(sources, sources, weights))
+    return spread(ops, loops, jnp.ones((1, n_nodes), ops.wide))[0]

@@ -11,7 +11,7 @@ from tenalgos.core.backend import Array, Backend, Kernel, step
 from tenalgos.kernels import cases, edges, gaussian, itemsets, primitives
 from tenalgos.kernels import margins as portable_margins
 from tenalgos_jax import diagonal, margins, partition
-from tenalgos_jax.edges import spread
+from tenalgos_jax.edges import out_weights, spread
 
 
 @step
@@ -75,6 +75,7 @@ NATIVE: dict[Kernel, Kernel] = {
     gaussian.gaussian_scores: diagonal.gaussian_scores,
     gaussian.em_statistics: diagonal.em_statistics,
     edges.spread: spread,
+    edges.out_weights: out_weights,
     cases.partition: partition.partition,
     portable_margins.hinge_margins: margins.hinge_margins,
     portable_margins.column_sums: margins.column_sums,
