@@ -4,13 +4,13 @@ The edges are cut into parts by their number alone, each with its own sums, so t
 depend on the thread count.
 """
 
-from collections.abc import Callable
+from functools import reduce
+from operator import iadd
 
 import numpy as np
 
 from tenalgos.core.backend import Backend, HostArray
 from tenalgos.core.block import Block
-from tenalgos.kernels.edges import Edges
 from tenalgos_numpy import threads
 from tenalgos_numpy.jit import compiled, frozen, inline, unsigned
 from tenalgos_numpy.rowwise import factor_at, optional
@@ -25,6 +25,8 @@ from tenalgos_numpy.simd import (
     where,
 )
 
+_Part = tuple[HostArray, HostArray, HostArray]  # sources, targets and optional weights
+
 _LEAST_EDGES = 2**16  # in a part
 _MOST_PARTS = 16
 _STREAMS = 4  # of edges added in turn, since one source's edges wait for each other's sums
@@ -34,13 +36,17 @@ _STREAMS = 4  # of edges added in turn, since one source's edges wait for each o
 def _spread(
     sources: HostArray, targets: HostArray, weights: HostArray, amounts: HostArray, sums: HostArray
 ) -> None:
-    sums[:] = 0
-    for edge in range(unsigned(len(sources))):
-        sums[unsigned(targets[edge])] += factor_at(weights, edge) * amounts[unsigned(sources[edge])]
+    for row in range(len(amounts)):
+        given, got = amounts[row], sums[row]
+        got[:] = 0
+        for edge in range(unsigned(len(sources))):
+            got[unsigned(targets[edge])] += (
+                factor_at(weights, edge) * given[unsigned(sources[edge])]
+            )
 
 
 @compiled
-def _add_weights(sources: HostArray, _: HostArray, weights: HostArray, sums: HostArray) -> None:
+def _add_weights(sources: HostArray, weights: HostArray, sums: HostArray) -> None:
     sums[:] = 0
     stride = unsigned(len(sources) // _STREAMS)
     for first in range(stride):
@@ -51,14 +57,14 @@ def _add_weights(sources: HostArray, _: HostArray, weights: HostArray, sums: Hos
         sums[unsigned(sources[edge])] += factor_at(weights, edge)
 
 
-def _parts(block: Block, n_nodes: int) -> list[Edges]:
-    parts: list[Edges] | None = block.scratch.get("parts")
+def _parts(block: Block, n_nodes: int) -> list[_Part]:
+    parts: list[_Part] | None = block.scratch.get("parts")
     if parts is None:
         wanted = min(max(block.length // (4 * n_nodes), 2), block.length // _LEAST_EDGES)
         n_parts = 1 << max(min(wanted, _MOST_PARTS).bit_length() - 1, 0)
         ends, weights = list(map(frozen, block.values[:2])), optional(block.values.weights)
         parts = [
-            Edges(ends[0][some], ends[1][some], weights[some])
+            (ends[0][some], ends[1][some], weights[some])
             for some in threads.even_ranges(block.length, n_parts)
         ]
         if block.scratch.get("edges") is block.values:  # or else views would keep them alive
@@ -66,27 +72,26 @@ def _parts(block: Block, n_nodes: int) -> list[Edges]:
     return parts
 
 
-def _summed(block: Block, n_nodes: int, add: Callable[..., None], *amounts: HostArray) -> HostArray:
-    """The total of the sums that `add(*edges, *amounts, sums)` makes for each part."""
-
-    def task(edges: Edges) -> HostArray:
-        add(*edges, *amounts, sums := np.empty(n_nodes))
-        return sums
-
-    total, *others = threads.run(task, _parts(block, n_nodes))
-    for sums in others:
-        total += sums
-    return total
-
-
 def spread(ops: Backend, block: Block, amounts: HostArray) -> HostArray:
-    amounts = frozen(ops.contiguous(amounts))
-    rows = [_summed(block, amounts.shape[1], _spread, amounts[i]) for i in range(len(amounts))]
-    return rows[0][None] if len(rows) == 1 else np.stack(rows)
+    amounts, parts = frozen(ops.contiguous(amounts)), _parts(block, amounts.shape[1])
+    sums = [np.empty(amounts.shape) for _ in parts]
+    surfers = threads.ranges(len(amounts), 32 * block.length / len(parts), multiple=1)
+    tasks = [
+        (*edges, amounts[some], own[some])
+        for edges, own in zip(parts, sums, strict=True)
+        for some in surfers
+    ]
+    threads.run(lambda arguments: _spread(*arguments), tasks)
+    return reduce(iadd, sums)
 
 
 def out_weights(ops: Backend, block: Block, *, n_nodes: int) -> HostArray:
-    return _summed(block, n_nodes, _add_weights)
+    def task(edges: _Part) -> HostArray:
+        sources, _, weights = edges
+        _add_weights(sources, weights, sums := np.empty(n_nodes))
+        return sums
+
+    return reduce(iadd, threads.run(task, _parts(block, n_nodes)))
 
 
 @inline
@@ -118,12 +123,11 @@ def _restart(
     followed: HostArray,
     restart: HostArray,
     damping: float,
-    start: int,
-    stop: int,
-    new: tuple[HostArray, HostArray, HostArray],
+    following: HostArray,
+    change: HostArray,
+    moved: HostArray,
 ) -> None:
-    following, change, moved = new
-    for row in range(start, stop):
+    for row in range(len(scores)):
         before, shares = scores[row], restart[row % len(restart)]
         moved[row] = _restart_row(
             before, followed[row], shares, damping, following[row], change[row]
@@ -134,9 +138,6 @@ def restart_step(
     ops: Backend, scores: HostArray, followed: HostArray, restart: HostArray, damping: float
 ) -> tuple[HostArray, HostArray, HostArray]:
     new = np.empty(scores.shape), np.empty(scores.shape), np.empty(len(scores))
-    scores, followed, restart = (frozen(ops.contiguous(a)) for a in (scores, followed, restart))
-    threads.run(
-        lambda some: _restart(scores, followed, restart, damping, some.start, some.stop, new),
-        threads.ranges(len(scores), 32 * scores.shape[1], multiple=1),
-    )
+    scores, followed, restart = map(ops.contiguous, (scores, followed, restart))
+    _restart(scores, followed, restart, damping, *new)
     return new
