@@ -101,7 +101,7 @@ def test_the_vector_exponential_is_within_a_few_ulps(dtype):
 def test_a_long_svm_fit_comes_to_compile_its_pair_steps(tmp_path):
     code = """
 import numpy as np, tenalgos as ta
-from tenalgos_numpy.smo import _optimize
+from tenalgos_numpy.svm.smo import _optimize
 X = np.random.default_rng(0).normal(size=(8000, 2))
 for n in (200, 8000):
     ta.SVR(epsilon=0).fit(X[:n, :1], X[:n, 1])

@@ -202,7 +202,7 @@ def pair_decisions(
     bounds: tuple[int, ...],
 ) -> Any:
     """With more than two classes, a batch of values is stored, and cuBLAS weights them."""
-    vectors, weights, intercepts = support
+    vectors, weights, intercepts, _ = support
     if form.route == "differences":
         return NotImplemented
 

@@ -47,14 +47,11 @@ from tenalgos_numpy.mining.candidates import join, pair_counts
 from tenalgos_numpy.mining.edges import out_weights, restart_step, spread
 from tenalgos_numpy.pairwise import distance_matrix
 from tenalgos_numpy.radius import within_radius
-from tenalgos_numpy.similarity import (
-    kernel_matrices,
-    kernel_sums,
-    pair_decisions,
-    sparse_kernel_rows,
-)
-from tenalgos_numpy.smo import optimize_pairs, working_sets
-from tenalgos_numpy.stored import stored_matrices, stored_sums
+from tenalgos_numpy.svm.decisions import pair_decisions
+from tenalgos_numpy.svm.similarity import kernel_matrices, kernel_sums
+from tenalgos_numpy.svm.smo import optimize_pairs, working_sets
+from tenalgos_numpy.svm.sparse import sparse_kernel_rows
+from tenalgos_numpy.svm.stored import stored_matrices, stored_sums
 from tenalgos_numpy.trees.cuts import best_cuts
 from tenalgos_numpy.trees.descent import descend
 from tenalgos_numpy.trees.partition import partition
@@ -141,10 +138,8 @@ def _few_kernel_rows(X: HostArray, *rest: Any, **constants: Any) -> bool:
     return len(X) <= _KERNEL_ROWS
 
 
-def _few_sparse_rows(
-    entries: block.Entries, norms: HostArray, *rest: Any, **constants: Any
-) -> bool:
-    return _few_kernel_rows(norms) and _few_stored(entries)
+def _few_sparse_rows(rows: similarity.SparseSide, *rest: Any, **constants: Any) -> bool:
+    return _few_kernel_rows(rows.norms) and _few_stored(rows)
 
 
 def _few_kernel_values(

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
 from tenalgos_numpy.jit import by_type, inline
-from tenalgos_numpy.simd import Vector, convert, fma, maximum, minimum, reinterpret
+from tenalgos_numpy.simd import Vector, convert, fma, maximum, reinterpret, where
 
 _LN2 = math.log(2)
 
@@ -56,13 +56,18 @@ def _functions(real: Any, whole: Any, n_odd_terms: int, n_terms: int) -> dict[st
         fraction = t * atanh_over_argument(t * t) * (2 / _LN2)
         return fma(convert(exponent, real), 1 / one_exponent, fraction)
 
-    def exp2(x: Vector) -> Vector:
-        clamped = minimum(maximum(x, -bias), bias)
+    def exp2_of_small(x: Vector) -> Vector:
+        clamped = maximum(x, -bias)
         shifted = clamped + rounder
         whole_power = reinterpret(reinterpret(shifted, whole) * one_exponent, real)
         return power_of_two(clamped - (shifted - rounder)) * whole_power
 
-    return {"log2": log2, "exp2": exp2}
+    within_range = inline(exp2_of_small)
+
+    def exp2(x: Vector) -> Vector:
+        return within_range(where(x > bias, bias, x))
+
+    return {"log2": log2, "exp2_of_small": exp2_of_small, "exp2": exp2}
 
 
 _BY_BITS = {
@@ -72,7 +77,9 @@ _BY_BITS = {
 
 # For x >= 0. Zero and subnormal numbers give about the lowest exponent.
 log2 = by_type(lambda x: _BY_BITS[x.dtype.bitwidth]["log2"])
-# 0 a little below the normal range, and the highest power of 2 above it.
+# For x up to the highest exponent. 0 a little below the normal range.
+exp2_of_small = by_type(lambda x: _BY_BITS[x.dtype.bitwidth]["exp2_of_small"])
+# The highest power of 2 above that.
 exp2 = by_type(lambda x: _BY_BITS[x.dtype.bitwidth]["exp2"])
 
 

@@ -18,13 +18,13 @@ from tenalgos.conformance.case import (
 )
 from tenalgos.conformance.svm_reference import kernel_values
 from tenalgos.core.backend import Array, Backend, HostArray
-from tenalgos.core.block import Entries
+from tenalgos.core.memory import Scratch
 from tenalgos.core.transfer import move
 from tenalgos.kernels.primitives import put_rows
 from tenalgos.kernels.similarity import (
     Form,
-    Lines,
     Shape,
+    SparseSide,
     Support,
     kernel_matrices,
     kernel_sums,
@@ -114,7 +114,7 @@ def pair_decisions_match(ops: Backend, name: str) -> None:
     bounds = (0, 70, 71, 90, 111) if name in ("rbf", "poly") else (0, 40, 111)
     pairs = list(combinations(range(len(bounds) - 1), 2))
     weights, intercepts = _weights(ops, 111, len(bounds) - 2), np.arange(len(pairs)) + 0.5
-    support = Support(*(put(ops, array) for array in (f.X[100:], weights, intercepts)))
+    support = Support(put(ops, f.X[100:]), put(ops, weights), put(ops, intercepts), Scratch())
     block = as_block(ops, f.X[:133])
     found = pair_decisions(ops, block, support, f.shape, form=f.form, bounds=bounds)
 
@@ -131,16 +131,15 @@ def sparse_kernel_rows_match(ops: Backend, kind: str) -> None:
     random = np.random.default_rng(0)
     X, probes = (random.normal(size=(n, 30)) * (random.random((n, 30)) < 0.1) for n in (50, 37))
     X[[0, 9, -1]], probes[:, 10:20] = 0, 0
-    rows, used = sparse.csr_array(X), np.append(10, np.flatnonzero(probes.any(axis=0)))
-    entries = Entries(
-        put(ops, rows.data), put(ops, rows.indices), move(ops, rows.indptr, ops.index)
-    )
-    line_of = np.zeros(30, np.int32)
-    line_of[used] = np.arange(len(used))
-    lines = Lines(put(ops, probes.T[used]), put(ops, line_of), put(ops, np.sum(probes**2, axis=1)))
-    norms, shape = put(ops, np.sum(X**2, axis=1)), Shape(0.2, 0.3, put(ops, np.empty(0)))
+
+    def side(cells: HostArray) -> SparseSide:
+        rows, norms = sparse.csr_array(cells), put(ops, np.sum(cells**2, axis=1))
+        entries = put(ops, rows.data), put(ops, rows.indices), move(ops, rows.indptr, ops.index)
+        return SparseSide(*entries, norms, Scratch())
+
+    shape = Shape(0.2, 0.3, put(ops, np.empty(0)))
     found = sparse_kernel_rows(
-        ops, entries, norms, lines, shape, form=Form(kind, 3), dtype=ops.wide
+        ops, side(X), side(probes), shape, form=Form(kind, 3), d=30, dtype=ops.wide
     )
     expect_close(ops, found, kernel_values(probes, X, kind, 0.2, 0.3), within=1e-13, of=1)
 

@@ -10,8 +10,10 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from tenalgos.core.backend import Array, Backend, DType, HostArray, kernel, step
-from tenalgos.core.block import Block, Entries
+from tenalgos.core.block import Block, Entries, row_of_each
+from tenalgos.core.memory import Scratch
 from tenalgos.kernels.classes import Linear, sparse_scores
+from tenalgos.kernels.primitives import scatter_add
 
 _PROBES_AT_ONCE, _FEWEST_ROWS = 1024, 16
 
@@ -45,14 +47,21 @@ class Support(NamedTuple):
     vectors: Array  # (s, d), class by class
     weights: Array  # (s, k - 1) wide: against each other class in order. Padding has zeros
     intercepts: Array  # (pairs,) wide, in the order (0, 1), (0, 2), ... (1, 2), ...
+    scratch: Scratch  # for one kernel function
 
 
-class Lines(NamedTuple):
-    """Sparse probes, made dense in just the features that they use."""
+class SparseSide(NamedTuple):
+    """Sparse rows about zero, in the wide type."""
 
-    values: Array  # (lines, probes) wide. Line 0 has only zeros
-    of_feature: Array  # (d,) int32 the line of each feature
-    norms: Array  # (probes,) wide squared lengths
+    data: Array
+    columns: Array
+    bounds: Array  # these three as in `Entries`
+    norms: Array  # (rows,) squared lengths
+    scratch: Scratch
+
+    @property
+    def entries(self) -> Entries:
+        return Entries(self.data, self.columns, self.bounds)
 
 
 @lru_cache(8)
@@ -177,18 +186,28 @@ def kernel_sums(
 @step
 def sparse_kernel_rows(
     ops: Backend,
-    entries: Entries,
-    norms: Array,
-    probes: Lines,
+    rows: SparseSide,
+    probes: SparseSide,
     shape: Shape,
     *,
     form: Form,
+    d: int,
     dtype: DType,
 ) -> Array:
-    """(probes, rows) values in `dtype`, from wide products with wide sparse rows about zero."""
-    entries = entries._replace(columns=ops.xp.take(probes.of_feature, entries.columns))
-    products = sparse_scores(ops, entries, Linear(probes.values, ops.xp.zeros_like(probes.norms)))
-    return ops.cast(_of_products(ops, products, norms, probes.norms, shape, form), dtype).T
+    """(probes, rows) values in `dtype`, for d features. The probes are few."""
+    xp, (n_probes,) = ops.xp, probes.norms.shape
+    # The probes are made dense in just the features that they use. Line 0 stands for the rest.
+    is_used = scatter_add(ops, probes.columns, xp.abs(probes.data)[:, None], n_bins=d)[:, 0] > 0
+    line_of = xp.where(is_used, xp.cumulative_sum(ops.cast(is_used, xp.int32), dtype=xp.int32), 0)
+    cells = ops.cast(xp.take(line_of, probes.columns), ops.index) * n_probes
+    cells = cells + ops.cast(row_of_each(ops, probes.entries), ops.index)
+    n_cells = (min(d, probes.data.shape[0]) + 1) * n_probes
+    lines = xp.reshape(
+        scatter_add(ops, cells, probes.data[:, None], n_bins=n_cells), (-1, n_probes)
+    )
+    entries = rows.entries._replace(columns=xp.take(line_of, rows.columns))
+    products = sparse_scores(ops, entries, Linear(lines, xp.zeros_like(probes.norms)))
+    return ops.cast(_of_products(ops, products, rows.norms, probes.norms, shape, form), dtype).T
 
 
 @kernel
@@ -251,7 +270,7 @@ def pair_decisions(
     Args:
         bounds: Class c has the support vectors from `bounds[c]` to `bounds[c + 1]`.
     """
-    vectors, weights, intercepts = support
+    vectors, weights, intercepts, _ = support
     columns = _side(ops, vectors, shape, form)
 
     def of_tile(rows: Array) -> Array:

@@ -19,6 +19,7 @@ from tenalgos.core.backend import Array, Backend, DType, HostArray
 from tenalgos.core.block import Block
 from tenalgos.core.estimator import Call
 from tenalgos.core.matrix import Matrix, dense, slice_rows
+from tenalgos.core.memory import Budget, Scratch, room_to_keep
 from tenalgos.core.rows import Rows
 from tenalgos.core.selection import on_host
 from tenalgos.core.sparse_rows import SparseRows
@@ -29,6 +30,7 @@ from tenalgos.kernels.similarity import Support, decisions_of, pair_decisions, p
 Ending = Callable[[Backend, Array], Array]  # from (rows, pairs) decision values to a result
 
 _FLOAT64 = np.dtype(np.float64)
+_SPARE = 16  # vectors, in the room for a kernel's own copy of them
 _MOST_DENSE_PLANES = 2**24  # cells of a sparse model's `planes`
 
 
@@ -171,7 +173,10 @@ class _ByVectors(_BySupport):
         dtype = rows.dtype if self._machine.is_narrow and farthest.suits_float32() else ops.wide
         if dtype not in self._in_type:
             vectors = move(ops, self._spread(self._machine.vectors), dtype)
-            support = Support(vectors, self._weights, self._intercepts)
+            room = room_to_keep(
+                ops, 8 * (self._bounds[-1] + _SPARE) * (rows.n_features + 2 * len(self._bounds))
+            )
+            support = Support(vectors, self._weights, self._intercepts, Scratch(Budget(room)))
             self._in_type[dtype] = support, *function.on(ops, dtype)
         support, shape, form = self._in_type[dtype]
 

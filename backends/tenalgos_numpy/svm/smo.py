@@ -12,6 +12,7 @@ from tenalgos_numpy.simd import Vector, convert, fill, load, maximum, minimum, s
 
 _LIMITS = np.finfo(np.float64)
 _HUGE, _EPS, _TINY = float(_LIMITS.max), float(_LIMITS.eps), float(_LIMITS.smallest_normal)
+_SEAT_WORK = 8  # multiply-adds that take as long as a step does for each member
 # Rows of a problem's workspace. A slope is a residual plus a shift, which only a step changes.
 _RESIDUAL, _RISING_SHIFT, _FALLING_SHIFT, _DIAGONAL = range(4)
 
@@ -113,7 +114,10 @@ def optimize_pairs(
 
     def task(some: slice) -> None:
         work = simd.aligned((4, size), np.float64)
-        _optimize(grams, duals, float(epsilon), stops, budgets, some.start, some.stop, work, steps)
+        for few in threads.steps(some, _SEAT_WORK * size * int(budgets.max())):
+            _optimize(
+                grams, duals, float(epsilon), stops, budgets, few.start, few.stop, work, steps
+            )
 
     threads.run(task, threads.ranges(n_problems, 32 * size * size, multiple=1))
     return duals.values, steps

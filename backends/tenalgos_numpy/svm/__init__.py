@@ -1,0 +1,1 @@
+"""The kernels that fit and apply support vector machines with a kernel function."""
