@@ -6,6 +6,7 @@ Its shapes change at every step and its matrices are small, so it runs on the ho
 """
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from tenalgos.kernels.gaussian import precision_factors
 from tenalgos.kernels.smo import Duals, is_free
 
 _STUBBORN_STEPS, _FEWEST_STEPS = 8, 1000  # for each member, and in all, before Newton steps join
+_STEPS_TO_FACTOR = 8
 _SPARE_ULPS = 8
 
 
@@ -26,6 +28,7 @@ class Faces:
         self._ops, self._tols, self._epsilon = ops, tols, epsilon
         self._host = replace(backend_holding(tols), kernels=ops.kernels)
         self._spent = np.full(len(tols), max(_STUBBORN_STEPS * n_members, _FEWEST_STEPS))
+        self._due = self._spent.copy()
 
     def improved(self, ids: HostArray, steps: HostArray, grams: Array, duals: Duals) -> Duals:
         """The working sets of the problems with the given numbers and counts of pair steps."""
@@ -34,23 +37,28 @@ class Faces:
             return duals
         ops, sets = self._ops, Duals(*(np.array(self._ops.to_host(field)) for field in duals))
         are_free = is_free(sets)
-        n_free = are_free[stubborn].sum(axis=1)
-        spent = self._spent[ids[stubborn]] + _price(n_free, grams.shape[1])
-        is_due = (n_free > 2) & (spent < steps[stubborn])
-        self._spent[ids[stubborn[is_due]]] = spent[is_due]
-        for p in stubborn[is_due].tolist():
+        n_free, size = are_free[stubborn].sum(axis=1), grams.shape[1]
+        most = self._spent[ids[stubborn]] + n_free * _price(n_free, size)
+        self._due[ids[stubborn]] = most
+        for p in stubborn[(n_free > 2) & (most < steps[stubborn])].tolist():
             free = np.flatnonzero(are_free[p])
             rows, face = ops.to_host(grams[p, ...])[free], Duals(*(each[p, free] for each in sets))
             with self._host.scope():
                 values = _climb(self._host, rows[:, free], face, self._epsilon, self._tols[ids[p]])
             sets.values[p, free] = values
             sets.residuals[p] -= _times(rows.T, sets.values[p, free] - face.values)
+            n_held = np.count_nonzero(~is_free(face._replace(values=values)))
+            self._spent[ids[p]] += (n_held + _STEPS_TO_FACTOR) * _price(len(free), size)
         return Duals(move(ops, sets.values), move(ops, sets.residuals), *duals[2:])
 
+    def waits(self, ids: HostArray, steps: HostArray) -> HostArray:
+        """The pair steps that the problems should take before their next Newton steps."""
+        return np.subtract(self._due[ids], steps)
 
-def _price(n_free: HostArray, size: int) -> HostArray:
-    """Roughly how many pair steps in a set of `size` take as long as `_climb` does."""
-    return n_free * (5000 + n_free**2) // (size + 128)  # type: ignore[no-any-return]
+
+def _price(n_free: Any, size: int) -> Any:
+    """Roughly how many pair steps in a set of `size` take as long as one step of `_climb`."""
+    return (5000 + n_free**2) // (size + 128)
 
 
 def _climb(ops: Backend, gram: HostArray, face: Duals, epsilon: float, tol: float) -> HostArray:

@@ -182,8 +182,9 @@ class _Solver:
                 continue
             stops = tols if size == width else np.maximum(tols, _SET_REDUCTION * gaps)
             # Calls lengthen as a hard problem goes on, but leave turns to Newton steps and Ctrl-C.
+            waits = np.maximum(self.faces.waits(ids, self.steps[ids]), 8 * width)
             budgets = np.minimum(
-                left, np.clip(self.steps[ids] // 16, 8 * size, _MOST_STEPS_AT_ONCE)
+                left, np.clip(np.minimum(self.steps[ids] // 16, waits), 8 * size, _MOST_STEPS_AT_ONCE)
             )
             steps = np.where(gaps > tols, self.steps[ids], 0)  # a solved problem is not stubborn
             duals, taken = self._through_sets(ids, steps, members, duals, places, stops, budgets)
