@@ -25,8 +25,9 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import cross_val_score
 
 import tenalgos as ta
-from tenalgos.algorithms.svm import faces, solver
+from tenalgos.algorithms.svm import faces, sizes
 from tenalgos.conformance.svm_reference import as_dense, kernel_values, verdict
+from tenalgos.core.memory import limited_to
 from tenalgos.core.selection import backend_holding
 
 IRIS, SPECIES = load_iris(return_X_y=True)
@@ -162,7 +163,7 @@ def test_a_dense_cache_that_holds_a_few_of_the_rows():
 @pytest.mark.parametrize("backend", ["numpy", "jax"])
 def test_pairs_that_finish_at_different_times(backend, monkeypatch):
     X, y = load_digits(return_X_y=True)
-    monkeypatch.setattr(solver, "_COMPILE_VALUES", 1)
+    monkeypatch.setattr(sizes, "_COMPILE_VALUES", 1)
     X, y = X[y < 4], y[y < 4]
     expect_like_libsvm(ta.SVC(backend=backend).fit(X, y), X, y)
 
@@ -233,7 +234,7 @@ def test_a_large_c_converges_by_default(problem, name, is_sparse):
 @pytest.mark.parametrize("backend", ["jax", "strict"])
 def test_newton_steps_on_other_backends(backend, monkeypatch):
     monkeypatch.setattr(faces, "_FEWEST_STEPS", 0)
-    monkeypatch.setattr(faces, "_price", lambda n_free, size: n_free)
+    monkeypatch.setattr(faces, "_price", lambda n_free, size: 1)
     X, y = np.random.default_rng(0).normal(0, 1e3, (8, 2)), np.arange(8) % 2
     ops = backend_holding(array_api_strict.asarray(0)) if backend == "strict" else backend
     model = ta.SVC(kernel="linear", max_iter=600, backend=ops).fit(X, y)
@@ -274,6 +275,30 @@ def test_wide_rows_keep_no_more_values_than_allowed(cache_size, limit):
         assert peak_of_fit(model, X, y) < 30e6
     finally:
         ta.set_memory_limit(None)
+
+
+@pytest.mark.parametrize(("dtype", "kernel"), [("int8", "rbf"), ("float32", "linear")])
+def test_a_copy_of_x_that_cannot_fit_is_refused(dtype, kernel):
+    X, y = np.zeros((2**15, 1024), dtype), np.arange(2**15) % 2
+    with limited_to(10**8), pytest.raises(MemoryError, match=r"0.27 GB, and set_memory_limit"):
+        ta.SVC(kernel=kernel).fit(X, y)
+
+
+def test_x_in_floats_would_outgrow_any_memory():
+    X = np.broadcast_to(np.int8(1), (1000, 2**34))
+    with pytest.raises(MemoryError, match=r"float64 copy of X, .* the free memory is"):
+        ta.SVR().fit(X, np.arange(1000))
+
+
+@pytest.mark.parametrize("kind", ["wide", "narrow"])
+def test_svr_with_a_large_c_and_a_flat_dual_converges_by_default(kind):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(300, 200 if kind == "wide" else 1))
+    y = X[:, 0] + random.normal(0, 0.7, 300)
+    X *= 10 ** random.uniform(0, 2, X.shape[1])
+    model = ta.SVR(kernel="linear" if kind == "wide" else "poly", C=1e4, backend=FUSED).fit(X, y)
+    assert verdict(model, X, y).violation < 1.1e-3
+    assert model.n_iter_ < 600_000
 
 
 def test_coef_follows_the_fit_and_not_the_parameters():

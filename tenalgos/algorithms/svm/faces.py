@@ -28,7 +28,7 @@ class Faces:
         self._ops, self._tols, self._epsilon = ops, tols, epsilon
         self._host = replace(backend_holding(tols), kernels=ops.kernels)
         self._spent = np.full(len(tols), max(_STUBBORN_STEPS * n_members, _FEWEST_STEPS))
-        self._due = self._spent.copy()
+        self.due = self._spent.copy()  # the pair steps after which each has its next turn
 
     def improved(self, ids: HostArray, steps: HostArray, grams: Array, duals: Duals) -> Duals:
         """The working sets of the problems with the given numbers and counts of pair steps."""
@@ -39,7 +39,7 @@ class Faces:
         are_free = is_free(sets)
         n_free, size = are_free[stubborn].sum(axis=1), grams.shape[1]
         most = self._spent[ids[stubborn]] + n_free * _price(n_free, size)
-        self._due[ids[stubborn]] = most
+        self.due[ids[stubborn]] = most
         for p in stubborn[(n_free > 2) & (most < steps[stubborn])].tolist():
             free = np.flatnonzero(are_free[p])
             rows, face = ops.to_host(grams[p, ...])[free], Duals(*(each[p, free] for each in sets))
@@ -50,10 +50,6 @@ class Faces:
             n_held = np.count_nonzero(~is_free(face._replace(values=values)))
             self._spent[ids[p]] += (n_held + _STEPS_TO_FACTOR) * _price(len(free), size)
         return Duals(move(ops, sets.values), move(ops, sets.residuals), *duals[2:])
-
-    def waits(self, ids: HostArray, steps: HostArray) -> HostArray:
-        """The pair steps that the problems should take before their next Newton steps."""
-        return np.subtract(self._due[ids], steps)
 
 
 def _price(n_free: Any, size: int) -> Any:

@@ -1,11 +1,12 @@
 """Three ways to serve a kernel matrix: computed as needed, given whole, and through a cache."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from tenalgos.algorithms.svm.solver import SMALLEST_SET, looked_up
+from tenalgos.algorithms.svm.places import looked_up
+from tenalgos.algorithms.svm.sizes import SMALLEST_SET
 from tenalgos.core.backend import Array, Backend, DType, HostArray
 from tenalgos.core.transfer import move
 from tenalgos.kernels.primitives import put_rows
@@ -19,6 +20,23 @@ from tenalgos.kernels.similarity import (
 )
 
 _UNLIMITED = 2**30
+
+
+class Gram(Protocol):
+    """The kernel matrix of some rows, served in parts. Arguments are int32 row numbers."""
+
+    @property
+    def most_rows(self) -> int:
+        """The largest working set that it can serve."""
+
+    def focus(self, members: Array) -> None:
+        """Until the next call, only values against these rows are asked for."""
+
+    def matrices(self, rows: Array) -> Array:
+        """(problems, size, size) values among each problem's rows."""
+
+    def sums(self, members: Array, probes: Array, weights: Array) -> Array:
+        """As `kernel_sums`."""
 
 
 class RowMaker(NamedTuple):

@@ -5,14 +5,8 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 
-from tenalgos.algorithms.svm.solver import (
-    Problems,
-    Settings,
-    Solution,
-    batch_bytes,
-    set_size,
-    solve,
-)
+from tenalgos.algorithms.svm.sizes import batch_bytes, set_size
+from tenalgos.algorithms.svm.solver import Problems, Settings, Solution, solve
 from tenalgos.algorithms.svm.training import Training
 from tenalgos.core.backend import HostArray
 from tenalgos.core.memory import check_result_fits

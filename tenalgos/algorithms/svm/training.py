@@ -8,8 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from tenalgos.algorithms.svm.function import CENTRED, Function, Request
-from tenalgos.algorithms.svm.grams import CachedGram, ComputedGram, RowMaker, StoredGram
-from tenalgos.algorithms.svm.solver import Gram
+from tenalgos.algorithms.svm.grams import CachedGram, ComputedGram, Gram, RowMaker, StoredGram
 from tenalgos.algorithms.svm.sparse import (
     PROBES_AT_ONCE,
     SparseKernel,
@@ -23,8 +22,9 @@ from tenalgos.algorithms.svm.sparse import (
 from tenalgos.core.backend import Array, Backend, DType, HostArray, step
 from tenalgos.core.block import Block, is_data
 from tenalgos.core.matrix import Matrix, dense, float_type, size_in_bytes
-from tenalgos.core.memory import within_limit
+from tenalgos.core.memory import chosen_limit, within_limit
 from tenalgos.core.rows import Rows
+from tenalgos.core.selection import backend_holding
 from tenalgos.core.transfer import host_dtype, load, move
 from tenalgos.kernels.classes import class_moments
 from tenalgos.kernels.distance import pair_keys
@@ -34,6 +34,7 @@ _FEWEST_SLOTS = 1024  # a cache of fewer rows would lose each before it is wante
 _FEWEST_AT_ONCE = 256  # rows, to pay for a pass over the input
 _WHOLE_VECTORS = 16  # rows; a multiple of it fills the registers of any CPU
 _HEADROOM = 2**20  # for sums of kernel values
+_SMALL_COPY = 2**27  # bytes of X that are never refused
 _DENSE_SHARE = 0.02  # of filled cells, from which dense tiles are quicker
 
 
@@ -94,9 +95,23 @@ def _host_type(ops: Backend, X: Matrix) -> np.dtype[Any]:
     return host_dtype(float_type(ops, X, "X"), ops.xp)
 
 
+def _check_copy_fits(ops: Backend, shape: tuple[int, ...], dtype: DType) -> None:
+    bits, limit = ops.xp.finfo(dtype).bits, chosen_limit()
+    n_bytes = math.prod(shape) * bits // 8
+    if n_bytes > _SMALL_COPY and n_bytes > (room := limit or ops.free_bytes()):
+        bound = "set_memory_limit allows" if limit else "the free memory is"
+        raise MemoryError(
+            f"An SVM with a kernel needs a float{bits} copy of X, {n_bytes / 1e9:,.2f} GB, and "
+            f"{bound} {room / 1e9:,.2f} GB; use fewer rows, or LinearSVC."
+        )
+
+
 def _resident(ops: Backend, X: Matrix) -> tuple[Rows, Array]:
     """X on the device, since any row may be wanted at any time: in blocks, and padded but whole."""
-    values = move(ops, dense(X, _host_type(ops, X)), float_type(ops, X, "X"))
+    dtype = float_type(ops, X, "X")
+    if backend_holding(X).xp is not ops.xp or getattr(X, "dtype", None) is None or X.dtype != dtype:
+        _check_copy_fits(ops, X.shape, dtype)
+    values = move(ops, dense(X, _host_type(ops, X)), dtype)
     rows, length = Rows(ops, values), ops.padded(X.shape[0])
     if len(rows) == 1:
         return rows, rows.map(lambda ops, block: block.values)[0]
@@ -128,10 +143,11 @@ class _Dense(Training):
         self.function = request.function(variance, len(means), origin, _reach(self._rows, origin))
         self._choose_type(ops.wide if request.kind == "linear" else self._rows.dtype)
         shape, form = self.function.on(ops, self.dtype)
-        values = ops.cast(values, self.dtype)
-        if request.kind == "linear":
-            values = values - shape.origin
-        elif len(means) >= _CACHED_FEATURES and not ops.prefers_few_calls:
+        is_linear = request.kind == "linear"
+        if is_linear or values.dtype != self.dtype:
+            _check_copy_fits(ops, values.shape, self.dtype)
+            values = values - shape.origin if is_linear else ops.cast(values, self.dtype)
+        if not is_linear and len(means) >= _CACHED_FEATURES and not ops.prefers_few_calls:
             self.cached_rows = self._side_of(request.cache_bytes)
         self._computed = ComputedGram(ops, values, shape, form)
 
