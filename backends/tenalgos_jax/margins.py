@@ -3,12 +3,13 @@
 Each pass has two products. The portable kernels read and widen the whole block for each.
 """
 
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from tenalgos.core.backend import Array, Backend, step
+from tenalgos.core.backend import Array, Backend, Kernel, step
 from tenalgos.core.block import Block, Entries
 from tenalgos.kernels import margins
 from tenalgos.kernels.clusters import row_weights
@@ -33,15 +34,10 @@ def gram_product(ops: Backend, block: Block, bends: Array, vectors: Array, const
     return _product(ops, block.values, bends, vectors, constant)
 
 
-def column_sums(
-    ops: Backend, block: Block, factors: Array, constant: float, *, d: int, power: int = 1
-) -> Any:
-    def of_tile(values: Array, factors: Array) -> Array:
-        return margins.column_sums(ops, as_block(values), factors.T, constant, d=d, power=power)
-
-    if not _suits(ops, block, factors):
+def gram_outline(ops: Backend, block: Block, bends: Array, constant: float, *, d: int) -> Any:
+    if not _suits(ops, block, bends):
         return NotImplemented
-    return ops.sum_tiles(of_tile, _rows_per_tile(ops, block.values), block.values, factors.T)
+    return _outline(ops, block.values, bends, constant)
 
 
 def _rows_per_tile(ops: Backend, values: Array) -> int:
@@ -72,7 +68,16 @@ def _margins(
 
 @step
 def _product(ops: Backend, values: Array, bends: Array, vectors: Array, constant: float) -> Array:
+    return _in_tiles(ops, values, bends, margins.gram_product, vectors, constant)
+
+
+@step
+def _outline(ops: Backend, values: Array, bends: Array, constant: float) -> Array:
+    return _in_tiles(ops, values, bends, partial(margins.gram_outline, d=values.shape[1]), constant)
+
+
+def _in_tiles(ops: Backend, values: Array, bends: Array, kernel: Kernel, *rest: Any) -> Array:
     def of_tile(values: Array, bends: Array) -> Array:
-        return margins.gram_product(ops, as_block(values), bends.T, vectors, constant)
+        return kernel(ops, as_block(values), bends.T, *rest)
 
     return ops.sum_tiles(of_tile, _rows_per_tile(ops, values), values, bends.T)

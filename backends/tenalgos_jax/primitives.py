@@ -59,6 +59,6 @@ NATIVE: dict[Kernel, Kernel] = {
     gaussian.em_statistics: diagonal.em_statistics,
     cases.partition: partition.partition,
     portable_margins.hinge_margins: margins.hinge_margins,
-    portable_margins.column_sums: margins.column_sums,
+    portable_margins.gram_outline: margins.gram_outline,
     portable_margins.gram_product: margins.gram_product,
 }

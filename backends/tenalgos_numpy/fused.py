@@ -198,7 +198,7 @@ FUSED: dict[Kernel, Kernel] = {
     margins.hinge_margins: unless_uncached(_few_iterated_cells, hinge.hinge_margins),
     margins.hinge_slopes: unless_uncached(_few_iterated_cells, hinge.hinge_slopes),
     margins.gram_product: unless_uncached(_few_iterated_cells, gram.gram_product),
-    margins.gram_diagonal: unless_uncached(_few_iterated_cells, gram.gram_diagonal),
+    margins.gram_outline: unless_uncached(_few_iterated_cells, gram.gram_outline),
     margins.gram_matrix: unless_uncached(_few_iterated_cells, gram.gram_matrix),
     conjugate.conjugate_step: unless_uncached(_few_stored, conjugate_step),
     cases.sort_columns: unless_uncached(_few_stored, sort_columns),

@@ -15,8 +15,8 @@ from tenalgos.kernels.margins import (
     Examples,
     Hinge,
     column_sums,
-    gram_diagonal,
     gram_matrix,
+    gram_outline,
     gram_product,
     hinge_margins,
     hinge_slopes,
@@ -107,7 +107,7 @@ def hinge_derivatives(ops: Backend, variant: str) -> None:
     expect_close(ops, slopes, expected, within=1e-12, of=10)
 
 
-@case(column_sums, gram_matrix, gram_diagonal, gram_product, each=_INPUTS)
+@case(column_sums, gram_matrix, gram_outline, gram_product, each=_INPUTS)
 def gram_of_bent_rows(ops: Backend, name: str) -> None:
     block, rows, vectors = given = _input(ops, name)
     bends, d = (
@@ -119,7 +119,10 @@ def gram_of_bent_rows(ops: Backend, name: str) -> None:
     for actual, expected in [
         (column_sums(ops, block, -placed, _CONSTANT, d=d), -bends @ rows),
         (gram_matrix(ops, block, placed, _CONSTANT, d=d), gram),
-        (gram_diagonal(ops, block, placed, _CONSTANT, d=d), np.einsum("kii->ki", gram)),
+        (
+            gram_outline(ops, block, placed, _CONSTANT, d=d),
+            np.stack([gram[:, -1], np.einsum("kii->ki", gram)], axis=1),
+        ),
         (
             gram_product(ops, block, placed, put(ops, vectors), _CONSTANT),
             np.einsum("kij,kj->ki", gram, vectors),
@@ -128,7 +131,7 @@ def gram_of_bent_rows(ops: Backend, name: str) -> None:
         expect_close(ops, actual, expected, within=1e-12, of=10)
 
 
-@case(hinge_margins, gram_product)
+@case(hinge_margins, gram_product, gram_outline)
 def margins_add_up_over_small_tiles(ops: Backend) -> None:
     ops = replace(ops, tile_bytes=2**19)
     for loss in ("squared", "hinge"):

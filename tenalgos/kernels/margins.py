@@ -144,9 +144,13 @@ def gram_product(
 
 @kernel
 @step
-def gram_diagonal(ops: Backend, block: Block, bends: Array, constant: float, *, d: int) -> Array:
-    """(k, d + 1) the diagonals of `gram_matrix`, if no sparse cell has several entries."""
-    return column_sums(ops, block, bends, constant, d=d, power=2)
+def gram_outline(ops: Backend, block: Block, bends: Array, constant: float, *, d: int) -> Array:
+    """(k, 2, d + 1) the last row of each `gram_matrix`, and its diagonal.
+
+    The diagonal is right if no sparse cell has several entries.
+    """
+    sums, squares = (column_sums(ops, block, bends, constant, d=d, power=p) for p in (1, 2))
+    return ops.xp.stack([constant * sums, squares], axis=1)
 
 
 @kernel

@@ -1,4 +1,4 @@
-"""The Gram matrix of the rows that bend, its diagonal and its products."""
+"""The Gram matrix of the rows that bend, its outline and its products."""
 
 from threading import get_ident
 from typing import Any, NamedTuple
@@ -7,14 +7,15 @@ import numpy as np
 
 from tenalgos.core.backend import Backend, HostArray
 from tenalgos.core.block import Block, Entries
+from tenalgos_numpy import threads
 from tenalgos_numpy.jit import compiled, unsigned
 from tenalgos_numpy.linear_svm.members import (
     RUN,
     Listed,
     Task,
+    add_products,
     add_rows,
     list_positive,
-    multiply,
     new_listed,
     summed,
     values_of,
@@ -22,6 +23,7 @@ from tenalgos_numpy.linear_svm.members import (
 from tenalgos_numpy.moments import Members, Sums, add_run, new_members, padded_width
 from tenalgos_numpy.simd import aligned, lane_sum, lanes_of, load_part, panel_zeros, store
 
+_LONGER_STEPS = 32  # than usual between checks for Ctrl-C, since each ends by writing the matrix
 _ALWAYS = np.ones(1, bool)
 _LONG_RUN = 8 * RUN  # so that a run has enough rows that bend to pay for a visit to the matrix
 
@@ -37,16 +39,11 @@ def _products(
     listed: Listed,
     sums: HostArray,
 ) -> None:
-    """With no vectors, the diagonals."""
     for start in range(task.start, task.stop, RUN):
         for j in range(task.first, task.end):
-            if not len(vectors):
+            if wanted[j]:
                 count = list_positive(listed, bends[j], start, min(start + RUN, task.stop))
-                add_rows(values, listed, count, constant, True, sums[j])
-            elif wanted[j]:
-                count = list_positive(listed, bends[j], start, min(start + RUN, task.stop))
-                multiply(values, listed, count, vectors[j], constant)
-                add_rows(values, listed, count, constant, False, sums[j])
+                add_products(values, listed, count, vectors[j], constant, sums[j])
 
 
 def gram_product(
@@ -61,10 +58,28 @@ def gram_product(
     )
 
 
-def gram_diagonal(
+@compiled
+def _outlines(
+    values: Any, bends: HostArray, constant: float, task: Task, listed: Listed, sums: HostArray
+) -> None:
+    for start in range(task.start, task.stop, RUN):
+        for j in range(task.first, task.end):
+            count = list_positive(listed, bends[j], start, min(start + RUN, task.stop))
+            for line in range(2):
+                add_rows(values, listed, count, constant, line == 1, sums[j, line])
+
+
+def gram_outline(
     ops: Backend, block: Block, bends: HostArray, constant: float, *, d: int
 ) -> HostArray:
-    return gram_product(ops, block, bends, np.empty((0, d + 1)), constant)
+    inputs = values_of(block), np.ascontiguousarray(bends), constant
+    outlines = summed(
+        lambda task, sums: _outlines(*inputs, task, new_listed(), sums),
+        block,
+        (len(bends), 2, d + 1),
+    )
+    outlines[:, 0] *= constant
+    return outlines
 
 
 class _Room(NamedTuple):
@@ -99,9 +114,9 @@ def _dense_matrices(
             add_run(room, values[start : start + len(run)], shares, origin, members, sums)
         for f in range(d):
             for other in range(f + 1):
-                out[j, f, other] = out[j, other, f] = sums.second[0, f, other]
-            out[j, f, d] = out[j, d, f] = constant * sums.first[0, f]
-        out[j, d, d] = constant * constant * lane_sum(mass)
+                out[j, f, other] = out[j, other, f] = out[j, f, other] + sums.second[0, f, other]
+            out[j, f, d] = out[j, d, f] = out[j, f, d] + constant * sums.first[0, f]
+        out[j, d, d] += constant * constant * lane_sum(mass)
 
 
 @compiled
@@ -137,7 +152,10 @@ def gram_matrix(
             _sparse_matrices(values, bends, constant, task, new_listed(), out)
         else:
             room = rooms.pop(get_ident(), None) or _new_room(d)
-            _dense_matrices(values, bends, constant, task, room, out)
+            for some in threads.steps(slice(task.start, task.stop), d * d / _LONGER_STEPS, RUN):
+                _dense_matrices(
+                    values, bends, constant, Task(some.start, some.stop, *task[2:]), room, out
+                )
             rooms[get_ident()] = room
 
     cost = len(values.data) / block.length / 4 if isinstance(values, Entries) else d / 8

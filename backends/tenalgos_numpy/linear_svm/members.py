@@ -34,7 +34,7 @@ from tenalgos_numpy.simd import (
 
 RUN = 256  # rows that stay in the cache between their products and their sums
 _AHEAD = 6  # rows; the hardware cannot foresee which are listed
-_CACHED_ENTRIES = 2**20
+_CACHED_ENTRIES, _NEAR_CELLS = 2**20, 2**11
 _LEAST_WORK = 2**18  # sparse entries or so; fewer are done before another thread wakes
 _MOST_TASKS, _CACHED_CELLS = 64, 2**14
 
@@ -147,22 +147,11 @@ def _prefetch_entries(entries: Entries, row: int) -> None:
 _prefetch = _by_layout(lambda values, row: prefetch_row(values, row), _prefetch_entries)
 
 
-@inline
-def multiply(values: Any, listed: Listed, count: int, vector: HostArray, constant: float) -> None:
-    """Multiply each factor by its row's product with the vector."""
-    rows, offset = listed.rows, constant * vector[-1]
-    for i in range(-_AHEAD, count):
-        if i + _AHEAD < count:
-            _prefetch(values, rows[unsigned(i + _AHEAD)])
-        if i >= 0:
-            listed.factors[unsigned(i)] *= dot(values, rows[unsigned(i)], vector) + offset
-
-
-def _add_dense(values: HostArray, listed: Listed, count: int, squared: bool, sums: Any) -> None:
+def _add_dense(values: HostArray, listed: Listed, some: Any, squared: bool, sums: Any) -> None:
     like, width = row_zeros(), lanes_of(row_zeros())
     for column in range(0, values.shape[1], 2 * width):
         left = right = like
-        for i in range(unsigned(0), unsigned(count)):
+        for i in range(unsigned(some[0]), unsigned(some[1])):
             x = _cells(values, listed.rows[i], column)
             left = fma(x * x if squared else x, listed.factors[i], left)
             if column + width < values.shape[1]:
@@ -173,9 +162,9 @@ def _add_dense(values: HostArray, listed: Listed, count: int, squared: bool, sum
             store_part(sums, column + width, right + load_part(sums, column + width, like))
 
 
-def _add_sparse(entries: Entries, listed: Listed, count: int, squared: bool, sums: Any) -> None:
+def _add_sparse(entries: Entries, listed: Listed, some: Any, squared: bool, sums: Any) -> None:
     data, columns, bounds = entries
-    for i in range(unsigned(0), unsigned(count)):
+    for i in range(unsigned(some[0]), unsigned(some[1])):
         row, factor = listed.rows[i], listed.factors[i]
         for at in range(unsigned(bounds[unsigned(row)]), unsigned(bounds[unsigned(row + 1)])):
             x = np.float64(data[at])
@@ -185,13 +174,40 @@ def _add_sparse(entries: Entries, listed: Listed, count: int, squared: bool, sum
 _add = _by_layout(_add_dense, _add_sparse)
 
 
+# How many rows stay in the nearest cache. After one sparse row, its loop's end is also foreseen.
+_at_once = _by_layout(lambda values: max(_NEAR_CELLS // values.shape[1], 2), lambda entries: 1)
+
+
+@inline
+def _sum_of(factors: HostArray) -> float:
+    total = row_zeros()
+    for at in range(0, len(factors), lanes_of(total)):
+        total = total + load_part(factors, at, total)
+    return lane_sum(total)  # type: ignore[no-any-return]
+
+
 @inline
 def add_rows(
     values: Any, listed: Listed, count: int, constant: float, squared: bool, sums: HostArray
 ) -> None:
     """Add factor x row, or factor x its squared cells, to the (d + 1,) sums."""
-    _add(values, listed, count, squared, sums)
-    total, factors = row_zeros(), listed.factors[:count]
-    for at in range(0, count, lanes_of(total)):
-        total = total + load_part(factors, at, total)
-    sums[-1] += lane_sum(total) * (constant * constant if squared else constant)
+    _add(values, listed, (0, count), squared, sums)
+    sums[-1] += _sum_of(listed.factors[:count]) * (constant * constant if squared else constant)
+
+
+@inline
+def add_products(
+    values: Any, listed: Listed, count: int, vector: HostArray, constant: float, sums: HostArray
+) -> None:
+    """Add factor x (row · vector) x row to the (d + 1,) sums."""
+    rows, offset, at_once = listed.rows, constant * vector[-1], _at_once(values)
+    for i in range(min(_AHEAD, count)):
+        _prefetch(values, rows[unsigned(i)])
+    for first in range(0, count, at_once):
+        end = min(first + at_once, count)
+        for i in range(first, end):
+            if i + _AHEAD < count:
+                _prefetch(values, rows[unsigned(i + _AHEAD)])
+            listed.factors[unsigned(i)] *= dot(values, rows[unsigned(i)], vector) + offset
+        _add(values, listed, (first, end), False, sums)
+    sums[-1] += _sum_of(listed.factors[:count]) * constant

@@ -9,10 +9,11 @@ from tenalgos.core.source import PerBlock, RowSource
 from tenalgos.core.transfer import move
 from tenalgos.kernels.conjugate import Conjugate, Scaling, conjugate_step, preconditioned
 from tenalgos.kernels.gaussian import precision_factors
-from tenalgos.kernels.margins import gram_diagonal, gram_matrix, gram_product
+from tenalgos.kernels.margins import gram_matrix, gram_outline, gram_product
 from tenalgos.kernels.primitives import dots
 
 _MOST_PRODUCTS = 500  # for one direction; a rough one still leads downhill
+_FIRST_PRODUCTS = 10  # that a preconditioner serves, to pay for the pass that makes it
 _RESIDUAL = 0.1  # of the gradient's length: the quadratic model deserves no more
 # Of the diagonal, to precondition by. More does harm on text, above all if it cannot be centred.
 _CENTRED_SHARE, _UNCENTRED_SHARE = 0.25, 0.01
@@ -38,11 +39,10 @@ class Directions:
         self._factors = self._patience < 2
         self._ridge = 8 * math.sqrt(d) * float(rows.ops.xp.finfo(rows.ops.wide).eps)
         self._scaling: Scaling | None = None
-        self._n_found = 0
+        self._n_products = self._rescales_at = 0
 
     def find(self, margins: PerBlock, gradient: Array, enough: HostArray) -> Array:
         """`enough` is the (k,) squared length of a residual that is as good as none."""
-        self._n_found += 1
         if not self._factors:
             direction, is_solved = self._by_products(margins, gradient, enough)
             if is_solved or not self._may_factor:
@@ -54,12 +54,10 @@ class Directions:
         self, margins: PerBlock, gradient: Array, enough: HostArray
     ) -> tuple[Array, bool]:
         ops = self._rows.ops
-        if self._scaling is None or self._n_found.bit_count() == 1:  # it changes less and less
-            with_constant = self._product(margins, _last_axis(ops, gradient))
+        if self._scaling is None or self._n_products >= self._rescales_at:
             share = _CENTRED_SHARE if self._constant else _UNCENTRED_SHARE
-            self._scaling = _scaling(
-                ops, self._summed(gram_diagonal, margins), with_constant, share
-            )
+            self._scaling = _scaling(ops, self._summed(gram_outline, margins), share)
+            self._rescales_at = 3 * self._n_products + _FIRST_PRODUCTS  # it changes less and less
         state, limits = _begin(ops, gradient, self._scaling, move(ops, enough, ops.wide))
         for _ in range(self._patience):
             bent = self._product(margins, state.search)
@@ -82,7 +80,7 @@ class Directions:
         return self._rows.ops.identity(self._rows.n_features + 1)
 
     def _product(self, margins: PerBlock, vectors: Array) -> Array:
-        constant = self._constant
+        constant, self._n_products = self._constant, self._n_products + 1
         return self._rows.reduce(
             lambda ops, block, found: gram_product(ops, block, found.bends, vectors, constant),
             margins,
@@ -110,15 +108,11 @@ def _price(rows: RowSource, n_cells: int, k: int) -> float:
 
 
 @step
-def _last_axis(ops: Backend, like: Array) -> Array:
-    return ops.xp.concat([ops.xp.zeros_like(like[:, :-1]), ops.xp.ones_like(like[:, -1:])], axis=1)
-
-
-@step
-def _scaling(ops: Backend, diagonal: Array, last_column: Array, share: float) -> Scaling:
+def _scaling(ops: Backend, outline: Array, share: float) -> Scaling:
     """Eliminating the intercept centres the features, which removes the largest eigenvalue."""
-    shared = last_column * (1 - _last_axis(ops, last_column))
-    means = shared / (1 + last_column[:, -1:])
+    last_row, diagonal = outline[:, 0, :], outline[:, 1, :]
+    shared = ops.xp.concat([last_row[:, :-1], ops.xp.zeros_like(last_row[:, -1:])], axis=1)
+    means = shared / (1 + last_row[:, -1:])
     return Scaling(1 / (1 + share * ops.xp.maximum(diagonal - means * shared, 0.0)), means)
 
 
