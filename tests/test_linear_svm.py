@@ -18,6 +18,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 
 import tenalgos as ta
+from tenalgos_numpy import threads
 
 DATA = Path(os.environ.get("TENALGOS_DATA", "no data"))
 IRIS = load_iris(return_X_y=True)
@@ -139,6 +140,14 @@ def test_threads_change_no_bit_and_a_memory_limit_no_result(is_sparse, monkeypat
     expected = liblinear(X, y, C=0.01, tol=1e-3)
     for model in models[1:]:
         assert_as_low(model, expected, X, y)
+
+
+def test_a_hessian_that_is_summed_in_steps(monkeypatch):
+    monkeypatch.setenv("TENALGOS_KERNELS", "fused")
+    X, y = examples(900, 5, 3)
+    expected = ta.LinearSVC().fit(X, y).coef_
+    monkeypatch.setattr(threads, "_STEP_WORK", 1)
+    np.testing.assert_allclose(ta.LinearSVC().fit(X, y).coef_, expected, rtol=1e-9)
 
 
 def test_repeated_sparse_entries_add_up(numpy_ops):

@@ -29,6 +29,7 @@ from tenalgos.algorithms.svm import faces, sizes
 from tenalgos.conformance.svm_reference import as_dense, kernel_values, verdict
 from tenalgos.core.memory import limited_to
 from tenalgos.core.selection import backend_holding
+from tenalgos_numpy import threads
 
 IRIS, SPECIES = load_iris(return_X_y=True)
 FUSED = replace(ta.get_backend("numpy"), kernels="fused")
@@ -348,6 +349,42 @@ def test_the_same_bits_for_any_thread_count(n, options, monkeypatch):
         monkeypatch.setenv("OMP_NUM_THREADS", n_threads)
         fits.append(ta.SVC(**options, backend=FUSED).fit(X, y).dual_coef_)
     np.testing.assert_array_equal(*fits)
+
+
+def test_the_steps_between_checks_for_ctrl_c_change_no_bit(monkeypatch):
+    X, y = load_digits(return_X_y=True)
+    expected = ta.SVC(backend=FUSED).fit(X, y).decision_function(X)
+    monkeypatch.setattr(threads, "_STEP_WORK", 1)
+    np.testing.assert_array_equal(ta.SVC(backend=FUSED).fit(X, y).decision_function(X), expected)
+
+
+@pytest.mark.parametrize("limit", [None, 10_000])
+@pytest.mark.parametrize("k", [2, 3])
+@pytest.mark.parametrize("width", [0, 150, 10**6])  # dense; sparse; more features than entries
+def test_queries_one_by_one_with_or_without_room_for_scratch(width, k, limit):
+    random = np.random.default_rng(0)
+    X, y = random.normal(size=(230, 150)) * (random.random((230, 150)) < 0.015), np.arange(200) % k
+    X[:200, ::7] = 0  # features that only queries have
+    options = {"gamma": 0.5, "tol": 1e-8, "decision_function_shape": "ovo"}
+    expected = svm.SVC(**options).fit(X[:200], y).decision_function(X[200:])
+    if width:
+        X = sparse.csr_array(X)
+        X.resize(230, width)
+    model = ta.SVC(**options, backend=FUSED).fit(X[:200], y)
+    with limited_to(limit):
+        found = [model.decision_function(X[i : i + 1]) for i in range(200, 230)]
+    np.testing.assert_allclose(np.concatenate(found), expected, atol=1e-5)
+
+
+def test_tied_integer_rows_get_the_exact_decisions_to_about_tol():
+    random = np.random.default_rng(0)
+    X = random.integers(0, 5, (60, 4)).astype(float)
+    y = (X[:, 0] + random.integers(0, 2, 60)).astype(int) % 3
+    options = {"kernel": "linear", "class_weight": "balanced", "decision_function_shape": "ovo"}
+    exact = svm.SVC(**options, tol=1e-9).fit(X, y).decision_function(X)
+    for backend in (FUSED, replace(FUSED, kernels="portable", tile_bytes=2**28)):
+        model = ta.SVC(**options, backend=backend).fit(X, y)
+        np.testing.assert_allclose(model.decision_function(X), exact, atol=10 * model.tol)
 
 
 def test_in_scikit_learns_tools():

@@ -21,7 +21,7 @@ from tests.stress.jobs import JOBS, rows
 @pytest.mark.parametrize("name", JOBS)
 def test_threads_on_several_backends_share_a_model(name):
     backends = [replace(ta.get_backend("numpy"), kernels=kind) for kind in ("fused", "portable")]
-    trials.share_a_model(name, 200, backends + ["jax"] * (name in ("knn", "bayes")))
+    trials.share_a_model(name, 200, backends + ["jax"] * (name in ("knn", "bayes", "svm")))
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])

@@ -13,7 +13,7 @@ from tenalgos.kernels.margins import gram_matrix, gram_outline, gram_product
 from tenalgos.kernels.primitives import dots
 
 _MOST_PRODUCTS = 500  # for one direction; a rough one still leads downhill
-_FIRST_PRODUCTS = 10  # that a preconditioner serves, to pay for the pass that makes it
+_FIRST_PRODUCTS = 7  # that a preconditioner serves, to pay for the pass that makes it
 _RESIDUAL = 0.1  # of the gradient's length: the quadratic model deserves no more
 # Of the diagonal, to precondition by. More does harm on text, above all if it cannot be centred.
 _CENTRED_SHARE, _UNCENTRED_SHARE = 0.25, 0.01
