@@ -128,8 +128,8 @@ def test_threads_change_no_bit_and_a_memory_limit_no_result(is_sparse, monkeypat
     monkeypatch.setenv("TENALGOS_KERNELS", "fused")
     X, y = examples(3000, 600, 3, density=0.2)
     X, models = sparse.csr_array(X) if is_sparse else X, []
-    for threads in "13":
-        monkeypatch.setenv("OMP_NUM_THREADS", threads)
+    for n_threads in "13":
+        monkeypatch.setenv("OMP_NUM_THREADS", n_threads)
         models.append(ta.LinearSVC(C=0.01).fit(X, y))
     np.testing.assert_array_equal(models[0].coef_, models[1].coef_)
     ta.set_memory_limit(2**21)

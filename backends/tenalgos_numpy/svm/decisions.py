@@ -21,7 +21,7 @@ from tenalgos_numpy.svm.values import (
     probes_of,
     values_at,
 )
-from tenalgos_numpy.tile import PROBES
+from tenalgos_numpy.sweep import PROBES
 
 
 class _Shares(NamedTuple):

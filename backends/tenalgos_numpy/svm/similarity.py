@@ -19,7 +19,8 @@ from tenalgos_numpy.svm.values import (
     probes_of,
     values_at,
 )
-from tenalgos_numpy.tile import PROBES, lanes
+from tenalgos_numpy.sweep import PROBES
+from tenalgos_numpy.tile import lanes
 
 
 def kernel_matrices(

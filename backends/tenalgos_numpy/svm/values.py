@@ -12,7 +12,8 @@ from tenalgos_numpy import simd, threads, tile
 from tenalgos_numpy.jit import compiled, frozen, inline, unsigned
 from tenalgos_numpy.powers import exp, exp2_of_small
 from tenalgos_numpy.simd import Vector, fma, load, store
-from tenalgos_numpy.tile import PROBES, Scores, lanes
+from tenalgos_numpy.sweep import PROBES, Scores
+from tenalgos_numpy.tile import lanes
 
 _POLY, _SIGMOID, RBF_BY_PRODUCTS, _RBF_BY_DIFFERENCES = range(4)
 VALUE_WORK = 16  # multiply-adds that a kernel value costs, apart from its features
