@@ -25,6 +25,7 @@ from tenalgos.core.selection import on_host
 from tenalgos.core.sparse_rows import SparseRows
 from tenalgos.core.transfer import move, to_host
 from tenalgos.kernels.classes import Linear, linear_scores, sparse_scores
+from tenalgos.kernels.primitives import dots
 from tenalgos.kernels.similarity import Support, decisions_of, pair_decisions, pairs_of_classes
 
 Ending = Callable[[Backend, Array], Array]  # from (rows, pairs) decision values to a result
@@ -156,6 +157,10 @@ class _BySupport:
 
     def _decide(self, ops: Backend, values: Array) -> Array:
         """From the kernel values against the padded support vectors."""
+        if self._weights.shape[1] == 1:  # BLAS's threads would spin during the next block's kernel
+            return (
+                dots(ops, ops.cast(values, ops.wide), self._weights.T)[:, None] + self._intercepts
+            )
         return decisions_of(ops, values, self._weights, self._intercepts, bounds=self._bounds)
 
 
