@@ -78,6 +78,6 @@ NATIVE: dict[Kernel, Kernel] = {
     edges.out_weights: out_weights,
     cases.partition: partition.partition,
     portable_margins.hinge_margins: margins.hinge_margins,
-    portable_margins.column_sums: margins.column_sums,
+    portable_margins.gram_outline: margins.gram_outline,
     portable_margins.gram_product: margins.gram_product,
 }
