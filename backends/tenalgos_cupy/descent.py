@@ -5,7 +5,7 @@ from typing import Any
 import triton
 import triton.language as tl
 
-from tenalgos.core.block import Block
+from tenalgos.core.block import Block, Entries
 from tenalgos.kernels.cases import Cases
 from tenalgos.kernels.descent import Tests
 from tenalgos_cupy import tiles
@@ -85,7 +85,7 @@ def _descend(
 
 def descend(ops: CupyBackend, block: Block, tests: Tests, cases: Cases | None) -> Any:
     n_cases = (block.values if cases is None else cases.rows).shape[0]
-    if not n_cases:
+    if not n_cases or isinstance(block.values, Entries):
         return NotImplemented
     starts = (None, None) if cases is None else map(ops.contiguous, (cases.rows, cases.nodes))
     inputs = ops.contiguous(block.values), *starts, *map(ops.contiguous, tests[:-1])

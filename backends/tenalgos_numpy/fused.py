@@ -24,6 +24,7 @@ from tenalgos.kernels import (
     posterior,
     similarity,
     smo,
+    sparse_splits,
     splits,
 )
 from tenalgos_numpy import (
@@ -58,6 +59,7 @@ from tenalgos_numpy.stored import stored_matrices, stored_sums
 from tenalgos_numpy.trees.cuts import best_cuts
 from tenalgos_numpy.trees.descent import descend
 from tenalgos_numpy.trees.partition import partition
+from tenalgos_numpy.trees.runs import sparse_cuts, split_runs
 from tenalgos_numpy.trees.sorting import sort_columns
 from tenalgos_numpy.trees.sums import group_sums, slot_sums
 
@@ -123,6 +125,15 @@ def _few_iterated_terms(
 def _few_listed(level: cases.Cases, lists: cases.Lists, *rest: Any, **constants: Any) -> bool:
     nodes = next((part for part in rest if isinstance(part, splits.Nodes)), None)
     return bool(lists.cases.size * (nodes.means.shape[1] + 4 if nodes else 6) <= _LISTED_TERMS)
+
+
+def _few_in_runs(first: Any, second: Any, *rest: Any, **constants: Any) -> bool:
+    runs = first if isinstance(first, sparse_splits.Runs) else second
+    return bool(runs.cases.size <= _ROWS // 4)
+
+
+def _few_walked(rows: Block, *rest: Any) -> bool:
+    return _all_rows(rows) <= _ROWS and _few_stored(rows)
 
 
 def _few_cases(level: cases.Cases, *rest: Any, **constants: Any) -> bool:
@@ -210,6 +221,8 @@ FUSED: dict[Kernel, Kernel] = {
     cases.slot_sums: unless_uncached(_few_cases, slot_sums),
     cases.partition: unless_uncached(_few_listed, partition),
     splits.best_cuts: unless_uncached(_few_listed, best_cuts),
+    sparse_splits.sparse_cuts: unless_uncached(_few_in_runs, sparse_cuts),
+    sparse_splits.split_runs: unless_uncached(_few_in_runs, split_runs),
     groups.group_sums: unless_uncached(_few_listed, group_sums),
     edges.spread: unless_uncached(_few_edges, spread),
     edges.restart_step: unless_uncached(_few_stored, restart_step),
@@ -218,7 +231,7 @@ FUSED: dict[Kernel, Kernel] = {
     itemsets.basket_bits: unless_uncached(_few_stored, basket_bits),
     itemsets.support_counts: unless_uncached(_few_words, support_counts),
     itemsets.join: unless_uncached(_few_itemsets, join),
-    descent.descend: unless_uncached(_few_rows, descend),
+    descent.descend: unless_uncached(_few_walked, descend),
     smo.working_sets: unless_uncached(_few_members, working_sets),
     smo.optimize_pairs: unless_uncached(_few_grams, optimize_pairs),
     similarity.kernel_matrices: unless_uncached(_few_kernel_rows, kernel_matrices),

@@ -15,7 +15,7 @@ MISSING_RANK = 2**31 - 1
 class Cases(NamedTuple):
     rows: Array  # (m,) int32
     weights: Array | None  # (m,) wide and positive; None if all are 1
-    nodes: Array  # (m,) int32, ascending
+    nodes: Array  # (m,) int32; ascending where there are `Lists`
     length: int  # how many are not padding
 
 

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from tenalgos.core.backend import Array, Backend, kernel, step
-from tenalgos.core.block import Block
+from tenalgos.core.block import Block, Entries, row_of_each
 from tenalgos.kernels.cases import Cases
 
 _STEPS = 4  # between looks at whether any row still moves
@@ -23,44 +23,70 @@ class Tests(NamedTuple):
     stride: int  # at least 2 more than any linked code
 
 
+class _Keyed(NamedTuple):
+    """Sparse rows in which a cell can be looked up."""
+
+    keys: Array  # feature x rows + row, ascending, in the index type
+    data: Array
+    n_rows: int
+
+
 @kernel
 def descend(ops: Backend, block: Block, tests: Tests, cases: Cases | None) -> Array:
     """The int32 node at which each case stops, or with None each row that starts at the root.
 
-    Cells of categories are whole numbers from 0, or NaN.
+    Cells of categories are whole numbers from 0, or NaN. `Entries` have no cell twice.
     """
-    rows, nodes = (None, None) if cases is None else (cases.rows, cases.nodes)
+    values = block.values
+    if isinstance(values, Entries):
+        values = block.scratch.get("keyed") or _keyed(ops, values)
+        block.scratch.keep("keyed", values, 16 * values.keys.shape[0])
+    rows = ops.arange(block.values.shape[0]) if cases is None else cases.rows
+    nodes = ops.full(rows.shape, 0, ops.xp.int32) if cases is None else cases.nodes
     n_steps = 1  # which is all that a growing tree needs
     while True:
-        nodes, is_moving = _steps(ops, block.values, tests, rows, nodes, n_steps=n_steps)
+        nodes, is_moving = _steps(ops, values, tests, rows, nodes, n_steps=n_steps)
         if not is_moving:
             return nodes
         n_steps = _STEPS
 
 
 @step
+def _keyed(ops: Backend, entries: Entries) -> _Keyed:
+    keys = ops.cast(entries.columns, ops.index) * entries.shape[0] + row_of_each(ops, entries)
+    order = ops.xp.argsort(keys, stable=True)  # padding stays behind a real cell
+    return _Keyed(ops.xp.take(keys, order), ops.xp.take(entries.data, order), entries.shape[0])
+
+
+def _find(ops: Backend, keys: Array, wanted: Array) -> tuple[Array, Array]:
+    """A place among the ascending keys for each wanted one, and whether it is there."""
+    places = ops.xp.minimum(ops.xp.searchsorted(keys, wanted), keys.shape[0] - 1)
+    return places, ops.xp.take(keys, places) == wanted
+
+
+def _cells(ops: Backend, values: Array, rows: Array, features: Array) -> Array:
+    if not isinstance(values, _Keyed):
+        return values[rows, features]
+    places, is_stored = _find(ops, values.keys, features * values.n_rows + rows)
+    return ops.xp.where(is_stored, ops.xp.take(values.data, places), 0.0)
+
+
+@step
 def _steps(
-    ops: Backend,
-    values: Array,
-    tests: Tests,
-    rows: Array | None,
-    nodes: Array | None,
-    *,
-    n_steps: int,
+    ops: Backend, values: Array, tests: Tests, rows: Array, nodes: Array, *, n_steps: int
 ) -> tuple[Array, Array]:
-    xp = ops.xp
-    rows = ops.arange(values.shape[0]) if rows is None else ops.cast(rows, ops.index)
-    nodes = ops.full(rows.shape, 0, xp.int32) if nodes is None else nodes
+    xp, rows = ops.xp, ops.cast(rows, ops.index)
     for _ in range(n_steps):
         feature, threshold = xp.take(tests.feature, nodes), xp.take(tests.threshold, nodes)
-        value = ops.cast(values[rows, ops.cast(xp.maximum(feature, 0), ops.index)], ops.wide)
+        columns = ops.cast(xp.maximum(feature, 0), ops.index)
+        value = ops.cast(_cells(ops, values, rows, columns), ops.wide)
         is_known, is_category = ~xp.isnan(value), xp.isnan(threshold)
         code = ops.cast(xp.where(is_known & is_category & (feature >= 0), value, 0.0), ops.index)
         key = ops.cast(nodes, ops.index) * tests.stride + xp.minimum(code, tests.stride - 1)
-        link = xp.minimum(xp.searchsorted(tests.link_keys, key), tests.link_keys.shape[0] - 1)
+        link, is_linked = _find(ops, tests.link_keys, key)
         by_value = xp.take(tests.first, nodes) + ops.cast(value > threshold, xp.int32)
         following = xp.where(is_category, xp.take(tests.link_nodes, link), by_value)
-        is_known &= ~is_category | (xp.take(tests.link_keys, link) == key)
+        is_known &= ~is_category | is_linked
         following = xp.where(is_known, following, xp.take(tests.missing, nodes))
         before, nodes = nodes, xp.where(feature < 0, nodes, following)
     return nodes, xp.any((nodes != before) & (xp.take(tests.feature, nodes) >= 0))

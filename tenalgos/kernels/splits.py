@@ -1,5 +1,6 @@
 """The search for splits, over all open nodes of a level at once."""
 
+from collections.abc import Callable
 from typing import Literal, NamedTuple, TypeAlias
 
 from tenalgos.core.backend import Array, Backend, kernel, step
@@ -69,9 +70,8 @@ def best_cuts(
     # One running sum serves all nodes. Its terms are scaled and centred, to keep its digits.
     shares = case_weights(ops, cases) / whole
     even = xp.where(real, 1 / ops.cast(stops - starts, ops.wide), 0.0)
-    own, is_labelled = xp.take(targets, cases.rows, axis=1), are_labels(ops, targets)
-    spread = ops.full((m,), 1, ops.wide)
-    if not is_labelled:
+    own, spread = xp.take(targets, cases.rows, axis=1), ops.full((m,), 1, ops.wide)
+    if not are_labels(ops, targets):
         reach = xp.sqrt(nodes.floors / nodes.weight)
         spread = xp.take(xp.where(reach > 0, reach, 1.0), node)
 
@@ -103,12 +103,7 @@ def best_cuts(
 
         def of_columns(columns: Array, means: Array) -> Array:
             means = xp.take(means, node, axis=1)
-            if is_labelled:
-                values = ops.cast(
-                    xp.any(own[None, ...] == columns[:, None, None], axis=1), ops.wide
-                )
-            else:
-                values = xp.take(own, columns, axis=0)
+            values = target_columns(ops, own, columns)
             terms = xp.take(shares * (values - means) / spread, xp.reshape(listed, (-1,)), axis=1)
             on_left, on_both = sides(
                 running(xp.where(real, xp.reshape(terms, (-1, *listed.shape)), 0.0))
@@ -122,18 +117,14 @@ def best_cuts(
         gains = whole * ops.sum_tiles(of_columns, together, columns, nodes.means.T)
 
         left, both = left * whole, both * whole
-        least = (
-            xp.maximum(xp.minimum(limits.share * both, limits.cap), limits.weight) - margin * both
-        )
         allowed = (ranks < xp.roll(ranks, -1, axis=1)) & real & xp.take(wanted, node, axis=1)
         allowed &= places + 1 < (stops if missing == "right" else known_stops)
-        allowed &= (xp.minimum(n_left, n_both - n_left) >= limits.rows) & (
-            xp.minimum(left, both - left) >= least
-        )
+        allowed &= xp.minimum(n_left, n_both - n_left) >= limits.rows
+        allowed &= xp.minimum(left, both - left) >= least_weight(ops, limits, both)
         gains = xp.where(allowed, gains, -xp.inf)
 
         last = xp.maximum(nodes.bounds[1:] - 1, 0)
-        best = xp.take(_running_max(ops, gains, places - starts), last, axis=1)
+        best = xp.take(running_within(ops, xp.maximum, gains, places - starts), last, axis=1)
         enough = best - margin * xp.abs(best) - nodes.floors
         passed = running(ops.cast(allowed & (gains >= xp.take(enough, node, axis=1)), xp.int32))
         position = _first_rise(ops, passed, nodes.bounds[:-1])
@@ -152,12 +143,27 @@ def best_cuts(
     return ops.map_tiles(of_features, ops.tile_rows(128 * m), *lists, wanted)  # type: ignore[no-any-return]
 
 
-def _running_max(ops: Backend, values: Array, place_in_node: Array) -> Array:
-    """The highest so far within each node, along the last axis, by doubling."""
+def target_columns(ops: Backend, targets: Array, columns: Array) -> Array:
+    """(columns, cases) the indicators of the given classes, or the given targets."""
+    if not are_labels(ops, targets):
+        return ops.xp.take(targets, columns, axis=0)
+    return ops.cast(ops.xp.any(targets[None, ...] == columns[:, None, None], axis=1), ops.wide)
+
+
+def least_weight(ops: Backend, limits: Limits, both: Array) -> Array:
+    """What each side needs, given the weight of both."""
+    least = ops.xp.maximum(ops.xp.minimum(limits.share * both, limits.cap), limits.weight)
+    return least - tie_margin(ops) * both
+
+
+def running_within(
+    ops: Backend, combine: Callable[..., Array], values: Array, place_in_segment: Array
+) -> Array:
+    """Each value combined with all before it in its segment of the last axis, by doubling."""
     xp = ops.xp
-    for level in range((values.shape[1] - 1).bit_length()):
-        earlier = xp.roll(values, 1 << level, axis=1)
-        values = xp.where((place_in_node >= 1 << level) & (earlier > values), earlier, values)
+    for level in range((values.shape[-1] - 1).bit_length()):
+        earlier = xp.roll(values, 1 << level, axis=-1)
+        values = xp.where(place_in_segment >= 1 << level, combine(values, earlier), values)
     return values
 
 
@@ -176,6 +182,5 @@ def values_around(
     ops: Backend, values: Array, cases: Cases, lists: Lists, features: Array, positions: Array
 ) -> Array:
     """(2, cuts) the values at the given places of the given features' lists, and just after."""
-    features = ops.cast(features, ops.index)
     listed = lists.cases[features, positions + ops.arange(2)[:, None]]
     return values[ops.cast(cases.rows[ops.cast(listed, ops.index)], ops.index), features]

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from tenalgos.core.backend import Backend, HostArray
-from tenalgos.core.block import Block
+from tenalgos.core.block import Block, Entries
 from tenalgos.kernels.cases import Cases
 from tenalgos.kernels.descent import Tests
 from tenalgos_numpy import threads
@@ -26,9 +26,12 @@ _ALL_ROWS = frozen(np.empty(0, np.int32))
 
 
 def descend(ops: Backend, block: Block, tests: Tests, cases: Cases | None) -> HostArray:
-    values, tests = frozen(block.values), Tests._make([*map(frozen, tests[:-1]), tests.stride])
-    nodes = np.zeros(len(values), np.int32) if cases is None else cases.nodes.copy()
-
+    tests = Tests._make([*map(frozen, tests[:-1]), tests.stride])
+    nodes = np.zeros(block.values.shape[0], np.int32) if cases is None else cases.nodes.copy()
+    if isinstance(block.values, Entries):
+        _descend_entries(Entries._make(map(frozen, block.values)), tests, cases, nodes)
+        return nodes
+    values = frozen(block.values)
     # Between two compactions of the rows that still move.
     n_steps = min(len(tests.feature).bit_length() // 2, 4) or 1 if cases is None else 1
 
@@ -40,6 +43,68 @@ def descend(ops: Backend, block: Block, tests: Tests, cases: Cases | None) -> Ho
     work_per_row = 256 + 64 * len(tests.feature).bit_length() * (cases is None)
     threads.run(task, threads.ranges(len(values) if cases is None else cases.length, work_per_row))
     return nodes
+
+
+def _descend_entries(entries: Entries, tests: Tests, cases: Cases | None, nodes: HostArray) -> None:
+    rows = frozen(np.arange(len(nodes), dtype=np.int32) if cases is None else cases.rows)
+    n_tested = max(int(tests.feature.max()), 0) + 1
+
+    def task(some: slice) -> None:
+        _walk(entries, rows[some], tests, np.zeros(n_tested + 1, entries.data.dtype), nodes[some])
+
+    work_per_row = (
+        32 * len(entries.data) // entries.shape[0] + 128 * len(tests.feature).bit_length()
+    )
+    threads.run(task, threads.ranges(len(nodes) if cases is None else cases.length, work_per_row))
+
+
+@compiled
+def _walk(
+    entries: Entries, rows: HostArray, tests: Tests, cells: HostArray, stops: HostArray
+) -> None:
+    """`cells` are 0, and take a row for as long as it walks. The last takes what no node tests."""
+    for i in range(len(stops)):
+        own = slice(entries.bounds[rows[i]], entries.bounds[rows[i] + 1])
+        data, columns, start = entries.data[own], entries.columns[own], signed(stops[i])
+        if tests.feature[start] < 0:
+            continue
+        # One step is often all, and needs no more than a search.
+        stops[i] = node = _following(tests, start, _stored(data, columns, tests.feature[start]))
+        if node != start and tests.feature[node] >= 0:
+            for at in range(unsigned(0), unsigned(len(data))):
+                cells[unsigned(min(columns[at], len(cells) - 1))] = data[at]
+            stops[i] = _stop(tests, node, cells)
+            for at in range(unsigned(0), unsigned(len(data))):
+                cells[unsigned(min(columns[at], len(cells) - 1))] = 0
+
+
+@inline
+def _stored(data: HostArray, columns: HostArray, feature: int) -> Any:
+    for at in range(unsigned(0), unsigned(len(data))):
+        if columns[at] == feature:
+            return data[at]
+    return 0.0
+
+
+@inline
+def _stop(tests: Tests, node: int, cells: HostArray) -> int:
+    while tests.feature[unsigned(node)] >= 0:
+        following = _following(tests, node, cells[unsigned(tests.feature[unsigned(node)])])
+        if following == node:
+            break
+        node = following
+    return node
+
+
+@inline
+def _following(tests: Tests, node: int, value: float) -> Any:
+    """With branches, which in sparse rows are mostly foreseen."""
+    at = unsigned(node)
+    if value <= tests.threshold[at]:
+        return signed(tests.first[at])
+    if value > tests.threshold[at]:
+        return signed(tests.first[at]) + 1
+    return signed(tests.missing[at]) if np.isnan(value) else _linked(tests, node, signed(value))
 
 
 @compiled

@@ -11,11 +11,10 @@ from sklearn.base import clone
 from tenalgos.algorithms.adaboost.samme import Learner
 from tenalgos.algorithms.trees import C45Classifier, DecisionTreeClassifier
 from tenalgos.algorithms.trees.base import Weights
-from tenalgos.algorithms.trees.walking import Walker, narrowed
+from tenalgos.algorithms.trees.walking import Walker, rows_to_walk
 from tenalgos.core.backend import Array, Backend, HostArray
 from tenalgos.core.block import Block
 from tenalgos.core.estimator import Call, Estimator
-from tenalgos.core.rows import Rows
 from tenalgos.core.selection import is_array
 from tenalgos.core.survey import survey
 from tenalgos.core.transfer import Home, move, to_host
@@ -63,10 +62,8 @@ class OwnTree:
         return Learner(data.targets, weights, fit)
 
     def ballots(self, call: Call, X: Any, models: list[Any], first_row: int) -> Ballots:
-        ops = call.ops
-        matrix = models[0]._columns.matrix(call.X, first_row)
-        matrix, walkers = narrowed(matrix, [tree._walker(ops) for tree in models])
-        rows = Rows(ops, matrix, unchecked=True, first_row=first_row)
+        ops, walkers = call.ops, [tree._walker(call.ops) for tree in models]
+        rows = rows_to_walk(ops, models[0]._columns.matrix(call.X, first_row), first_row=first_row)
         rows.map(lambda ops, block: survey(ops, block, any_size=True))
         on_device = Home(ops, ops.wide, ops.index)
         return lambda i: rows.collect(on_device, lambda ops, block: _winners(block, walkers[i]))

@@ -13,13 +13,12 @@ from tenalgos.algorithms.trees.export import Printer
 from tenalgos.algorithms.trees.segments import starts_of
 from tenalgos.algorithms.trees.training import Training
 from tenalgos.algorithms.trees.tree import Tree
-from tenalgos.algorithms.trees.walking import Walker, narrowed
+from tenalgos.algorithms.trees.walking import Walker, rows_to_walk
 from tenalgos.core import checks
 from tenalgos.core.backend import Array, Backend, HostArray
 from tenalgos.core.block import Block
 from tenalgos.core.estimator import Call, Estimator, by_partition
 from tenalgos.core.matrix import Matrix
-from tenalgos.core.rows import Rows
 from tenalgos.core.survey import survey
 from tenalgos.core.targets import Classifier, encode_labels, labels_at, labels_for
 from tenalgos.core.transfer import Home, host_dtype, to_host
@@ -149,7 +148,7 @@ class TreeEstimator(Estimator, ABC):
         data = Training(
             call._replace(X=matrix), self._columns, targets.values, targets.widths, counted
         )
-        self._dtype = host_dtype(data.block.values.dtype, call.ops.xp)
+        self._dtype = host_dtype(data.dtype, call.ops.xp)
         return data, Weights(None if weights is None else data.per_row(weights), unit)
 
     def _walker(self, ops: Backend) -> Walker:
@@ -159,20 +158,14 @@ class TreeEstimator(Estimator, ABC):
         self, call: Call, answer: Callable[[Walker, Block, Array], Any], row_bytes: int = 8
     ) -> Any:
         """`answer(walker, block, the nodes where its rows stop)` for all rows."""
-        matrix, (walker,) = narrowed(self._columns.matrix(call.X), [self._walker(call.ops)])
-        if sparse.issparse(matrix):
-            n_tiles = (
-                call.ops.block_bytes // call.ops.tile_bytes
-            )  # so that a dense block is one tile
-            row_bytes = max(row_bytes, 2 * matrix.shape[1] * n_tiles)
+        walker = self._walker(call.ops)
 
         def of_block(ops: Backend, block: Block) -> Any:
             survey(ops, block, any_size=True)
             return answer(walker, block, walker.stops(block))
 
-        return Rows(call.ops, matrix, result_bytes=row_bytes, once=True, unchecked=True).collect(
-            call.home, of_block
-        )
+        rows = rows_to_walk(call.ops, self._columns.matrix(call.X), row_bytes, once=True)
+        return rows.collect(call.home, of_block)
 
     def _values(self, call: Call) -> Array:
         row_bytes = bytes_per_row("posterior", call.X.shape[0], self.tree_.sums.means.shape[1])

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import entr
 
 from tenalgos.algorithms.thresholds import midpoints
-from tenalgos.algorithms.trees.growth import Level
+from tenalgos.algorithms.trees.level import Level
 from tenalgos.algorithms.trees.segments import members_of, runs_of
 from tenalgos.algorithms.trees.training import Training
 from tenalgos.algorithms.trees.tree import EVERY_BRANCH, Links, Splits, Tree
@@ -45,17 +45,18 @@ class C45Rule:
         gains, split_infos, positions = self._numeric_tests(level)
         if len(data.categorical):
             self._add_nominal_tests(level, gains, split_infos)
-        is_averaged = (gains > -np.inf) & self._is_averaged[:, None]
-        average = np.where(is_averaged, gains, 0).sum(axis=0) / is_averaged.sum(axis=0)
+        is_averaged = (gains > -np.inf) & level.of_features(self._is_averaged)
+        total = level.reduced(np.add, np.where(is_averaged, gains, 0), 0)
+        average = level.of_nodes(total / level.reduced(np.add, 1.0 * is_averaged, 0))
         ratios = np.where(
             (gains >= average - _BELOW_AVERAGE) & (gains > margin), gains / split_infos, 0
         )
-        best = ratios.max(axis=0)
-        nodes = best.nonzero()[0]
-        features = (ratios >= (1 - margin) * best).argmax(axis=0)[nodes]
+        best = level.highest(ratios)
+        choice = level.first(ratios >= level.of_nodes((1 - margin) * best), best > 0)
 
+        nodes, features, pairs = choice
         is_cut, sizes = data.is_numeric[features], data.n_categories[features]
-        around = level.around(features, positions[features, nodes], is_cut)
+        around = level.around(choice, positions[pairs])
         owners, codes = members_of(0 * sizes, sizes)
         splits = Splits.leaves(len(nodes))._replace(
             feature=features,
@@ -70,13 +71,12 @@ class C45Rule:
         return weights >= (1 - tie_margin(self.data.ops)) * least
 
     def _numeric_tests(self, level: Level) -> tuple[HostArray, HostArray, HostArray]:
-        """(d, nodes) gains, -inf where there is no test; split informations; and cut positions."""
-        whole, wanted = level.sums.weight, self.data.is_numeric[:, None].repeat(len(level), axis=1)
+        """By pair: gains, -inf where there is no test; split informations; and cut positions."""
+        whole, wanted = level.of_nodes(level.sums.weight), level.of_features(self.data.is_numeric)
         limits = Limits(1, self.min_cases, _SIDE_SHARE / self.n_classes, _SIDE_CAP)
         cuts = level.cuts(wanted, limits, "nowhere")
-        gains = (
-            cuts.gain - np.log(np.maximum(cuts.n_cuts, 1))
-        ) / whole  # it pays for its choice of cut
+        # A test pays for its choice of cut.
+        gains = (cuts.gain - np.log(np.maximum(cuts.n_cuts, 1))) / whole
         is_test, split_infos = gains > tie_margin(self.data.ops), np.ones(gains.shape)
         left, known = (cuts.left / whole)[is_test], (cuts.total / whole)[is_test]
         split_infos[is_test] = entr(left) + entr(known - left) + entr(np.maximum(1 - known, 0))
@@ -98,7 +98,7 @@ class C45Rule:
     def _generous_midpoints(self, below: HostArray, above: HostArray) -> HostArray:
         """Raised by the rounding of the input, so that 2.3 counts as midway from 2.2 to 2.4."""
         middle = midpoints(below, above)
-        eps = self.data.ops.xp.finfo(self.data.block.values.dtype).eps
+        eps = self.data.ops.xp.finfo(self.data.dtype).eps
         raised = middle + np.minimum(
             float(eps) * np.maximum(-below, above), above / 1e3 - below / 1e3
         )
@@ -112,7 +112,6 @@ def with_values_as_thresholds(tree: Tree, data: Training) -> Tree:
     cuts = is_cut.nonzero()[0]
     for feature in np.unique(tree.feature[cuts]).tolist():
         nodes, values = cuts[tree.feature[cuts] == feature], data.sorted_column(feature)
-        thresholds[nodes] = (
-            values[values.searchsorted(thresholds[nodes], side="right") - 1] + 0.0
-        )  # not -0
+        reached = values[values.searchsorted(thresholds[nodes], side="right") - 1]
+        thresholds[nodes] = reached + 0.0  # not -0
     return replace(tree, splits=tree.splits._replace(threshold=thresholds))

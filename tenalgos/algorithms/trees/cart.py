@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tenalgos.algorithms.thresholds import midpoints
-from tenalgos.algorithms.trees.growth import Categories, Level
+from tenalgos.algorithms.trees.level import Categories, Choice, Level
 from tenalgos.algorithms.trees.subsets import Subsets
 from tenalgos.algorithms.trees.tree import Links, Splits
 from tenalgos.core.backend import HostArray
 from tenalgos.core.checks import Random
+from tenalgos.core.memory import check_result_fits
 from tenalgos.kernels.cases import Sums
 from tenalgos.kernels.criteria import Criterion, tie_margin
 from tenalgos.kernels.splits import Cuts, Limits
@@ -46,10 +47,8 @@ class CartRule:
         return (sums.count >= least_rows) & (depth < self.max_depth)  # type: ignore[no-any-return]
 
     def choose(self, level: Level) -> Splits:
-        nodes, margin = np.arange(len(level)), tie_margin(level.data.ops)
-        found = self._candidates(level)
-        best = found.gains.max(axis=0)
-        features = (found.gains >= best - margin * abs(best) - level.floors).argmax(axis=0)
+        found, margin = self._candidates(level), tie_margin(level.data.ops)
+        best = level.highest(found.gains)
         # scikit-learn's decrease is of the mean over outputs, and its entropy is in bits.
         unit = (
             self._weight
@@ -61,23 +60,28 @@ class CartRule:
             is_split &= self._may_be_among_best(
                 level, np.where(is_split, best, -np.inf), self.max_leaves - 1
             )
-        nodes = nodes[is_split]
-        return found.splits(nodes, features[nodes]).placed(nodes, len(level))
+        enough = level.of_nodes(best - margin * abs(best) - level.floors)
+        choice = level.first(found.gains >= enough, is_split)
+        return found.splits(choice).placed(choice.node, len(level))
 
     def _candidates(self, level: Level) -> "_Candidates":
         limits = Limits(self.least_rows, self.least_share * self._weight)
-        usable = self.is_usable[:, None].repeat(len(level), axis=1)
+        usable = level.of_features(self.is_usable)
         if self.random is None:
             return _Candidates(level, usable, limits)
-        turns = self.random.uniform(size=usable.shape) + ~usable
+        shape = len(self.is_usable), len(level)
+        check_result_fits(16 * math.prod(shape), "Drawing features", "leave max_features as None")
+        turns = self.random.uniform(size=shape) + ~self.is_usable[:, None]
         last = np.partition(turns, self.max_features - 1, axis=0)[self.max_features - 1]
-        drawn = usable & (turns <= last)
+        turns = level.of_features(turns)
+        drawn = usable & (turns <= level.of_nodes(last))
         found = _Candidates(level, drawn, limits)
-        if (is_lacking := found.gains.max(axis=0) == -np.inf).any():
+        if (is_lacking := level.of_nodes(level.highest(found.gains) == -np.inf)).any():
             # As in scikit-learn, such a node draws on until some feature can split it.
             found = _Candidates(level, drawn | (usable & is_lacking), limits)
             turns[found.gains == -np.inf] = np.inf
-            found.gains[is_lacking & (turns > turns.min(axis=0))] = -np.inf
+            earliest = level.of_nodes(level.reduced(np.minimum, turns, np.inf))
+            found.gains[is_lacking & (turns > earliest)] = -np.inf
         return found
 
     def _may_be_among_best(self, level: Level, gains: HostArray, count: int) -> HostArray:
@@ -94,17 +98,17 @@ class CartRule:
 
 
 class _Candidates:
-    """The best split on each wanted feature at each node. `gains` is (d, nodes)."""
+    """The best split of each wanted pair, and its `gains`."""
 
     def __init__(self, level: Level, wanted: HostArray, limits: Limits) -> None:
         self._level, data = level, level.data
-        numeric = wanted & data.is_numeric[:, None]
+        numeric = wanted & level.of_features(data.is_numeric) if len(data.categorical) else wanted
         self._find_cuts(numeric, limits)
         if level.allow_for_light_sides(self._cuts):
             self._find_cuts(numeric, limits)
         self.gains = np.require(self._cuts.gain, requirements="W")
         self._groups: Categories | None = None
-        if wanted[data.categorical].any():
+        if len(data.categorical) and wanted[data.categorical].any():
             groups = level.categories()
             kept = wanted[groups.feature, groups.node]
             sums = Sums(*(array[kept] for array in groups.sums))
@@ -127,14 +131,15 @@ class _Candidates:
             self._is_missing_left = wins = wins & (left.gain > -np.inf)
             self._cuts = Cuts(*(np.where(wins, *pair) for pair in zip(left, right, strict=True)))
 
-    def splits(self, nodes: HostArray, features: HostArray) -> Splits:
+    def splits(self, choice: Choice) -> Splits:
         """Where no training case had a missing value, one takes the heavier side."""
-        cuts = Cuts(*(array[features, nodes] for array in self._cuts))
+        nodes, features, pairs = choice
+        cuts = Cuts._make([array[pairs] for array in self._cuts])
         is_cut, saw_missing = self._level.data.is_numeric[features], cuts.n_missing > 0
-        below, above = self._level.around(features, cuts.position, is_cut)
+        below, above = self._level.around(choice, cuts.position)
         thresholds = np.where(is_cut, midpoints(below, above), np.nan)
         is_heavier = self._is_heavier(cuts.left, nodes)
-        missing = 1 - np.where(saw_missing, self._is_missing_left[features, nodes], is_heavier)
+        missing = 1 - np.where(saw_missing, self._is_missing_left[pairs], is_heavier)
         leeway = np.minimum(thresholds - below, above - thresholds)
         splits = Splits(features, thresholds, np.full(len(nodes), 2), missing, saw_missing, leeway)
         return splits if is_cut.all() else self._with_subsets(splits, nodes, ~is_cut)

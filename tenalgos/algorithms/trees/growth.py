@@ -1,12 +1,11 @@
 """Growing a tree level by level. A `Rule` decides; kernels search, sum and partition."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 
+from tenalgos.algorithms.trees.level import DenseLevel, Level, SparseLevel, bounds_of, on_host
 from tenalgos.algorithms.trees.segments import starts_of
 from tenalgos.algorithms.trees.training import LIST_BYTES, MOST_CASES, Training
 from tenalgos.algorithms.trees.tree import Splits, Tree
@@ -14,106 +13,12 @@ from tenalgos.core.backend import Array, HostArray
 from tenalgos.core.memory import check_result_fits, within_limit
 from tenalgos.core.progress import Progress
 from tenalgos.core.transfer import load, move
-from tenalgos.kernels.cases import Cases, Lists, Plan, Sums, partition, slot_sums
-from tenalgos.kernels.criteria import Criterion, tie_margin
+from tenalgos.kernels.cases import Cases, Plan, Sums, slot_sums
+from tenalgos.kernels.criteria import Criterion
 from tenalgos.kernels.descent import descend
-from tenalgos.kernels.groups import group_sums
-from tenalgos.kernels.splits import Cuts, Limits, Missing, Nodes, best_cuts, values_around
 
-# By the bits of the sums: the share of a node's weight, or of its squares, that rounding can pass
-# off as gain. An error in the squared error's excess is squared, and one in the entropy's is not.
-_ROUNDING = {"squares": {64: 1e-26, 32: 1e-10}, "entropy": {64: 1e-13, 32: 1e-6}}
-_SUM_ERROR, _WIDEST_TIE = 1e-13, 1e-2  # relatively
 _CASE_BYTES = 64  # of the arrays with one cell for each case
 _PURE = {64: 1e-11, 32: 1e-6}  # the other classes' share, below which no gain can be measured
-
-
-class Categories(NamedTuple):
-    """The cases that share a category at a node, by feature, node and code. On the host."""
-
-    feature: HostArray
-    node: HostArray
-    code: HostArray  # -1, which comes last, for missing
-    sums: Sums
-
-
-@dataclass
-class Level:
-    """The open nodes at one depth. Its methods take and give host arrays."""
-
-    data: Training
-    criterion: Criterion
-    cases: Cases
-    lists: Lists
-    sums: Sums
-    parents: HostArray  # places among the open nodes of the level above
-
-    def __len__(self) -> int:
-        return len(self.parents)
-
-    @cached_property
-    def floors(self) -> HostArray:
-        """For each node, the difference between gains that rounding can make."""
-        scales = self.sums.weight if self.data.widths else self.sums.squares
-        return _ROUNDING[self.criterion][_bits(self.data)] * scales  # type: ignore[no-any-return]
-
-    def allow_for_light_sides(self, cuts: Cuts) -> bool:
-        """Raise the floors of nodes whose best cut has a side so light that it has few digits.
-
-        A side's sums are found by subtraction. Says whether the cuts should be searched again.
-        """
-        if self.cases.weights is None:
-            return False
-        best = cuts.gain.argmax(axis=0), np.arange(len(self))
-        gains, left, total = cuts.gain[best], cuts.left[best], cuts.total[best]
-        error = _SUM_ERROR * total / np.minimum(left, total - left).clip(min=0)
-        floors = gains * np.minimum(error, _WIDEST_TIE)
-        is_raised = (error > tie_margin(self.data.ops)) & (floors > self.floors)
-        self.floors = np.where(is_raised, floors, self.floors)
-        return bool(is_raised.any())
-
-    def cuts(self, wanted: HostArray, limits: Limits, missing: Missing) -> Cuts:
-        """(d, nodes) best cuts, where the flags of that shape ask for them."""
-        ops, size = self.data.ops, self.data.ops.coarse(len(self))
-        weights = np.ones(size)
-        weights[: len(self)] = self.sums.weight
-        nodes = Nodes(
-            _bounds(self.data, self.sums.count, size),
-            move(ops, weights, ops.wide),
-            load(ops, self.sums.means, ops.wide, size),
-            load(ops, self.floors, ops.wide, size),
-        )
-        flags = move(
-            ops, np.pad(wanted, ((0, 0), (0, size - len(self)))) if size > len(self) else wanted
-        )
-        arguments = self.cases, self.lists, self.data.targets, nodes, limits, flags
-        found = best_cuts(ops, *arguments, criterion=self.criterion, missing=missing)
-        return Cuts(*(ops.to_host(array)[:, : len(self)] for array in found))
-
-    def around(
-        self, features: HostArray, positions: HostArray, is_cut: HostArray
-    ) -> tuple[HostArray, HostArray]:
-        """The float64 values on either side of each cut. The upper is NaN if all there are."""
-        ops, count = self.data.ops, len(features)
-        if not count:
-            return np.empty(0), np.empty(0)
-        places = (
-            load(ops, array * is_cut, ops.xp.int32, ops.coarse(count))
-            for array in (features, positions)
-        )
-        values = values_around(ops, self.data.block.values, self.cases, self.lists, *places)
-        below, above = ops.to_host(values)[:, :count].astype(np.float64)
-        return below, above
-
-    def categories(self) -> Categories:
-        ops, data = self.data.ops, self.data
-        features = move(ops, data.categorical, ops.xp.int32)
-        groups, sums, count = group_sums(
-            ops, self.cases, self.lists, data.targets, features, width=data.width
-        )
-        places, nodes, ranks = (ops.to_host(array)[:count] for array in groups)
-        codes = data.codes_at(places, ranks)
-        return Categories(data.categorical[places], nodes, codes, _on_host(data, sums, count))
 
 
 class Rule(Protocol):
@@ -140,10 +45,8 @@ def _levels(
     data: Training, weights: Array | None, rule: Rule
 ) -> Iterator[tuple[Sums, HostArray, Splits]]:
     """The sums of each level's nodes, which of them were open, and the splits of those."""
-    cases, lists = data.root(weights)
-    sums = _summed(data, cases, cases.nodes, 1)
-    level = Level(data, rule.criterion, cases, lists, sums, np.zeros(1, int))
-    del cases, lists  # a level's are freed as soon as the next has its own
+    level = _root(data, weights, rule.criterion)
+    sums = level.sums
     opened, depth = _opened(data, rule, sums, depth=0), 0
     with Progress("Tree levels", None) as progress:
         while len(opened) and (splits := rule.choose(level)).n_children.any():
@@ -157,10 +60,18 @@ def _levels(
     yield sums, opened[:0], Splits.leaves(0)
 
 
+def _root(data: Training, weights: Array | None, criterion: Criterion) -> Level:
+    cases = data.cases(weights)
+    common = data, criterion, _summed(data, cases, cases.nodes, 1), np.zeros(1, int), cases
+    return (
+        SparseLevel(*common, data.runs) if data.stays_sparse else DenseLevel(*common, data.lists())
+    )
+
+
 def _opened(data: Training, rule: Rule, sums: Sums, depth: int) -> HostArray:
     if data.widths:
         largest = np.maximum.reduceat(sums.means, starts_of(np.array(data.widths)), axis=1)
-        is_mixed = largest.min(axis=1) < 1 - _PURE[_bits(data)]
+        is_mixed = largest.min(axis=1) < 1 - _PURE[data.bits]
     else:
         is_mixed = sums.squares > 0
     return (rule.may_split(sums, depth) & is_mixed & (sums.count > 1)).nonzero()[0]  # type: ignore[no-any-return]
@@ -200,20 +111,10 @@ class _Family:
         first[n_parents + opened], fan[n_parents + opened] = np.arange(len(opened)), 1
         n_nodes = ops.coarse(len(opened))
         shares = load(ops, self._shares[opened], ops.wide, n_nodes)
-        plan = Plan(
-            move(ops, first),
-            move(ops, fan),
-            n_parents,
-            shares,
-            _bounds(data, sums.count, n_nodes),
-            count,
-        )
-        size = ops.coarse(count) if count > data.size else min(ops.coarse(count), data.size)
-        cases, lists = partition(
-            ops, above.cases, above.lists, self._slots, plan, size=size, reuse=reuse
-        )
-        cases = cases._replace(length=count)  # a compiled kernel gives it back as an array
-        return Level(data, above.criterion, cases, lists, sums, parents)
+        bounds = bounds_of(data, sums.count, n_nodes)
+        plan = Plan(move(ops, first), move(ops, fan), n_parents, shares, bounds, count)
+        following = above.passed_on(self._slots, plan, reuse)
+        return type(above)(data, above.criterion, sums, parents, *following)
 
 
 def _check_cases_fit(count: int, n_features: int) -> None:
@@ -226,24 +127,7 @@ def _check_cases_fit(count: int, n_features: int) -> None:
         raise MemoryError(f"{what} would take {n_bytes / 1e6:,.0f} MB, over the limit; {remedy}.")
 
 
-def _bits(data: Training) -> int:
-    return int(data.ops.xp.finfo(data.ops.wide).bits)
-
-
-def _bounds(data: Training, counts: HostArray, n_nodes: int) -> Array:
-    bounds = np.zeros(n_nodes + 1, np.int32)
-    bounds[1 : len(counts) + 1] = counts
-    return move(data.ops, bounds.cumsum(dtype=np.int32))
-
-
 def _summed(data: Training, cases: Cases, slots: Array, count: int) -> Sums:
-    ops = data.ops
-    return _on_host(
-        data,
-        slot_sums(ops, cases, slots, data.targets, n_slots=ops.coarse(count), width=data.width),
-        count,
-    )
-
-
-def _on_host(data: Training, sums: Sums, count: int) -> Sums:
-    return Sums(*(data.ops.to_host(array)[:count].astype(np.float64, copy=False) for array in sums))
+    n_slots = data.ops.coarse(count)
+    sums = slot_sums(data.ops, cases, slots, data.targets, n_slots=n_slots, width=data.width)
+    return on_host(data, sums, count)

@@ -9,7 +9,7 @@ from functools import cache
 
 import numpy as np
 
-from tenalgos.algorithms.trees.growth import Categories, Level
+from tenalgos.algorithms.trees.level import Categories, Level
 from tenalgos.algorithms.trees.segments import first_flagged, runs_of
 from tenalgos.core.backend import HostArray, tiles
 from tenalgos.kernels.criteria import gain_terms, tie_margin

@@ -5,21 +5,24 @@ from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 
 from tenalgos.algorithms.trees.columns import Columns
 from tenalgos.algorithms.trees.segments import starts_of
 from tenalgos.core.backend import Array, Backend, DType, HostArray, step
-from tenalgos.core.block import Block
+from tenalgos.core.block import Block, Entries
 from tenalgos.core.estimator import Call
-from tenalgos.core.matrix import Matrix, dense, float_type, is_sparse, take_rows
+from tenalgos.core.matrix import Matrix, canonical_csr, dense, float_type, is_sparse, take_rows
 from tenalgos.core.memory import Budget, Scratch, check_result_fits, within_limit
 from tenalgos.core.selection import backend_holding
 from tenalgos.core.survey import survey
 from tenalgos.core.transfer import host_dtype, load, move
 from tenalgos.kernels.cases import MISSING_RANK, Cases, Lists, sort_columns
+from tenalgos.kernels.sparse_splits import Runs
 
 MOST_CASES = 2**31 - 2
 LIST_BYTES = 8  # for each case and feature
+_CELL_BYTES = 96  # for each stored cell, if it has a run to itself
 
 
 class Training:
@@ -31,6 +34,8 @@ class Training:
         counted: The rows that have weight, or None for all.
 
     Attributes:
+        stays_sparse: Whether `block` has `Entries`, and trees grow on `runs` and not on `lists`.
+        bits: Of the floats in which it is summed.
         is_shared: Whether several trees will grow on it, so that its sorted lists must be kept.
     """
 
@@ -48,12 +53,14 @@ class Training:
         self.n_rows = self.n_given if counted is None else len(counted)
         self.width, self.n_outputs = sum(widths) or len(targets), len(targets)
         self.size = min(ops.coarse(self.n_rows), max(ops.padded(self.n_rows), ops.coarse(1)))
-        self._counted, dtype = counted, cell_type(ops, matrix)
-        _check_fits(matrix, host_dtype(dtype, ops.xp).itemsize)
-        whole = dense(backend_holding(matrix).sliceable(matrix), host_dtype(dtype, ops.xp))
-        self.block = self._checked(whole, dtype, self.size if counted is None else self.n_given)
+        self._counted, self.dtype = counted, cell_type(ops, matrix)
+        dtype, self.stays_sparse = host_dtype(self.dtype, ops.xp), _may_stay_sparse(ops, matrix)
+        _check_fits(matrix, dtype.itemsize, self.stays_sparse)
+        convert = canonical_csr if self.stays_sparse else dense
+        whole = convert(backend_holding(matrix).sliceable(matrix), dtype)
+        self.block = self._checked(whole, self.size if counted is None else self.n_given)
         if counted is not None:
-            self.block = self._checked(take_rows(whole, counted), dtype, self.size)
+            self.block = self._checked(take_rows(whole, counted), self.size)
             targets = targets[:, counted]
         padded = (
             np.pad(targets, ((0, 0), (0, self.size - self.n_rows)))
@@ -61,6 +68,7 @@ class Training:
             else targets
         )
         self.targets = move(ops, padded, ops.xp.int32 if widths else ops.wide)
+        self.bits = int(ops.xp.finfo(ops.wide).bits)
         self._lists: Lists | None = None
         self._sorted: dict[int, HostArray] = {}
 
@@ -72,9 +80,10 @@ class Training:
         self.is_numeric = np.ones(self.n_features, bool)
         self.is_numeric[self.categorical] = False
 
-    def _checked(self, array: Array, dtype: DType, size: int) -> Block:
-        scratch = Scratch(Budget(n_rows=array.shape[0]))
-        block = Block(load(self.ops, array, dtype, size), None, array.shape[0], 0, scratch)
+    def _checked(self, matrix: Matrix, size: int) -> Block:
+        n_rows = matrix.shape[0]
+        values = _entries(matrix) if self.stays_sparse else load(self.ops, matrix, self.dtype, size)
+        block = Block(values, None, n_rows, 0, Scratch(Budget(n_rows=n_rows)))
         self.has_missing = survey(self.ops, block, any_size=True).has_missing
         return block
 
@@ -83,10 +92,29 @@ class Training:
         counted = numbers if self._counted is None else numbers[self._counted]
         return load(self.ops, counted, self.ops.wide, self.size)
 
-    def root(self, weights: Array | None) -> tuple[Cases, Lists]:
+    def cases(self, weights: Array | None) -> Cases:
+        """Of the root."""
+        return self._cases._replace(weights=weights)
+
+    def lists(self) -> Lists:
+        """Of the root."""
         lists = self._lists or sort_columns(self.ops, self.block.values, self.n_rows)
         self._lists = lists if self.is_shared else None
-        return self._cases._replace(weights=weights), lists
+        return lists
+
+    @cached_property
+    def runs(self) -> Runs:
+        """Of the root."""
+        values, features, bounds = self.block.values
+        rows = np.arange(self.n_rows, dtype=np.int32).repeat(np.diff(bounds))
+        order = values.nonzero()[0]
+        order = order[values[order].argsort()]
+        # Transposing is a stable sort by counting.
+        ranked = order, features[order], np.arange(len(order) + 1)
+        columns = sparse.csr_array(ranked, (len(order), self.n_features)).tocsc()
+        order, used = columns.data, np.diff(columns.indptr).nonzero()[0].astype(np.int32)
+        bounds = np.append(columns.indptr[used], len(order)).astype(np.int32)
+        return Runs(rows[order], values[order], bounds, used, 0 * used)
 
     @cached_property
     def _cases(self) -> Cases:
@@ -96,6 +124,11 @@ class Training:
         return Cases(rows, None, nodes, self.n_rows)
 
     def sorted_column(self, feature: int) -> HostArray:
+        """Of a feature that is not 0 throughout. It may have a repeated value only once."""
+        if self.stays_sparse:
+            run = self.runs.feature.searchsorted(np.int32(feature))
+            stored = self.runs.values[self.runs.bounds[run] : self.runs.bounds[run + 1]]
+            return np.insert(stored, stored.searchsorted(0), [0] * (len(stored) < self.n_rows))
         if feature not in self._sorted:
             column = self.ops.to_host(_column(self.ops, self.block.values, feature))
             self._sorted[feature] = np.sort(column[: self.n_rows])
@@ -118,14 +151,31 @@ def cell_type(ops: Backend, matrix: Matrix) -> DType:
     return ops.xp.float32 if is_short else float_type(ops, matrix, "X")
 
 
-def _check_fits(matrix: Matrix, itemsize: int) -> None:
-    n_bytes = math.prod(matrix.shape) * (itemsize + LIST_BYTES)
+def _may_stay_sparse(ops: Backend, matrix: Matrix) -> bool:
+    return (
+        sparse.issparse(matrix)
+        and max(matrix.nnz, matrix.shape[1]) <= MOST_CASES
+        and ops.keeps_sparse(matrix.nnz / math.prod(matrix.shape))
+        and not np.isnan(matrix.data).any()
+    )
+
+
+def _entries(matrix: Matrix) -> Entries:
+    """With an entry of padding, so that no array is empty."""
+    data, columns = (np.pad(array[: matrix.nnz], (0, 1)) for array in (matrix.data, matrix.indices))
+    return Entries(data, columns.astype(np.int32, copy=False), matrix.indptr.astype(np.int64))
+
+
+def _check_fits(matrix: Matrix, itemsize: int, stays_sparse: bool) -> None:
     if matrix.shape[0] > MOST_CASES:
         raise ValueError(f"X has {matrix.shape[0]:,} rows; a tree takes at most {MOST_CASES:,}.")
-    check_result_fits(n_bytes, "X, dense and sorted by every column,", "use fewer rows or features")
+    form, n_bytes = "dense and sorted", math.prod(matrix.shape) * (itemsize + LIST_BYTES)
+    if stays_sparse:
+        form, n_bytes = "sorted", matrix.nnz * _CELL_BYTES
+    check_result_fits(n_bytes, f"X, {form} by every column,", "use fewer rows or features")
     if is_sparse(matrix) and within_limit(n_bytes, share=1) < n_bytes:
         raise MemoryError(
-            f"A tree needs X dense and sorted, {n_bytes / 1e6:,.0f} MB, which is over the memory "
+            f"A tree needs X {form}, {n_bytes / 1e6:,.0f} MB, which is over the memory "
             "limit; raise it with set_memory_limit, or use fewer features."
         )
 

@@ -1,6 +1,5 @@
 """Predictions of one tree for a block of rows."""
 
-from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate
 
@@ -12,12 +11,31 @@ from tenalgos.algorithms.trees.tree import EVERY_BRANCH, Tree
 from tenalgos.core.backend import Array, Backend, DType, HostArray, step
 from tenalgos.core.block import Block
 from tenalgos.core.matrix import Matrix
+from tenalgos.core.rows import Rows
+from tenalgos.core.source import RowSource
+from tenalgos.core.sparse_rows import SparseRows
 from tenalgos.core.transfer import load, move
 from tenalgos.kernels.cases import Cases
 from tenalgos.kernels.descent import Tests, descend
 
 _EQUAL_SHARE = 1e-9  # relatively: rounding must not choose between classes
 _MOST_PARTS = 2**16  # of rows with missing values, that go down together
+
+
+def rows_to_walk(
+    ops: Backend, matrix: Matrix, result_bytes: int = 0, once: bool = False, first_row: int = 0
+) -> RowSource:
+    """The caller will `survey` each block."""
+    if not sparse.issparse(matrix):
+        return Rows(
+            ops, matrix, result_bytes=result_bytes, once=once, unchecked=True, first_row=first_row
+        )
+    # The index type must be able to number all cells of a block, stored or not.
+    numbering = matrix.shape[1] * ops.block_bytes >> ops.xp.iinfo(ops.index).bits
+    row_bytes = max(result_bytes, numbering)
+    return SparseRows(
+        ops, matrix, result_bytes=row_bytes, whole_cells=True, reused=not once, first_row=first_row
+    )
 
 
 def stops_of(
@@ -68,21 +86,6 @@ class Walker:
         self._ops, self._tree, self._preference = ops, tree, preference
         self._tests = tree.splits.tests(ops, tree.first_child, tree.node_count)
         self._shares_rows = bool((tree.splits.missing_branch == EVERY_BRANCH).any())
-        self._narrowed: dict[bytes, Walker] = {}
-
-    @cached_property
-    def tested(self) -> HostArray:
-        """The features that the tree tests, and the first."""
-        return np.unique(np.maximum(self._tree.feature, 0))
-
-    def among(self, features: HostArray) -> "Walker":
-        """For rows that have only these features, in ascending order."""
-        if (key := features.tobytes()) not in self._narrowed:
-            splits = self._tree.splits
-            places = np.minimum(features.searchsorted(splits.feature), splits.feature)
-            tree = replace(self._tree, splits=splits._replace(feature=places))
-            self._narrowed[key] = Walker(self._ops, tree, self._preference)
-        return self._narrowed[key]
 
     def stops(self, block: Block) -> Array:
         return descend(self._ops, block, self._tests, None)
@@ -149,14 +152,6 @@ class Walker:
             if not is_leaf.all():
                 waiting.append((places[~is_leaf], parts[~is_leaf], nodes[~is_leaf]))
         return rows, settled(shares, self._preference)
-
-
-def narrowed(matrix: Matrix, walkers: list[Walker]) -> tuple[Matrix, list[Walker]]:
-    """Sparse rows are made dense for the walk, so they lose the features that no tree tests."""
-    if not sparse.issparse(matrix) or np.isinf(matrix.data).any():  # its error names a column
-        return matrix, walkers
-    features = np.unique(np.concatenate([walker.tested for walker in walkers]))
-    return matrix[:, features], [walker.among(features) for walker in walkers]
 
 
 @step
