@@ -292,7 +292,7 @@ def test_bad_input(kind):
     with pytest.raises(ValueError, match="infinity at row 7, column 0"):
         kind().fit(X, y).predict(infinite)
     with pytest.raises(MemoryError, match="dense and sorted"):
-        kind().fit(sparse.eye_array(10**6, format="csr"), np.arange(10**6) % 2)
+        kind().fit(sparse.eye_array(10**6, format="csr") * np.nan, np.arange(10**6) % 2)
 
 
 def test_an_id_column_with_blanks_is_left_out():

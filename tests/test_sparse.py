@@ -71,7 +71,7 @@ def test_a_malformed_matrix_is_refused(layout, indices, bounds):
 @pytest.mark.parametrize(
     "kind", [ta.DecisionTreeClassifier, ta.C45Classifier, ta.AdaBoostClassifier]
 )
-def test_trees_predict_from_the_features_that_they_test(kind):
+def test_trees_predict_sparse_rows(kind):
     model = kind().fit(X[:200], np.arange(200) % 3)
     np.testing.assert_array_equal(model.predict_proba(X), model.predict_proba(X.toarray()))
     with pytest.raises(ValueError, match="infinity at row 0, column 699"):

@@ -1,8 +1,10 @@
 """The kernels of the tree engine, one by one, against loops over the cases."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple, get_args
 
 import numpy as np
+from scipy import sparse
 from scipy.special import entr
 
 from tenalgos.algorithms.trees.tree import EVERY_BRANCH, LEAF, Links, Splits
@@ -10,6 +12,7 @@ from tenalgos.conformance.case import case, expect_close, expect_equal, has_floa
 from tenalgos.core.backend import Array, Backend, HostArray
 from tenalgos.core.block import Block
 from tenalgos.core.memory import Scratch
+from tenalgos.core.sparse_rows import SparseRows
 from tenalgos.core.transfer import load, move, to_host
 from tenalgos.kernels.cases import (
     MISSING_RANK,
@@ -23,6 +26,7 @@ from tenalgos.kernels.cases import (
 )
 from tenalgos.kernels.descent import descend
 from tenalgos.kernels.groups import group_sums
+from tenalgos.kernels.sparse_splits import Runs, sparse_cuts, split_runs
 from tenalgos.kernels.splits import Limits, Missing, Nodes, best_cuts
 
 _SIZES = 1, 2, 90, 17, 101  # of the nodes of a level
@@ -187,28 +191,30 @@ def _all_cuts(
     return found
 
 
-@case(
-    best_cuts,
-    each=[
-        "2:squares:plain",
-        "2:entropy:weighted",
-        "19:squares:weighted",
-        "3+2:entropy:plain",
-        "9:entropy:weighted",
-        "numbers:squares:weighted",
-    ],
-)
-def best_cuts_equal_brute_force(ops: Backend, variant: str) -> None:
-    target, criterion, weighting = variant.split(":")
-    level = _level(ops, target, weighting == "weighted")
-    sums = _sums(level, [node == _NODES for node in range(len(_SIZES))], target == "numbers")
-    floors = (1e-13 if has_float64(ops) else 1e-6) * (
-        sums.squares if target == "numbers" else sums.weight
-    )
-    nodes = Nodes(
+def _open_nodes(ops: Backend, level: _Level, is_number: bool) -> Nodes:
+    sums = _sums(level, [node == _NODES for node in range(len(_SIZES))], is_number)
+    floors = (1e-13 if has_float64(ops) else 1e-6) * (sums.squares if is_number else sums.weight)
+    return Nodes(
         _ints(ops, _BOUNDS, len(_BOUNDS)),
         *(move(ops, a, ops.wide) for a in (sums.weight, sums.means, floors)),
     )
+
+
+_VARIANTS = [
+    "2:squares:plain",
+    "2:entropy:weighted",
+    "19:squares:weighted",
+    "3+2:entropy:plain",
+    "9:entropy:weighted",
+    "numbers:squares:weighted",
+]
+
+
+@case(best_cuts, each=_VARIANTS)
+def best_cuts_equal_brute_force(ops: Backend, variant: str) -> None:
+    target, criterion, weighting = variant.split(":")
+    level = _level(ops, target, weighting == "weighted")
+    nodes = _open_nodes(ops, level, target == "numbers")
     wanted = np.ones((level.values.shape[1], len(_SIZES)), bool)
     wanted[0, 3] = False
     all_limits = Limits(), Limits(rows=5, weight=3.0), Limits(1, 2.0, 0.125, 11.0)
@@ -233,6 +239,60 @@ def best_cuts_equal_brute_force(ops: Backend, variant: str) -> None:
                     [position[cell], n_cuts[cell], n_missing[cell]], [first[1], len(cuts), n_gaps]
                 )
                 expect_close(ops, [side[cell] for side in weights], first[2:], within=1e-12)
+
+
+def _sparse_columns() -> HostArray:
+    """Both signs with no zeros and with many, few values, one sign, constant, and empty."""
+    smooth, _, few, *_ = _columns(_N_CASES).T
+    rare = np.where(few == 0, smooth, 0)
+    return np.stack([smooth, rare, few - 2, few, -abs(rare), 1 + 0 * few, 0 * few], axis=1)
+
+
+def _runs(values: HostArray, nodes: HostArray) -> Runs:
+    """On the host."""
+    cases, features = values.nonzero()
+    order = np.lexsort((values[cases, features], nodes[cases], features))
+    cases, features = cases[order], features[order]
+    pairs, starts = np.unique(np.c_[features, nodes[cases]], return_index=True, axis=0)
+    return Runs(cases, values[cases, features], np.append(starts, len(cases)), *pairs.T)
+
+
+def _on_device(ops: Backend, runs: Runs) -> Runs:
+    return Runs._make(move(ops, a, None if a is runs.values else ops.xp.int32) for a in runs)
+
+
+@case(sparse_cuts, each=_VARIANTS[::3] + _VARIANTS[-1:])
+def sparse_cuts_equal_brute_force(ops: Backend, variant: str) -> None:
+    target, criterion, weighting = variant.split(":")
+    level = _level(ops, target, weighting == "weighted")._replace(values=_sparse_columns())
+    runs, nodes = _runs(level.values, _NODES), _open_nodes(ops, level, target == "numbers")
+    wanted = np.arange(len(runs.node)) != 3
+    options: dict[str, Any] = {"criterion": criterion}
+    for limits in Limits(), Limits(5, 2.0, 0.125, 11.0):
+        arguments = level.cases, _on_device(ops, runs), level.targets, nodes, limits
+        found = sparse_cuts(ops, *arguments, move(ops, wanted), **options)
+        gain, position, n_cuts, _, *weights = map(to_host, found)
+        for run, (feature, node) in enumerate(zip(runs.feature, runs.node, strict=True)):
+            cuts = _all_cuts(level, feature, node, criterion, "right", limits) * int(wanted[run])
+            best = max((cut[0] for cut in cuts), default=-np.inf)
+            expect_close(ops, gain[run], best, within=1e-10, of=10)
+            if cuts and has_float64(ops):
+                first = next(cut for cut in cuts if cut[0] >= best - 1e-10)
+                x, outer = level.values[node == _NODES, feature], runs.values[position[run]]
+                n_left = (x <= outer if outer < 0 else x < outer).sum()
+                expect_equal([n_left, n_cuts[run]], [first[1] + 1 - _BOUNDS[node], len(cuts)])
+                expect_close(ops, [side[run] for side in weights], first[2:], within=1e-12)
+
+
+@case(split_runs)
+def runs_are_split_in_order(ops: Backend) -> None:
+    """Node 2 has two open children, node 4 has one, and the others have none."""
+    values, coins = _sparse_columns(), np.random.default_rng(0).integers(0, 2, _N_CASES)
+    nodes = np.select([_NODES == 2, _NODES == 4], [coins, 3 * coins - 1], -1)
+    steps = (_ints(ops, array) for array in (nodes, (nodes >= 0).cumsum() - 1))
+    found = split_runs(ops, _on_device(ops, _runs(values, _NODES)), *steps)
+    for actual, expected in zip(found, _runs(values[nodes >= 0], nodes[nodes >= 0]), strict=True):
+        expect_equal(actual, expected)
 
 
 @case(partition, each=["two-way", "whole", "whole in place", "fractions"])
@@ -315,10 +375,10 @@ def a_large_node_is_cut_at_the_first_of_two_near_ties(ops: Backend) -> None:
     expect_equal(rows[to_host(lists.cases)[0]], order)
 
 
-@case(descend, each=["float32", "float64"])
-def rows_stop_at_a_leaf_or_a_missing_value(ops: Backend, dtype: str) -> None:
+@case(descend, each=["float32", "float64", "sparse"])
+def rows_stop_at_a_leaf_or_a_missing_value(ops: Backend, kind: str) -> None:
     """A chain of cuts that is deeper than one call's steps, and then two tests of a category."""
-    values = held(ops, _columns(700).astype(dtype))
+    values = held(ops, _columns(700).astype("float32" if kind == "sparse" else kind))
     chain: list[Any] = [(3, np.float32(cut), 2, 1) for cut in np.linspace(-2, 0, 11)]
     values[0, [0, 3]] = 0.1, 5
     chain[4] = 0, values[0, 0], 2, 0
@@ -351,10 +411,14 @@ def rows_stop_at_a_leaf_or_a_missing_value(ops: Backend, dtype: str) -> None:
         return node
 
     block = Block(move(ops, values), None, len(values), 0, Scratch())
+    if kind == "sparse":  # with each row's cells in falling order of their features
+        mirrored = sparse.csr_array(values[:, ::-1])
+        mirrored.indices = values.shape[1] - 1 - mirrored.indices
+        (block,) = SparseRows(replace(ops, block_bytes=2**27), mirrored).map(lambda _, whole: whole)
     tests = splits.tests(ops, first, count)
     expected = [stop_of(row, 0) for row in range(len(values))]
     require(len(set(expected)) > 15, "The rows do not reach enough of the tree.")
-    expect_equal(descend(ops, block, tests, None), expected)
+    expect_equal(to_host(descend(ops, block, tests, None))[: len(values)], expected)
     rows, starts = np.arange(_N_CASES)[::-1] * 3, np.arange(_N_CASES) % count
     stops = descend(ops, block, tests, Cases(_ints(ops, rows), None, _ints(ops, starts), _N_CASES))
     expect_equal(to_host(stops)[:_N_CASES], list(map(stop_of, rows, starts)))

@@ -1,7 +1,7 @@
 """The search for splits in sparse rows, in time that follows their stored cells.
 
-Every cut has the zeros on one side. So the *outer* side, which lacks them, is summed from its cells,
-and the other is what remains of the node.
+Every cut has the zeros on one side. So the *outer* side, which lacks them, is summed from its
+cells, and the other is what remains of the node.
 """
 
 from collections.abc import Callable

@@ -11,7 +11,7 @@ from tenalgos.kernels.cases import MISSING_RANK, Cases, Lists, are_labels
 from tenalgos.kernels.criteria import Criterion
 from tenalgos.kernels.splits import Cuts, Limits, Missing, Nodes
 from tenalgos_numpy import simd, threads
-from tenalgos_numpy.jit import by_type, compiled, frozen, inline, signed, unsigned
+from tenalgos_numpy.jit import by_type, compiled, inline, signed, unsigned
 from tenalgos_numpy.simd import (
     lanes_of,
     load,
@@ -22,7 +22,8 @@ from tenalgos_numpy.simd import (
 from tenalgos_numpy.trees.gains import Buffers, Level, gains_at, may_reach, run_up, sum_gains
 from tenalgos_numpy.trees.sums import compiled_cases
 
-_RIGHT, _LEFT = map(get_args(Missing).index, ("right", "left"))
+_SIDES = get_args(Missing)
+_RIGHT, _LEFT = _SIDES.index("right"), _SIDES.index("left")
 _SPARE = 64  # cells past the end of a buffer, so that whole vectors fit
 
 
@@ -39,33 +40,29 @@ def best_cuts(
     missing: Missing,
 ) -> Cuts:
     level = Level(
-        frozen(nodes.bounds),
+        nodes.bounds,
         np.empty((len(targets), cases.length, 1 if cases.weights is None else 2)),
         np.empty((len(targets), len(nodes.floors)), np.int32),
-        frozen(nodes.floors),
+        nodes.floors,
         Limits(int(limits.rows), *map(float, limits[1:])),
         criteria.tie_margin(ops),
         criterion == "entropy",
         2.0 if are_labels(ops, targets) else 1.0,
-        get_args(Missing).index(missing),
+        _SIDES.index(missing),
     )
-    numbers = np.full(nodes.means.shape[1], -1, np.int32)
-    largest = _prepare(frozen(targets), compiled_cases(cases), frozen(nodes.means), numbers, level)
+    numbers = np.empty(nodes.means.shape[1], np.int32)
+    largest = _prepare(targets, compiled_cases(cases), nodes.means, numbers, level)
     (gain, left, total) = np.zeros((3, *wanted.shape))
     whole = np.zeros((3, *wanted.shape), np.int32)
-    cuts, wanted = Cuts._make([gain, *whole, left, total]), frozen(wanted)
+    cuts = Cuts._make([gain, *whole, left, total])
 
     def task(some: slice) -> None:
         buffers = Buffers(*simd.aligned((5, largest + -largest % 8 + _SPARE), np.float64))
         for step in threads.steps(some, per_column):
             _search(lists, level, wanted, step.start, step.stop, buffers, cuts)
 
-    per_case = (
-        64
-        * len(targets)
-        * (1 + level.is_entropy)
-        * (1 + math.ceil(len(numbers) / 8) * (len(numbers) > 2))
-    )
+    n_passes = 1 + math.ceil(len(numbers) / 8) * (len(numbers) > 2)
+    per_case = 64 * len(targets) * (1 + level.is_entropy) * n_passes
     per_column = per_case * cases.length + 2048 * wanted.shape[1]
     threads.run(task, threads.ranges(len(wanted), per_column, multiple=1))
     return cuts
@@ -82,14 +79,13 @@ def _number_terms(
 def _label_terms(
     targets: HostArray, rows: HostArray, mean: float, numbers: HostArray, terms: HostArray
 ) -> int:
-    """Number the classes as they turn up. `numbers` is -1 for every class, before and after."""
-    count = 0
+    """Number the classes as they turn up."""
+    numbers[:], count = -1, 0
     for i in range(unsigned(0), unsigned(len(rows))):
         label = unsigned(targets[unsigned(rows[i])])
         if numbers[label] < 0:
             numbers[label], count = count, count + 1
         terms[i] = numbers[label]
-    numbers[:] = -1
     return count
 
 

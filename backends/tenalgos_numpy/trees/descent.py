@@ -22,11 +22,10 @@ from tenalgos_numpy.simd import (
 )
 
 _TOGETHER = 128
-_ALL_ROWS = frozen(np.empty(0, np.int32))
+_ALL_ROWS = np.empty(0, np.int32)
 
 
 def descend(ops: Backend, block: Block, tests: Tests, cases: Cases | None) -> HostArray:
-    tests = Tests._make([*map(frozen, tests[:-1]), tests.stride])
     nodes = np.zeros(block.values.shape[0], np.int32) if cases is None else cases.nodes.copy()
     if isinstance(block.values, Entries):
         _descend_entries(Entries._make(map(frozen, block.values)), tests, cases, nodes)
@@ -36,7 +35,7 @@ def descend(ops: Backend, block: Block, tests: Tests, cases: Cases | None) -> Ho
     n_steps = min(len(tests.feature).bit_length() // 2, 4) or 1 if cases is None else 1
 
     def task(some: slice) -> None:
-        rows = _ALL_ROWS if cases is None else frozen(cases.rows[some])
+        rows = _ALL_ROWS if cases is None else cases.rows[some]
         work = np.empty((4, _TOGETHER + 16), np.int32)
         _descend(values[some] if cases is None else values, rows, tests, n_steps, work, nodes[some])
 
@@ -46,7 +45,7 @@ def descend(ops: Backend, block: Block, tests: Tests, cases: Cases | None) -> Ho
 
 
 def _descend_entries(entries: Entries, tests: Tests, cases: Cases | None, nodes: HostArray) -> None:
-    rows = frozen(np.arange(len(nodes), dtype=np.int32) if cases is None else cases.rows)
+    rows = np.arange(len(nodes), dtype=np.int32) if cases is None else cases.rows
     n_tested = max(int(tests.feature.max()), 0) + 1
 
     def task(some: slice) -> None:

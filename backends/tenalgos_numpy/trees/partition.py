@@ -7,7 +7,7 @@ import numpy as np
 from tenalgos.core.backend import Backend, HostArray
 from tenalgos.kernels.cases import Cases, Lists, Plan
 from tenalgos_numpy import threads
-from tenalgos_numpy.jit import compiled, frozen, inline, signed, unsigned
+from tenalgos_numpy.jit import compiled, inline, signed, unsigned
 from tenalgos_numpy.simd import (
     compress,
     count_true,
@@ -44,7 +44,6 @@ def partition(
     reuse: bool,
 ) -> tuple[Cases, Lists]:
     (n_features, room), old = lists.cases.shape, compiled_cases(cases)
-    plan = Plan._make(frozen(part) if isinstance(part, np.ndarray) else part for part in plan)
     to, copies = np.empty(old.length, np.int32), np.empty(plan.length, np.int32)
     moves = _Moves(
         to, copies, np.zeros(plan.n_parents, np.int32), np.zeros(plan.n_parents, np.bool_)
@@ -52,7 +51,7 @@ def partition(
     longest = max(room, plan.length)
     weights = np.zeros(0 if cases.weights is None else longest)
     new = Cases(np.zeros(longest, np.int32), weights, np.zeros(longest, np.int32), plan.length)
-    most = _renumber(old, frozen(slots), plan, plan.bounds.copy(), moves, new)
+    most = _renumber(old, slots, plan, plan.bounds.copy(), moves, new)
     following = lists
     if not reuse or moves.has_copies.any() or _LEAST_USED * plan.length < room:
         room = plan.length
@@ -61,17 +60,14 @@ def partition(
     def task(some: slice) -> None:
         spare, cursors = np.empty((2, most + 16), np.int32), np.empty(len(plan.shares), np.int32)
         for step in threads.steps(some, per_column):
-            source, target = (Lists(it.cases[step], it.ranks[step]) for it in (lists, following))
-            _move_lists(source, plan, moves, new.nodes, spare, cursors, target)
+            _move_lists(
+                lists, step.start, step.stop, plan, moves, new.nodes, spare, cursors, following
+            )
 
     per_column = 48 * old.length + 512 * plan.n_parents
     threads.run(task, threads.ranges(n_features, per_column, multiple=1))
-    return Cases(
-        new.rows[:room],
-        None if cases.weights is None else weights[:room],
-        new.nodes[:room],
-        plan.length,
-    ), following
+    kept_weights = None if cases.weights is None else weights[:room]
+    return Cases(new.rows[:room], kept_weights, new.nodes[:room], plan.length), following
 
 
 @compiled
@@ -106,6 +102,8 @@ def _renumber(
 @compiled
 def _move_lists(
     source: Lists,
+    first_feature: int,
+    last_feature: int,
     plan: Plan,
     moves: _Moves,
     nodes: HostArray,
@@ -113,7 +111,7 @@ def _move_lists(
     cursors: HostArray,
     target: Lists,
 ) -> None:
-    for f in range(len(source.cases)):
+    for f in range(first_feature, last_feature):
         start, new = 0, Lists(target.cases[f], target.ranks[f])
         for parent in range(plan.n_parents):
             own = slice(start, signed(moves.ends[parent]))

@@ -12,7 +12,7 @@ from tenalgos.kernels.criteria import LIGHTEST_SIDE, Criterion
 from tenalgos.kernels.sparse_splits import Runs
 from tenalgos.kernels.splits import Cuts, Limits, Nodes
 from tenalgos_numpy import threads
-from tenalgos_numpy.jit import compiled, frozen, inline, signed, unsigned
+from tenalgos_numpy.jit import compiled, inline, signed, unsigned
 from tenalgos_numpy.rowwise import factor_at
 from tenalgos_numpy.trees.sums import compiled_cases
 
@@ -40,7 +40,6 @@ def sparse_cuts(
     *,
     criterion: Criterion,
 ) -> Cuts:
-    runs, nodes = Runs._make(map(frozen, runs)), Nodes._make(map(frozen, nodes))
     shape, width = (cases.length, len(targets)), nodes.means.shape[1]
     terms = _Terms(
         np.empty(cases.length),
@@ -48,15 +47,15 @@ def sparse_cuts(
         np.empty(shape),
         np.zeros_like(nodes.means),
     )
-    _prepare(compiled_cases(cases), frozen(targets), are_labels(ops, targets), nodes, terms)
+    _prepare(compiled_cases(cases), targets, are_labels(ops, targets), nodes, terms)
     gain, left, total = np.empty((3, len(wanted)))
     cuts = Cuts._make([gain, *np.zeros((3, len(wanted)), np.int32), left, total])
     limits = Limits(int(limits.rows), *map(float, limits[1:]))
     rules = limits, criteria.tie_margin(ops), criterion == "entropy"
 
     def task(some: slice) -> None:
-        work = np.empty(width), *np.empty((2, cases.length))
-        _search(runs, terms, nodes, *rules, frozen(wanted), some.start, some.stop, *work, cuts)
+        work = np.empty(width), np.empty(cases.length), np.empty(cases.length)
+        _search(runs, terms, nodes, *rules, wanted, some.start, some.stop, *work, cuts)
 
     per_cell = 128 + width * (256 if criterion == "entropy" else 16)
     threads.run(task, threads.ranges(len(wanted), per_cell * len(runs.cases) / len(wanted), 1))
@@ -143,7 +142,7 @@ def split_runs(ops: Backend, runs: Runs, nodes: HostArray, numbers: HostArray) -
     bounds, feature, node = np.empty((3, min(2 * len(runs.node), n_cells) + 2), np.int32)
     cases, values = np.empty(n_cells + 1, np.int32), np.empty(n_cells + 1, runs.values.dtype)
     new = Runs(cases, values, bounds, feature, node)
-    count = _split(Runs._make(map(frozen, runs)), frozen(nodes), frozen(numbers), new)
+    count = _split(runs, nodes, numbers, new)
     kept = slice(bounds[count])
     return Runs(cases[kept], values[kept], bounds[: count + 1], feature[:count], node[:count])
 

@@ -8,7 +8,7 @@ from tenalgos.core.backend import Backend, HostArray
 from tenalgos.kernels.cases import Cases, Lists, Sums
 from tenalgos.kernels.groups import Groups
 from tenalgos_numpy import threads
-from tenalgos_numpy.jit import by_type, compiled, frozen, inline, unsigned
+from tenalgos_numpy.jit import by_type, compiled, inline, unsigned
 from tenalgos_numpy.rowwise import factor_at, optional
 from tenalgos_numpy.simd import lane_numbers, lane_sum, lanes_of, pair_zeros, store_part, where
 
@@ -113,10 +113,8 @@ def _slot_sums(
 def slot_sums(
     ops: Backend, cases: Cases, slots: HostArray, targets: HostArray, *, n_slots: int, width: int
 ) -> Sums:
-    sums, rows = _new_sums(n_slots, width), frozen(cases.rows[: cases.length])
-    _slot_sums(
-        frozen(targets), rows, optional(cases.weights), frozen(slots), sums, np.empty((n_slots, 2))
-    )
+    sums, rows = _new_sums(n_slots, width), cases.rows[: cases.length]
+    _slot_sums(targets, rows, optional(cases.weights), slots, sums, np.empty((n_slots, 2)))
     return sums
 
 
@@ -159,15 +157,11 @@ def _sum_groups(
 def group_sums(
     ops: Backend, cases: Cases, lists: Lists, targets: HostArray, features: HostArray, *, width: int
 ) -> tuple[Groups, Sums, int]:
-    cases, features, bounds = (
-        compiled_cases(cases),
-        frozen(features),
-        np.zeros(len(features) + 1, int),
-    )
+    cases, bounds = compiled_cases(cases), np.zeros(len(features) + 1, int)
     _count_groups(lists.ranks, cases.nodes, features, bounds[1:])
     places, most = np.arange(len(features), dtype=np.int32).repeat(bounds[1:]), bounds.max()
     bounds, groups = bounds.cumsum(), Groups(places, np.empty_like(places), np.empty_like(places))
-    sums, targets = _new_sums(len(places), width), frozen(targets)
+    sums = _new_sums(len(places), width)
 
     def task(some: slice) -> None:
         work = np.empty(cases.length, np.int32), np.empty((most, 2))
@@ -182,6 +176,4 @@ def group_sums(
 def compiled_cases(cases: Cases) -> Cases:
     """Without padding, and in the one type for which kernels are compiled."""
     real = slice(cases.length)
-    return Cases(
-        frozen(cases.rows[real]), optional(cases.weights), frozen(cases.nodes[real]), cases.length
-    )
+    return Cases(cases.rows[real], optional(cases.weights), cases.nodes[real], cases.length)

@@ -106,7 +106,7 @@ class _Candidates:
         self._find_cuts(numeric, limits)
         if level.allow_for_light_sides(self._cuts):
             self._find_cuts(numeric, limits)
-        self.gains = np.require(self._cuts.gain, requirements="W")
+        self.gains = self._cuts.gain.copy()
         self._groups: Categories | None = None
         if len(data.categorical) and wanted[data.categorical].any():
             groups = level.categories()

@@ -54,7 +54,7 @@ def _levels(
             family, depth = _Family(level, splits), depth + 1
             sums, opened = family.sums, _opened(data, rule, family.sums, depth)
             if len(opened):
-                level = family.level(opened, reuse=depth > 1 or not data.is_shared)
+                level = family.level(opened)
             del family
             progress.advance()
     yield sums, opened[:0], Splits.leaves(0)
@@ -70,8 +70,8 @@ def _root(data: Training, weights: Array | None, criterion: Criterion) -> Level:
 
 def _opened(data: Training, rule: Rule, sums: Sums, depth: int) -> HostArray:
     if data.widths:
-        largest = np.maximum.reduceat(sums.means, starts_of(np.array(data.widths)), axis=1)
-        is_mixed = largest.min(axis=1) < 1 - _PURE[data.bits]
+        # Of several outputs, all must be pure.
+        is_mixed = (sums.means >= 1 - _PURE[data.bits]).sum(axis=1) < data.n_outputs
     else:
         is_mixed = sums.squares > 0
     return (rule.may_split(sums, depth) & is_mixed & (sums.count > 1)).nonzero()[0]  # type: ignore[no-any-return]
@@ -87,21 +87,22 @@ class _Family:
         tests = splits.tests(data.ops, n_parents + starts_of(splits.n_children), n_slots)
         self._slots = descend(data.ops, data.block, tests, level.cases)
         sums = _summed(data, level.cases, self._slots, n_slots)
-        count, weight, means, squares = (array[n_parents:].copy() for array in sums)
+        count, weight, means, squares = [array[n_parents:].copy() for array in sums]
         self._shares = weight / np.bincount(self._parents, weight)[self._parents]
-        if sums.count[:n_parents].any():  # each goes to every child, in proportion to the others
+        # Each that stayed goes to every child, in proportion to the others.
+        if data.has_missing and sums.count[:n_parents].any():
             stayed = Sums(*(array[self._parents] for array in sums))
             added = self._shares * stayed.weight
             count, known, weight = count + stayed.count * (count > 0), weight, weight + added
             means = (known[:, None] * means + added[:, None] * stayed.means) / weight[:, None]
-        if not count.all():
+        if np.count_nonzero(count) < len(count):
             means = np.where(count[:, None] > 0, means, level.sums.means[self._parents])
         self.sums = Sums(count, weight, means, squares)
 
-    def level(self, opened: HostArray, reuse: bool) -> Level:
-        """The level of the given children. With `reuse`, that of their parents is spent."""
+    def level(self, opened: HostArray) -> Level:
+        """The level of the given children. That of their parents is spent."""
         above, data, ops = self._above, self._above.data, self._above.data.ops
-        sums, parents = Sums(*(array[opened] for array in self.sums)), self._parents[opened]
+        sums, parents = Sums._make([array[opened] for array in self.sums]), self._parents[opened]
         count, n_parents = int(sums.count.sum()), len(above)
         if count > max(above.cases.length, 2 * data.n_rows):
             _check_cases_fit(count, data.n_features)
@@ -113,8 +114,7 @@ class _Family:
         shares = load(ops, self._shares[opened], ops.wide, n_nodes)
         bounds = bounds_of(data, sums.count, n_nodes)
         plan = Plan(move(ops, first), move(ops, fan), n_parents, shares, bounds, count)
-        following = above.passed_on(self._slots, plan, reuse)
-        return type(above)(data, above.criterion, sums, parents, *following)
+        return above.following(self._slots, plan, sums, parents)
 
 
 def _check_cases_fit(count: int, n_features: int) -> None:

@@ -106,16 +106,17 @@ class Level(ABC):
         """The float64 values on either side of each cut. The upper is NaN if all there are."""
 
     @abstractmethod
-    def passed_on(self, slots: Array, plan: Plan, reuse: bool) -> tuple[Cases, Any]:
-        """The next level's cases, and their order. With `reuse`, this level is spent."""
+    def following(self, slots: Array, plan: Plan, sums: Sums, parents: HostArray) -> "Level":
+        """The next level, which may take over this one's arrays."""
 
     def categories(self) -> Categories:
         raise NotImplementedError("Only dense rows have categories.")
 
     def _nodes(self) -> Nodes:
         ops, size = self.data.ops, self.data.ops.coarse(len(self))
-        weights = np.ones(size)
-        weights[: len(self)] = self.sums.weight
+        weights = self.sums.weight
+        if size > len(weights):
+            weights = np.pad(weights, (0, size - len(weights)), constant_values=1)
         return Nodes(
             bounds_of(self.data, self.sums.count, size),
             move(ops, weights, ops.wide),
@@ -152,7 +153,8 @@ class DenseLevel(Level):
         found = best_cuts(
             ops, *arguments, move(ops, wanted), criterion=self.criterion, missing=missing
         )
-        return Cuts._make([ops.to_host(array)[:, :count] for array in found])
+        found = Cuts._make(map(ops.to_host, found))
+        return Cuts._make([array[:, :count] for array in found]) if padding else found
 
     def around(self, choice: Choice, positions: HostArray) -> tuple[HostArray, HostArray]:
         ops, count = self.data.ops, len(positions)
@@ -164,11 +166,13 @@ class DenseLevel(Level):
         below, above = ops.to_host(values)[:, :count].astype(np.float64)
         return below, above
 
-    def passed_on(self, slots: Array, plan: Plan, reuse: bool) -> tuple[Cases, Lists]:
+    def following(self, slots: Array, plan: Plan, sums: Sums, parents: HostArray) -> Level:
         ops, size = self.data.ops, self.data.ops.coarse(plan.length)
         size = size if plan.length > self.data.size else min(size, self.data.size)
+        reuse = self.lists is not self.data.kept_lists
         cases, lists = partition(ops, self.cases, self.lists, slots, plan, size=size, reuse=reuse)
-        return Cases(*cases[:-1], plan.length), lists  # a compiled kernel gives it as an array
+        cases = Cases(*cases[:-1], plan.length)  # a compiled kernel gives it as an array
+        return DenseLevel(self.data, self.criterion, sums, parents, cases, lists)
 
     def categories(self) -> Categories:
         ops, data = self.data.ops, self.data
@@ -219,12 +223,13 @@ class SparseLevel(Level):
         inner[(places < start) | (places == stop) | (has_zeros & ((inner < 0) != (outer < 0)))] = 0
         return np.minimum(outer, inner), np.maximum(outer, inner)
 
-    def passed_on(self, slots: Array, plan: Plan, reuse: bool) -> tuple[Cases, Runs]:
+    def following(self, slots: Array, plan: Plan, sums: Sums, parents: HostArray) -> Level:
         (rows, weights, *_), nodes = self.cases, np.where(plan.fan > 0, plan.first, -1).take(slots)
         is_kept = nodes >= 0
         runs = split_runs(self.data.ops, self.runs, nodes, is_kept.cumsum(dtype=np.int32) - 1)
         weights = None if weights is None else weights[is_kept]
-        return Cases(rows[is_kept], weights, nodes[is_kept], plan.length), runs
+        cases = Cases(rows[is_kept], weights, nodes[is_kept], plan.length)
+        return SparseLevel(self.data, self.criterion, sums, parents, cases, runs)
 
     @cached_property
     def _node(self) -> HostArray:
@@ -234,7 +239,7 @@ class SparseLevel(Level):
 def bounds_of(data: Training, counts: HostArray, n_nodes: int) -> Array:
     bounds = np.zeros(n_nodes + 1, np.int32)
     bounds[1 : len(counts) + 1] = counts
-    return move(data.ops, bounds.cumsum(dtype=np.int32))
+    return move(data.ops, np.add.accumulate(bounds, out=bounds))
 
 
 def on_host(data: Training, sums: Sums, count: int) -> Sums:

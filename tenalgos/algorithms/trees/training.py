@@ -54,10 +54,13 @@ class Training:
         self.width, self.n_outputs = sum(widths) or len(targets), len(targets)
         self.size = min(ops.coarse(self.n_rows), max(ops.padded(self.n_rows), ops.coarse(1)))
         self._counted, self.dtype = counted, cell_type(ops, matrix)
-        dtype, self.stays_sparse = host_dtype(self.dtype, ops.xp), _may_stay_sparse(ops, matrix)
+        dtype = host_dtype(self.dtype, ops.xp)
+        matrix = canonical_csr(matrix, dtype) if sparse.issparse(matrix) else matrix
+        self.stays_sparse = _may_stay_sparse(ops, matrix)
         _check_fits(matrix, dtype.itemsize, self.stays_sparse)
-        convert = canonical_csr if self.stays_sparse else dense
-        whole = convert(backend_holding(matrix).sliceable(matrix), dtype)
+        whole = (
+            matrix if self.stays_sparse else dense(backend_holding(matrix).sliceable(matrix), dtype)
+        )
         self.block = self._checked(whole, self.size if counted is None else self.n_given)
         if counted is not None:
             self.block = self._checked(take_rows(whole, counted), self.size)
@@ -69,7 +72,7 @@ class Training:
         )
         self.targets = move(ops, padded, ops.xp.int32 if widths else ops.wide)
         self.bits = int(ops.xp.finfo(ops.wide).bits)
-        self._lists: Lists | None = None
+        self.kept_lists: Lists | None = None
         self._sorted: dict[int, HostArray] = {}
 
         self.categorical = np.array(sorted(columns.categorical), np.int32)
@@ -98,8 +101,8 @@ class Training:
 
     def lists(self) -> Lists:
         """Of the root."""
-        lists = self._lists or sort_columns(self.ops, self.block.values, self.n_rows)
-        self._lists = lists if self.is_shared else None
+        lists = self.kept_lists or sort_columns(self.ops, self.block.values, self.n_rows)
+        self.kept_lists = lists if self.is_shared else None
         return lists
 
     @cached_property

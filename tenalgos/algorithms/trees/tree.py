@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from tenalgos.algorithms.trees.segments import members_of, starts_of
 from tenalgos.core.backend import Backend, HostArray
-from tenalgos.core.transfer import load, move
+from tenalgos.core.transfer import move
 from tenalgos.kernels.cases import Sums
 from tenalgos.kernels.criteria import Criterion
 from tenalgos.kernels.descent import Tests
@@ -25,6 +25,20 @@ class Links(NamedTuple):
     node: HostArray
     code: HostArray
     branch: HostArray
+
+    def on_device(self, ops: Backend, first_child: HostArray, n_nodes: int) -> tuple[Any, ...]:
+        """The last four fields of `Tests`."""
+        (node, code, branch), size = self, ops.coarse(len(self.node) + 1)
+        stride = 2 + (int(code.max()) if len(code) else 0)
+        bounds, following = np.zeros(n_nodes + 1, np.int32), np.zeros(size, np.int32)
+        keys = np.full(size, n_nodes * stride)
+        if len(node):
+            bounds[:] = node.searchsorted(np.arange(n_nodes + 1))
+            keys[: len(node)], following[: len(node)] = (
+                node * stride + code,
+                first_child[node] + branch,
+            )
+        return move(ops, bounds), move(ops, keys, ops.index), move(ops, following), stride
 
 
 NO_LINKS = Links(*[np.empty(0, np.int64)] * 3)
@@ -80,27 +94,18 @@ class Splits(NamedTuple):
 
     def tests(self, ops: Backend, first_child: HostArray, n_nodes: int) -> Tests:
         """On a device, as the first of `n_nodes` nodes, of which the rest are leaves."""
-        size, (node, code, branch), count = ops.coarse(n_nodes), self.links, len(self.feature)
+        size, count = ops.coarse(n_nodes), len(self.feature)
         feature, first, missing = np.full((3, size), LEAF, np.int32)
         feature[:count], first[:count] = self.feature, first_child
         is_shared = self.missing_branch == EVERY_BRANCH
         missing[:count] = np.where(is_shared, np.arange(count), first_child + self.missing_branch)
-        thresholds, stride = self.threshold, int(code.max(initial=0)) + 2
-        if ops.xp.finfo(ops.wide).bits == 32:  # rounding up would send the next value left
+        thresholds = np.zeros(size)
+        thresholds[:count] = self.threshold
+        if ops.wide == ops.xp.float32:  # rounding up would send the next value left
             rounded = thresholds.astype(np.float32)
             thresholds = np.where(rounded > thresholds, np.nextafter(rounded, -np.inf), rounded)
-        keys = np.full(ops.coarse(len(node) + 1), size * stride)
-        keys[: len(node)] = node * stride + code
-        return Tests(
-            move(ops, feature),
-            load(ops, thresholds, ops.wide, size),
-            move(ops, first),
-            move(ops, missing),
-            load(ops, node.searchsorted(np.arange(size + 1)), ops.xp.int32, size + 1),
-            load(ops, keys, ops.index, len(keys)),
-            load(ops, first_child[node] + branch, ops.xp.int32, len(keys)),
-            stride,
-        )
+        of_nodes = [move(ops, array) for array in (feature, thresholds, first, missing)]
+        return Tests._make([*of_nodes, *self.links.on_device(ops, first_child, size)])
 
 
 @dataclass(frozen=True, eq=False)
