@@ -8,7 +8,7 @@ from scipy import sparse
 
 from tenalgos.core import block
 from tenalgos.core.backend import Backend, HostArray, Kernel
-from tenalgos.kernels import distance, edges, gaussian, itemsets, primitives
+from tenalgos.kernels import distance, edges, gaussian, itemsets, primitives, segments
 from tenalgos_numpy import threads
 
 _SCIPY_METRICS = {1: "cityblock", 2: "sqeuclidean", math.inf: "chebyshev"}
@@ -130,11 +130,17 @@ def pair_counts(
     return counts
 
 
+def segment_max(ops: Backend, values: HostArray, owners: HostArray, bounds: HostArray) -> Any:
+    is_padded = bounds[-2] == bounds[-1]
+    return NotImplemented if is_padded else np.maximum.reduceat(values, bounds[:-1], axis=-1)
+
+
 NATIVE: dict[Kernel, Kernel] = {
     primitives.scatter_add: scatter_add,
     primitives.smallest: smallest,
     primitives.put_rows: put_rows,
     primitives.dots: dots,
+    segments.segment_max: segment_max,
     itemsets.popcount: popcount,
     block.ordered_sum: ordered_sum,
     block.largest_magnitude: largest_magnitude,

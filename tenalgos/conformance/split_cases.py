@@ -23,9 +23,11 @@ from tenalgos.kernels.cases import (
     partition,
     slot_sums,
     sort_columns,
+    stable_order,
 )
 from tenalgos.kernels.descent import descend
 from tenalgos.kernels.groups import group_sums
+from tenalgos.kernels.segments import segment_max
 from tenalgos.kernels.sparse_splits import Runs, sparse_cuts, split_runs
 from tenalgos.kernels.splits import Limits, Missing, Nodes, best_cuts
 
@@ -118,7 +120,7 @@ def _expect_sums(ops: Backend, actual: Sums, expected: Sums) -> None:
         expect_close(ops, to_host(found)[: len(wanted)], wanted, within=1e-11, of=1)
 
 
-@case(sort_columns, each=["float32", "close64"])
+@case(sort_columns, stable_order, each=["float32", "close64"])
 def columns_are_sorted_with_missing_values_last(ops: Backend, kind: str) -> None:
     values = _columns(_N_CASES)
     values[:4, 0] = 0.0, -0.0, 3e38, -3e38
@@ -210,7 +212,7 @@ _VARIANTS = [
 ]
 
 
-@case(best_cuts, each=_VARIANTS)
+@case(best_cuts, segment_max, each=_VARIANTS)
 def best_cuts_equal_brute_force(ops: Backend, variant: str) -> None:
     target, criterion, weighting = variant.split(":")
     level = _level(ops, target, weighting == "weighted")

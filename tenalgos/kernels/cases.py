@@ -73,13 +73,20 @@ def look_up(ops: Backend, table: Array, indices: Array) -> Array:
 
 @kernel
 @step
+def stable_order(ops: Backend, values: Array) -> Array:
+    """The places that sort each row of floats, none of which is NaN."""
+    return ops.xp.argsort(values, axis=1, stable=True)
+
+
+@kernel
+@step
 def sort_columns(ops: Backend, values: Array, n_rows: int) -> Lists:
     """The lists of a root, whose cases are the first `n_rows` rows. Equal values go by row."""
     xp, is_row = ops.xp, ops.arange(values.shape[0]) < n_rows
 
     def of_columns(columns: Array) -> Lists:
         columns = xp.where(is_row & ~xp.isnan(columns), columns, xp.inf)
-        order = xp.argsort(columns, axis=1, stable=True)
+        order = stable_order(ops, columns)
         ordered = xp.take_along_axis(columns, order, axis=1)
         rises = ops.cast(ordered[:, 1:] > ordered[:, :-1], xp.int32)
         ranks = xp.cumulative_sum(rises, axis=1, dtype=xp.int32, include_initial=True)

@@ -4,21 +4,14 @@ Every cut has the zeros on one side. So the *outer* side, which lacks them, is s
 cells, and the other is what remains of the node.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 from tenalgos.core.backend import Array, Backend, kernel, step
 from tenalgos.kernels.cases import Cases, case_weights
 from tenalgos.kernels.criteria import Criterion, gain_terms, tie_margin
 from tenalgos.kernels.primitives import scatter_add
-from tenalgos.kernels.splits import (
-    Cuts,
-    Limits,
-    Nodes,
-    least_weight,
-    running_within,
-    target_columns,
-)
+from tenalgos.kernels.segments import first_within, running_within, segment_max
+from tenalgos.kernels.splits import Cuts, Limits, Nodes, least_weight, target_columns
 
 
 class Runs(NamedTuple):
@@ -91,14 +84,12 @@ def sparse_cuts(
     allowed &= xp.minimum(side, 1 - side) * whole >= least_weight(ops, limits, whole)
     gains = xp.where(allowed, gains, -xp.inf)
 
-    def of_runs(combine: Callable[..., Array], values: Array) -> Array:
-        return xp.take(running_within(ops, combine, values, before), runs.bounds[1:] - 1)
-
-    best = of_runs(xp.maximum, gains)
+    best = segment_max(ops, gains, run, runs.bounds)
     enough = xp.take(best - margin * xp.abs(best) - xp.take(nodes.floors, runs.node), run)
-    position = of_runs(xp.minimum, xp.where(gains >= enough, places, places + after))
+    position = first_within(ops, gains >= enough, run, runs.bounds)
     left = xp.take(whole * xp.where(is_negative, side, 1 - side), position)
-    n_cuts = of_runs(xp.add, ops.cast(allowed, xp.int32))
+    tried = xp.cumulative_sum(ops.cast(allowed, xp.int32), dtype=xp.int32, include_initial=True)
+    n_cuts = xp.diff(xp.take(tried, runs.bounds))
     return Cuts(best, position, n_cuts, xp.zeros_like(n_cuts), left, xp.take(whole, position))
 
 

@@ -1,6 +1,5 @@
 """The search for splits, over all open nodes of a level at once."""
 
-from collections.abc import Callable
 from typing import Literal, NamedTuple, TypeAlias
 
 from tenalgos.core.backend import Array, Backend, kernel, step
@@ -14,6 +13,7 @@ from tenalgos.kernels.cases import (
     look_up,
 )
 from tenalgos.kernels.criteria import Criterion, gain_terms, tie_margin
+from tenalgos.kernels.segments import first_within, segment_max
 
 # Where the cases go whose value is missing. On the right, they may also be that whole side.
 Missing: TypeAlias = Literal["right", "left", "nowhere"]
@@ -75,15 +75,15 @@ def best_cuts(
         reach = xp.sqrt(nodes.floors / nodes.weight)
         spread = xp.take(xp.where(reach > 0, reach, 1.0), node)
 
-    def of_features(listed: Array, ranks: Array, wanted: Array) -> Cuts:
-        def running(terms: Array) -> Array:
-            return xp.cumulative_sum(terms, axis=-1, include_initial=True)
+    def running(terms: Array) -> Array:
+        return xp.cumulative_sum(terms, axis=-1, dtype=terms.dtype, include_initial=True)
 
-        is_known = (ranks != MISSING_RANK) & real
-        known = running(ops.cast(is_known, xp.int32))
-        known_stops = starts + ops.cast(
-            xp.take(known, stops, axis=1) - xp.take(known, starts, axis=1), xp.int32
-        )
+    def by_node(sums: Array) -> Array:
+        return xp.diff(xp.take(sums, nodes.bounds, axis=-1), axis=-1)
+
+    def of_features(listed: Array, ranks: Array, wanted: Array) -> Cuts:
+        n_known = by_node(running(ops.cast((ranks != MISSING_RANK) & real, xp.int32)))
+        known_stops = starts + xp.take(n_known, node, axis=1)
 
         def sides(sums: Array) -> tuple[Array, Array]:
             """From (..., features, m + 1) running sums, those on the left of a cut and on both."""
@@ -96,7 +96,7 @@ def best_cuts(
                 return sums[..., 1:] - before + (after - after_known), after - before
             return sums[..., 1:] - before, after_known - before
 
-        counts = ops.cast(xp.broadcast_to(ops.arange(m + 1), known.shape), ops.index)
+        counts = xp.broadcast_to(ops.arange(m + 1), (ranks.shape[0], m + 1))
         n_left, n_both = sides(counts)
         left, both = sides(running(xp.where(real, look_up(ops, shares, listed) - even, 0.0)))
         left, both = (s + ops.cast(n, ops.wide) * even for s, n in ((left, n_left), (both, n_both)))
@@ -123,21 +123,14 @@ def best_cuts(
         allowed &= xp.minimum(left, both - left) >= least_weight(ops, limits, both)
         gains = xp.where(allowed, gains, -xp.inf)
 
-        last = xp.maximum(nodes.bounds[1:] - 1, 0)
-        best = xp.take(running_within(ops, xp.maximum, gains, places - starts), last, axis=1)
-        enough = best - margin * xp.abs(best) - nodes.floors
-        passed = running(ops.cast(allowed & (gains >= xp.take(enough, node, axis=1)), xp.int32))
-        position = _first_rise(ops, passed, nodes.bounds[:-1])
-        tried = running(ops.cast(allowed, xp.int32))
-        n_cuts = xp.take(tried, nodes.bounds[1:], axis=1) - xp.take(
-            tried, nodes.bounds[:-1], axis=1
-        )
+        best = segment_max(ops, gains, node, nodes.bounds)
+        enough = xp.take(best - margin * xp.abs(best) - nodes.floors, node, axis=1)
+        position = first_within(ops, allowed & (gains >= enough), node, nodes.bounds)
+        n_missing = xp.diff(nodes.bounds) - n_known
+        at = ops.cast(position, ops.index)
+        weights = (xp.take_along_axis(array, at, axis=1) for array in (left, both))
         return Cuts(
-            xp.where(n_cuts > 0, best, -xp.inf),
-            ops.cast(position, xp.int32),
-            ops.cast(n_cuts, xp.int32),
-            xp.take(stops - known_stops, last, axis=1),
-            *(xp.take_along_axis(weights, position, axis=1) for weights in (left, both)),
+            best, position, by_node(running(ops.cast(allowed, xp.int32))), n_missing, *weights
         )
 
     return ops.map_tiles(of_features, ops.tile_rows(128 * m), *lists, wanted)  # type: ignore[no-any-return]
@@ -154,27 +147,6 @@ def least_weight(ops: Backend, limits: Limits, both: Array) -> Array:
     """What each side needs, given the weight of both."""
     least = ops.xp.maximum(ops.xp.minimum(limits.share * both, limits.cap), limits.weight)
     return least - tie_margin(ops) * both
-
-
-def running_within(
-    ops: Backend, combine: Callable[..., Array], values: Array, place_in_segment: Array
-) -> Array:
-    """Each value combined with all before it in its segment of the last axis, by doubling."""
-    xp = ops.xp
-    for level in range((values.shape[-1] - 1).bit_length()):
-        earlier = xp.roll(values, 1 << level, axis=-1)
-        values = xp.where(place_in_segment >= 1 << level, combine(values, earlier), values)
-    return values
-
-
-def _first_rise(ops: Backend, counts: Array, starts: Array) -> Array:
-    """For (features, m + 1) running counts, the first place from each start on where they rise."""
-    xp, (n_features, length) = ops.xp, counts.shape
-    offsets = ops.arange(n_features)[:, None] * length
-    counts = ops.cast(counts, ops.index) + offsets
-    wanted = xp.take(counts, starts, axis=1)
-    found = xp.searchsorted(xp.reshape(counts, (-1,)), xp.reshape(wanted, (-1,)), side="right")
-    return xp.minimum(xp.reshape(found, wanted.shape) - offsets - 1, length - 2)
 
 
 @step
