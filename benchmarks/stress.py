@@ -177,7 +177,16 @@ def _rows_are_found(huge: Any, X: Any, y: Any) -> str:
     return "searches"
 
 
+def _is_refused(name: str, huge: Any, X: Any, y: Any) -> str:
+    """Sorting so many cells takes 26 GB."""
+    ta.set_memory_limit("6GB")
+    with np.testing.assert_raises_regex(MemoryError, "dense and sorted.*over the memory limit"):
+        JOBS[name].train(huge, np.resize(y, len(huge)))
+    return "refuses to fit"
+
+
 _FITS_OF_HUGE: dict[str, Callable[..., str]] = {
+    **{name: partial(_is_refused, name) for name in ("cart", "c45", "adaboost")},
     "bayes": _sums_hold,
     "kmeans": lambda *data: _mean_holds(ta.KMeans(1), "cluster_centers_", *data),
     "mixture": lambda *data: _mean_holds(

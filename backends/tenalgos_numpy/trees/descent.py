@@ -131,31 +131,34 @@ def _descend(
             features[i] = tests.feature[unsigned(nodes[i])]
             prefetch(values, (own_rows[i], max(features[i], 0)))
         while count:
-            before, count = count, 0
-            for at in range(0, before, lanes_of(like)):
-                is_moving = (load(features, at, like) > -1) & (lane_numbers(like) < before - at)
-                for field in range(len(work)):
-                    store(work, (field, count), compress(load(work, (field, at), like), is_moving))
-                count += count_true(is_moving)
             for _ in range(n_steps):
                 for i in range(unsigned(0), unsigned(count)):
                     nodes[i], features[i] = _step(values, own_rows[i], tests, nodes[i], features[i])
             for i in range(unsigned(0), unsigned(count)):
                 stops[unsigned(places[i])] = nodes[i]
+            before, count = count, 0
+            for at in range(0, before, lanes_of(like)):
+                is_moving = (load(features, at, like) > -1) & (lane_numbers(like) < before - at)
+                for field in range(len(work) if count_true(is_moving) else 0):
+                    store(work, (field, count), compress(load(work, (field, at), like), is_moving))
+                count += count_true(is_moving)
 
 
 @inline
 def _step(values: HostArray, row: int, tests: Tests, node: int, feature: int) -> tuple[Any, Any]:
     """The next node and its feature, which is negative once the row has stopped."""
-    at, is_moving = unsigned(np.uint32(node)), feature >= 0
-    value = values[unsigned(np.uint32(row)), unsigned(np.uint32(feature * is_moving))]
-    following = signed(tests.first[at]) + (value > tests.threshold[at])
-    if is_moving & (np.isnan(value) | np.isnan(tests.threshold[at])):
-        is_missing = np.isnan(value)
-        following = signed(tests.missing[at]) if is_missing else _linked(tests, node, signed(value))
-        is_moving = following != node
-    following = node + (following - node) * is_moving
-    return following, tests.feature[unsigned(following)] | is_moving - 1
+    at = unsigned(np.uint32(node))
+    value, threshold = (
+        values[unsigned(np.uint32(row)), unsigned(max(feature, 0))],
+        tests.threshold[at],
+    )
+    following = signed(tests.first[at]) + (value > threshold)
+    if (np.isnan(value) | np.isnan(threshold)) and feature >= 0:
+        following = _following(tests, node, value)
+        if following == node:
+            return following, -1
+    following += (node - following) & (feature >> 31)
+    return following, tests.feature[unsigned(following)] | (feature >> 31)
 
 
 @inline

@@ -8,10 +8,10 @@ import numpy as np
 from tenalgos.algorithms.thresholds import midpoints
 from tenalgos.algorithms.trees.level import Categories, Choice, Level
 from tenalgos.algorithms.trees.subsets import Subsets
+from tenalgos.algorithms.trees.training import check_room
 from tenalgos.algorithms.trees.tree import Links, Splits
 from tenalgos.core.backend import HostArray
 from tenalgos.core.checks import Random
-from tenalgos.core.memory import check_result_fits
 from tenalgos.kernels.cases import Sums
 from tenalgos.kernels.criteria import Criterion, tie_margin
 from tenalgos.kernels.splits import Cuts, Limits
@@ -70,7 +70,9 @@ class CartRule:
         if self.random is None:
             return _Candidates(level, usable, limits)
         shape = len(self.is_usable), len(level)
-        check_result_fits(16 * math.prod(shape), "Drawing features", "leave max_features as None")
+        if level.data.stays_sparse:
+            what, remedy = "The draws of features", "leave max_features as None"
+            check_room(level.data.ops, 16 * math.prod(shape), what, remedy)
         turns = self.random.uniform(size=shape) + ~self.is_usable[:, None]
         last = np.partition(turns, self.max_features - 1, axis=0)[self.max_features - 1]
         turns = level.of_features(turns)

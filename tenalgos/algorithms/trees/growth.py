@@ -7,10 +7,9 @@ import numpy as np
 
 from tenalgos.algorithms.trees.level import DenseLevel, Level, SparseLevel, bounds_of, on_host
 from tenalgos.algorithms.trees.segments import starts_of
-from tenalgos.algorithms.trees.training import LIST_BYTES, MOST_CASES, Training
+from tenalgos.algorithms.trees.training import LIST_BYTES, MOST_CASES, Training, check_room
 from tenalgos.algorithms.trees.tree import Splits, Tree
 from tenalgos.core.backend import Array, HostArray
-from tenalgos.core.memory import check_result_fits, within_limit
 from tenalgos.core.progress import Progress
 from tenalgos.core.transfer import load, move
 from tenalgos.kernels.cases import Cases, Plan, Sums, slot_sums
@@ -105,7 +104,7 @@ class _Family:
         sums, parents = Sums._make([array[opened] for array in self.sums]), self._parents[opened]
         count, n_parents = int(sums.count.sum()), len(above)
         if count > max(above.cases.length, 2 * data.n_rows):
-            _check_cases_fit(count, data.n_features)
+            _check_cases_fit(data, count)
         first, fan = np.zeros((2, ops.coarse(n_parents + len(self._parents))), np.int32)
         fan[:n_parents] = np.bincount(parents, minlength=n_parents)
         first[:n_parents] = parents.searchsorted(np.arange(n_parents))
@@ -117,14 +116,14 @@ class _Family:
         return above.following(self._slots, plan, sums, parents)
 
 
-def _check_cases_fit(count: int, n_features: int) -> None:
+def _check_cases_fit(data: Training, count: int) -> None:
     """The lists of two levels are held at once, and the sums of categories can take as much."""
-    n_bytes = count * (4 * LIST_BYTES * n_features + _CASE_BYTES)
+    n_bytes = count * (4 * LIST_BYTES * data.n_features + _CASE_BYTES)
     what = f"The {count:,} fractional cases into which missing values split the rows"
     remedy = "raise min_cases, or fill in or drop the emptiest columns"
-    check_result_fits(n_bytes, what, remedy)
-    if count > MOST_CASES or within_limit(n_bytes, share=1) < n_bytes:
-        raise MemoryError(f"{what} would take {n_bytes / 1e6:,.0f} MB, over the limit; {remedy}.")
+    check_room(data.ops, n_bytes, what, remedy)
+    if count > MOST_CASES:
+        raise MemoryError(f"{what} are too many to number; {remedy}.")
 
 
 def _summed(data: Training, cases: Cases, slots: Array, count: int) -> Sums:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -12,17 +13,18 @@ from tenalgos.algorithms.trees.segments import starts_of
 from tenalgos.core.backend import Array, Backend, DType, HostArray, step
 from tenalgos.core.block import Block, Entries
 from tenalgos.core.estimator import Call
-from tenalgos.core.matrix import Matrix, canonical_csr, dense, float_type, is_sparse, take_rows
-from tenalgos.core.memory import Budget, Scratch, check_result_fits, within_limit
+from tenalgos.core.matrix import Matrix, canonical_csr, dense, float_type, take_rows
+from tenalgos.core.memory import Budget, Scratch, chosen_limit
 from tenalgos.core.selection import backend_holding
 from tenalgos.core.survey import survey
-from tenalgos.core.transfer import host_dtype, load, move
+from tenalgos.core.transfer import host_dtype, is_view_on, load, move
 from tenalgos.kernels.cases import MISSING_RANK, Cases, Lists, sort_columns
 from tenalgos.kernels.sparse_splits import Runs
 
 MOST_CASES = 2**31 - 2
 LIST_BYTES = 8  # for each case and feature
 _CELL_BYTES = 96  # for each stored cell, if it has a run to itself
+_SURELY_FREE = 2**27
 
 
 class Training:
@@ -57,7 +59,7 @@ class Training:
         dtype = host_dtype(self.dtype, ops.xp)
         matrix = canonical_csr(matrix, dtype) if sparse.issparse(matrix) else matrix
         self.stays_sparse = _may_stay_sparse(ops, matrix)
-        _check_fits(matrix, dtype.itemsize, self.stays_sparse)
+        _check_fits(ops, matrix, dtype, self.stays_sparse)
         whole = (
             matrix if self.stays_sparse else dense(backend_holding(matrix).sliceable(matrix), dtype)
         )
@@ -169,17 +171,28 @@ def _entries(matrix: Matrix) -> Entries:
     return Entries(data, columns.astype(np.int32, copy=False), matrix.indptr.astype(np.int64))
 
 
-def _check_fits(matrix: Matrix, itemsize: int, stays_sparse: bool) -> None:
+def _check_fits(ops: Backend, matrix: Matrix, dtype: np.dtype[Any], stays_sparse: bool) -> None:
     if matrix.shape[0] > MOST_CASES:
         raise ValueError(f"X has {matrix.shape[0]:,} rows; a tree takes at most {MOST_CASES:,}.")
-    form, n_bytes = "dense and sorted", math.prod(matrix.shape) * (itemsize + LIST_BYTES)
     if stays_sparse:
         form, n_bytes = "sorted", matrix.nnz * _CELL_BYTES
-    check_result_fits(n_bytes, f"X, {form} by every column,", "use fewer rows or features")
-    if is_sparse(matrix) and within_limit(n_bytes, share=1) < n_bytes:
+    else:
+        is_copied = not (is_view_on(ops, matrix) and matrix.dtype == dtype)
+        cell_bytes = LIST_BYTES + dtype.itemsize * is_copied
+        form, n_bytes = "dense and sorted", math.prod(matrix.shape) * cell_bytes
+    check_room(ops, n_bytes, f"X, {form} by every column,", "use fewer rows or features")
+
+
+def check_room(ops: Backend, n_bytes: int, what: str, remedy: str) -> None:
+    """A tree cannot work a block at a time, so what exceeds the limit is refused."""
+    if limit := chosen_limit():
+        bound, remedy = "the memory limit", f"raise that with set_memory_limit, or {remedy}"
+    else:
+        bound, limit = "the free memory", ops.free_bytes() if n_bytes > _SURELY_FREE else n_bytes
+    if n_bytes > limit:
         raise MemoryError(
-            f"A tree needs X {form}, {n_bytes / 1e6:,.0f} MB, which is over the memory "
-            "limit; raise it with set_memory_limit, or use fewer features."
+            f"{what} would take {n_bytes / 1e6:,.1f} MB, which is over {bound} of "
+            f"{limit / 1e6:,.1f} MB; {remedy}."
         )
 
 
