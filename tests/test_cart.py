@@ -14,6 +14,7 @@ from sklearn import tree
 from sklearn.datasets import load_wine, make_classification
 
 import tenalgos as ta
+from tenalgos.core.memory import limited_to
 
 X, y = make_classification(900, 8, n_informative=5, n_redundant=0, n_classes=4, random_state=0)
 X = X.astype(np.float32)
@@ -293,6 +294,8 @@ def test_bad_input(kind):
         kind().fit(X, y).predict(infinite)
     with pytest.raises(MemoryError, match="dense and sorted"):
         kind().fit(sparse.eye_array(10**6, format="csr") * np.nan, np.arange(10**6) % 2)
+    with limited_to(50_000), pytest.raises(MemoryError, match="over the memory limit"):
+        kind().fit(X, y)
 
 
 def test_an_id_column_with_blanks_is_left_out():

@@ -65,7 +65,7 @@ class Backend:
         return self
 
     def keeps_sparse(self, density: float) -> bool:
-        """Whether it wants rows this sparse as SciPy CSR blocks, for the distance kernels."""
+        """Whether it wants rows this sparse left so on the host, for distances and for trees."""
         return False
 
     def as_csr(self, matrix: Any, on_host: bool) -> Any:

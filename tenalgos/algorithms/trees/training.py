@@ -23,7 +23,7 @@ from tenalgos.kernels.sparse_splits import Runs
 
 MOST_CASES = 2**31 - 2
 LIST_BYTES = 8  # for each case and feature
-_CELL_BYTES = 96  # for each stored cell, if it has a run to itself
+_CELL_BYTES = 112  # for each stored cell, if it has a run to itself
 _SURELY_FREE = 2**27
 
 
@@ -88,7 +88,8 @@ class Training:
     def _checked(self, matrix: Matrix, size: int) -> Block:
         n_rows = matrix.shape[0]
         values = _entries(matrix) if self.stays_sparse else load(self.ops, matrix, self.dtype, size)
-        block = Block(values, None, n_rows, 0, Scratch(Budget(n_rows=n_rows)))
+        spare = 16 * values.data.size if self.stays_sparse else 0  # for `descend` to look cells up
+        block = Block(values, None, n_rows, 0, Scratch(Budget(spare, n_rows)))
         self.has_missing = survey(self.ops, block, any_size=True).has_missing
         return block
 
