@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from tenalgos.algorithms.adaboost import AdaBoostClassifier
 from tenalgos.algorithms.trees import C45Classifier, DecisionTreeClassifier, DecisionTreeRegressor
@@ -89,6 +90,16 @@ def trees_answer_in_the_callers_arrays(ops: Backend, name: str) -> None:
         1e-6,
     )
     expect_equal(on_device, X)
+
+
+@case(each=["gini", "boosted"], heavy=True)
+def sparse_rows_get_the_dense_answers(ops: Backend, name: str) -> None:
+    X = sparse.random_array((90, 40), density=0.08, format="csr", dtype=np.float32, rng=0)
+    y = X[:, :9].sum(axis=1) > 0
+    expected = _MODELS[name]().set_params(backend="numpy").fit(X.toarray(), y)
+    actual = _MODELS[name]().set_params(backend=ops).fit(X, y)
+    actual.set_params(backend=in_uneven_blocks(ops))
+    expect_equal(actual.predict(X), expected.predict(X.toarray()))
 
 
 def _classifiers(ops: Backend) -> tuple[Any, Any]:

@@ -26,9 +26,9 @@ class Tests(NamedTuple):
 class _Keyed(NamedTuple):
     """Sparse rows in which a cell can be looked up."""
 
-    keys: Array  # feature x rows + row, ascending, in the index type
+    keys: Array  # row x stride + feature, ascending, in the index type
     data: Array
-    n_rows: int
+    stride: Array  # at least 2 more than any stored feature
 
 
 @kernel
@@ -51,11 +51,23 @@ def descend(ops: Backend, block: Block, tests: Tests, cases: Cases | None) -> Ar
         n_steps = _STEPS
 
 
-@step
 def _keyed(ops: Backend, entries: Entries) -> _Keyed:
-    keys = ops.cast(entries.columns, ops.index) * entries.shape[0] + row_of_each(ops, entries)
-    order = ops.xp.argsort(keys, stable=True)  # padding stays behind a real cell
-    return _Keyed(ops.xp.take(keys, order), ops.xp.take(entries.data, order), entries.shape[0])
+    keyed, is_ascending = _with_keys(ops, entries)
+    return keyed if is_ascending else _sorted(ops, keyed)
+
+
+@step
+def _with_keys(ops: Backend, entries: Entries) -> tuple[_Keyed, Array]:
+    xp, columns = ops.xp, ops.cast(entries.columns, ops.index)
+    is_padding, stride = ops.arange(columns.shape[0]) >= entries.bounds[-1], xp.max(columns) + 2
+    keys = xp.where(is_padding, entries.shape[0], row_of_each(ops, entries)) * stride + columns
+    return _Keyed(keys, entries.data, stride), xp.all(keys[:-1] <= keys[1:])
+
+
+@step
+def _sorted(ops: Backend, keyed: _Keyed) -> _Keyed:
+    order = ops.xp.argsort(keyed.keys)
+    return _Keyed(ops.xp.take(keyed.keys, order), ops.xp.take(keyed.data, order), keyed.stride)
 
 
 def _find(ops: Backend, keys: Array, wanted: Array) -> tuple[Array, Array]:
@@ -67,7 +79,8 @@ def _find(ops: Backend, keys: Array, wanted: Array) -> tuple[Array, Array]:
 def _cells(ops: Backend, values: Array, rows: Array, features: Array) -> Array:
     if not isinstance(values, _Keyed):
         return values[rows, features]
-    places, is_stored = _find(ops, values.keys, features * values.n_rows + rows)
+    keys = rows * values.stride + ops.xp.minimum(features, values.stride - 1)
+    places, is_stored = _find(ops, values.keys, keys)
     return ops.xp.where(is_stored, ops.xp.take(values.data, places), 0.0)
 
 
