@@ -13,6 +13,7 @@ from tenalgos.kernels.cases import (
     look_up,
 )
 from tenalgos.kernels.criteria import Criterion, gain_terms, tie_margin
+from tenalgos.kernels.segments import first_within, segment_max
 
 # Where the cases go whose value is missing. On the right, they may also be that whole side.
 Missing: TypeAlias = Literal["right", "left", "nowhere"]
@@ -69,21 +70,20 @@ def best_cuts(
     # One running sum serves all nodes. Its terms are scaled and centred, to keep its digits.
     shares = case_weights(ops, cases) / whole
     even = xp.where(real, 1 / ops.cast(stops - starts, ops.wide), 0.0)
-    own, is_labelled = xp.take(targets, cases.rows, axis=1), are_labels(ops, targets)
-    spread = ops.full((m,), 1, ops.wide)
-    if not is_labelled:
+    own, spread = xp.take(targets, cases.rows, axis=1), ops.full((m,), 1, ops.wide)
+    if not are_labels(ops, targets):
         reach = xp.sqrt(nodes.floors / nodes.weight)
         spread = xp.take(xp.where(reach > 0, reach, 1.0), node)
 
-    def of_features(listed: Array, ranks: Array, wanted: Array) -> Cuts:
-        def running(terms: Array) -> Array:
-            return xp.cumulative_sum(terms, axis=-1, include_initial=True)
+    def running(terms: Array) -> Array:
+        return xp.cumulative_sum(terms, axis=-1, dtype=terms.dtype, include_initial=True)
 
-        is_known = (ranks != MISSING_RANK) & real
-        known = running(ops.cast(is_known, xp.int32))
-        known_stops = starts + ops.cast(
-            xp.take(known, stops, axis=1) - xp.take(known, starts, axis=1), xp.int32
-        )
+    def by_node(sums: Array) -> Array:
+        return xp.diff(xp.take(sums, nodes.bounds, axis=-1), axis=-1)
+
+    def of_features(listed: Array, ranks: Array, wanted: Array) -> Cuts:
+        n_known = by_node(running(ops.cast((ranks != MISSING_RANK) & real, xp.int32)))
+        known_stops = starts + xp.take(n_known, node, axis=1)
 
         def sides(sums: Array) -> tuple[Array, Array]:
             """From (..., features, m + 1) running sums, those on the left of a cut and on both."""
@@ -96,19 +96,14 @@ def best_cuts(
                 return sums[..., 1:] - before + (after - after_known), after - before
             return sums[..., 1:] - before, after_known - before
 
-        counts = ops.cast(xp.broadcast_to(ops.arange(m + 1), known.shape), ops.index)
+        counts = xp.broadcast_to(ops.arange(m + 1), (ranks.shape[0], m + 1))
         n_left, n_both = sides(counts)
         left, both = sides(running(xp.where(real, look_up(ops, shares, listed) - even, 0.0)))
         left, both = (s + ops.cast(n, ops.wide) * even for s, n in ((left, n_left), (both, n_both)))
 
         def of_columns(columns: Array, means: Array) -> Array:
             means = xp.take(means, node, axis=1)
-            if is_labelled:
-                values = ops.cast(
-                    xp.any(own[None, ...] == columns[:, None, None], axis=1), ops.wide
-                )
-            else:
-                values = xp.take(own, columns, axis=0)
+            values = target_columns(ops, own, columns)
             terms = xp.take(shares * (values - means) / spread, xp.reshape(listed, (-1,)), axis=1)
             on_left, on_both = sides(
                 running(xp.where(real, xp.reshape(terms, (-1, *listed.shape)), 0.0))
@@ -122,53 +117,36 @@ def best_cuts(
         gains = whole * ops.sum_tiles(of_columns, together, columns, nodes.means.T)
 
         left, both = left * whole, both * whole
-        least = (
-            xp.maximum(xp.minimum(limits.share * both, limits.cap), limits.weight) - margin * both
-        )
         allowed = (ranks < xp.roll(ranks, -1, axis=1)) & real & xp.take(wanted, node, axis=1)
         allowed &= places + 1 < (stops if missing == "right" else known_stops)
-        allowed &= (xp.minimum(n_left, n_both - n_left) >= limits.rows) & (
-            xp.minimum(left, both - left) >= least
-        )
+        allowed &= xp.minimum(n_left, n_both - n_left) >= limits.rows
+        allowed &= xp.minimum(left, both - left) >= least_weight(ops, limits, both)
         gains = xp.where(allowed, gains, -xp.inf)
 
-        last = xp.maximum(nodes.bounds[1:] - 1, 0)
-        best = xp.take(_running_max(ops, gains, places - starts), last, axis=1)
-        enough = best - margin * xp.abs(best) - nodes.floors
-        passed = running(ops.cast(allowed & (gains >= xp.take(enough, node, axis=1)), xp.int32))
-        position = _first_rise(ops, passed, nodes.bounds[:-1])
-        tried = running(ops.cast(allowed, xp.int32))
-        n_cuts = xp.take(tried, nodes.bounds[1:], axis=1) - xp.take(
-            tried, nodes.bounds[:-1], axis=1
-        )
+        best = segment_max(ops, gains, node, nodes.bounds)
+        enough = xp.take(best - margin * xp.abs(best) - nodes.floors, node, axis=1)
+        position = first_within(ops, allowed & (gains >= enough), node, nodes.bounds)
+        n_missing = xp.diff(nodes.bounds) - n_known
+        at = ops.cast(position, ops.index)
+        weights = (xp.take_along_axis(array, at, axis=1) for array in (left, both))
         return Cuts(
-            xp.where(n_cuts > 0, best, -xp.inf),
-            ops.cast(position, xp.int32),
-            ops.cast(n_cuts, xp.int32),
-            xp.take(stops - known_stops, last, axis=1),
-            *(xp.take_along_axis(weights, position, axis=1) for weights in (left, both)),
+            best, position, by_node(running(ops.cast(allowed, xp.int32))), n_missing, *weights
         )
 
     return ops.map_tiles(of_features, ops.tile_rows(128 * m), *lists, wanted)  # type: ignore[no-any-return]
 
 
-def _running_max(ops: Backend, values: Array, place_in_node: Array) -> Array:
-    """The highest so far within each node, along the last axis, by doubling."""
-    xp = ops.xp
-    for level in range((values.shape[1] - 1).bit_length()):
-        earlier = xp.roll(values, 1 << level, axis=1)
-        values = xp.where((place_in_node >= 1 << level) & (earlier > values), earlier, values)
-    return values
+def target_columns(ops: Backend, targets: Array, columns: Array) -> Array:
+    """(columns, cases) the indicators of the given classes, or the given targets."""
+    if not are_labels(ops, targets):
+        return ops.xp.take(targets, columns, axis=0)
+    return ops.cast(ops.xp.any(targets[None, ...] == columns[:, None, None], axis=1), ops.wide)
 
 
-def _first_rise(ops: Backend, counts: Array, starts: Array) -> Array:
-    """For (features, m + 1) running counts, the first place from each start on where they rise."""
-    xp, (n_features, length) = ops.xp, counts.shape
-    offsets = ops.arange(n_features)[:, None] * length
-    counts = ops.cast(counts, ops.index) + offsets
-    wanted = xp.take(counts, starts, axis=1)
-    found = xp.searchsorted(xp.reshape(counts, (-1,)), xp.reshape(wanted, (-1,)), side="right")
-    return xp.minimum(xp.reshape(found, wanted.shape) - offsets - 1, length - 2)
+def least_weight(ops: Backend, limits: Limits, both: Array) -> Array:
+    """What each side needs, given the weight of both."""
+    least = ops.xp.maximum(ops.xp.minimum(limits.share * both, limits.cap), limits.weight)
+    return least - tie_margin(ops) * both
 
 
 @step
@@ -176,6 +154,5 @@ def values_around(
     ops: Backend, values: Array, cases: Cases, lists: Lists, features: Array, positions: Array
 ) -> Array:
     """(2, cuts) the values at the given places of the given features' lists, and just after."""
-    features = ops.cast(features, ops.index)
     listed = lists.cases[features, positions + ops.arange(2)[:, None]]
     return values[ops.cast(cases.rows[ops.cast(listed, ops.index)], ops.index), features]

@@ -17,7 +17,7 @@ from tenalgos_numpy.simd.emitter import (
     type_suffix,
     vector_among,
 )
-from tenalgos_numpy.simd.host import ROW_LANES, panel_lanes, register_lanes
+from tenalgos_numpy.simd.host import REGISTER_BITS, ROW_LANES, panel_lanes, register_lanes
 
 
 def _same(a: Any, b: Any) -> Any:
@@ -178,8 +178,24 @@ def count_true(e: Emitter) -> Any:
 def compress(e: Emitter) -> Any:
     """The flagged lanes of one register, moved to the front. The rest is undefined."""
     vector, flags = e.values
+    if e.result.lanes * e.result.dtype.bitwidth == REGISTER_BITS == 256 and e.result.lanes <= 8:
+        return _compress_by_table(e, vector, flags)  # LLVM would store the lanes one by one
     name = f"llvm.experimental.vector.compress.{type_suffix(vector.type)}"
     return e.call(name, vector.type, vector, flags, ir.Constant(vector.type, ir.Undefined))
+
+
+def _compress_by_table(e: Emitter, vector: Any, flags: Any) -> Any:
+    """AVX2 permutes eight words by the table's row for the flags."""
+    builder, lanes, words = e.builder, vector.type.count, ir.VectorType(INT32, 8)
+    rows = [
+        words(sorted(range(8), key=lambda word: ~pattern >> word * lanes // 8 & 1))
+        for pattern in range(1 << lanes)
+    ]
+    table = cgutils.global_constant(builder, "orders", ir.ArrayType(words, len(rows))(rows))
+    pattern = builder.zext(builder.bitcast(flags, ir.IntType(lanes)), INT32)
+    order = builder.load(builder.gep(table, [INT32(0), pattern]))
+    moved = e.call("llvm.x86.avx2.permd", words, builder.bitcast(vector, words), order)
+    return builder.bitcast(moved, vector.type)
 
 
 @operation(lambda words: words)
