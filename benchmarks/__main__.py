@@ -8,6 +8,7 @@ from functools import partial
 
 from benchmarks import (
     bayes,
+    commands,
     files,
     kmeans,
     knn,
@@ -23,7 +24,7 @@ from benchmarks.workload import Workload, place
 from tenalgos import get_backend
 from tenalgos.core.matrix import size_in_bytes
 
-_FILES = kmeans, knn, mixture, bayes, trees, svm, linear_svm, mining, files, streaming
+_FILES = kmeans, knn, mixture, bayes, trees, svm, linear_svm, mining, files, commands, streaming
 WORKLOADS = {workload.name: workload for file in _FILES for workload in file.WORKLOADS}
 _COLUMNS = "Work", "Seconds", "Peers", "Ratio", "Target", "Of floor", "First call", "Memory / input"
 

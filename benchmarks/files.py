@@ -32,12 +32,12 @@ _N_ITEMS = 10_000
 
 
 @cache
-def _folder() -> tempfile.TemporaryDirectory[str]:
+def folder() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(prefix="tenalgos-files-")
 
 
-def _written(name: str, first_line: str, sep: str, parts: Iterator[list[Any]]) -> str:
-    path = Path(_folder().name, name)
+def written(name: str, first_line: str, sep: str, parts: Iterator[list[Any]]) -> str:
+    path = Path(folder().name, name)
     options = csv.WriteOptions(include_header=False, delimiter=sep, quoting_style="none")
     with path.open("wb") as file:
         file.write(first_line.encode())
@@ -61,7 +61,7 @@ def fimi_file(n: int) -> str:
         lists = pa.ListArray.from_arrays(np.arange(0, len(items) + 1, 10), pc.cast(items, "string"))
         return [pc.binary_join(lists, " ")]
 
-    return _written("baskets.dat", "", ",", map(lines, _items(n)))
+    return written("baskets.dat", "", ",", map(lines, _items(n)))
 
 
 def orders_file(n: int) -> str:
@@ -72,7 +72,7 @@ def orders_file(n: int) -> str:
         [part * _ROWS_AT_ONCE + mixed // 10, names.take(items[mixed])]
         for part, items in enumerate(_items(n))
     )
-    return _written("orders.csv", "order,item\n", ",", parts)
+    return written("orders.csv", "order,item\n", ",", parts)
 
 
 def snap_file(n: int, named: bool = False) -> str:
@@ -84,7 +84,7 @@ def snap_file(n: int, named: bool = False) -> str:
         [*map(nodes.take, (len(nodes) * random.random((2, _ROWS_AT_ONCE)) ** 3).astype(int))]
         for _ in range(n // _ROWS_AT_ONCE)
     )
-    return _written("edges.txt", "# FromNodeId ToNodeId\n", "\t", parts)
+    return written("edges.txt", "# FromNodeId ToNodeId\n", "\t", parts)
 
 
 def table_file(n_bytes: float, mixed: bool) -> str:
@@ -100,17 +100,19 @@ def table_file(n_bytes: float, mixed: bool) -> str:
         days = random.integers(15_000, 20_000, n).astype("datetime64[D]")
         columns += [*map(kinds.take, random.integers(0, 5, (2, n))), users, days]
     header = ",".join(f"c{at}" for at in range(len(columns))) + "\n"
-    size = Path(_written("table.csv", header, ",", iter([columns]))).stat().st_size
-    return _written("table.csv", header, ",", repeat(columns, math.ceil(n_bytes / size)))
+    size = Path(written("table.csv", header, ",", iter([columns]))).stat().st_size
+    return written("table.csv", header, ",", repeat(columns, math.ceil(n_bytes / size)))
 
 
-def _output(*arguments: Any) -> Any:
+def output_of(*arguments: Any) -> Any:
     command = [sys.executable, *map(str, arguments)]
     return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
 
 
 def _peer(module: str, job: str, choice: str, last: object) -> Peer:
-    return Peer(module, "numpy", lambda path: _output(file_peers.__file__, job, choice, path, last))
+    return Peer(
+        module, "numpy", lambda path: output_of(file_peers.__file__, job, choice, path, last)
+    )
 
 
 def _check(ours: Any, peers: list[Any], _: Any) -> None:
@@ -122,7 +124,7 @@ def _workload(
     name: str, make: Callable[[], str], command: str, shown: tuple[str, str], peers: dict[str, Peer]
 ) -> Workload:
     def ours(backend: str, path: Any) -> tuple[np.ndarray]:
-        result = _output("-m", "tenalgos", *command.split(), path, "--backend", backend, "--json")
+        result = output_of("-m", "tenalgos", *command.split(), path, "--backend", backend, "--json")
         return (np.array([each[shown[1]] for each in result[shown[0]]]),)
 
     name = f"tenalgos {command.split()[0]}, {name}"

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 import tenalgos as ta
 from tenalgos.cli import app
@@ -204,7 +204,7 @@ def test_running_out_of_memory_gets_one_line(monkeypatch):
     def exhaust(*args, **kwargs):
         raise MemoryError
 
-    monkeypatch.setattr(table, "read_table", exhaust)
+    monkeypatch.setattr(table, "open_table", exhaust)
     assert "out of memory" in error("kmeans squares.csv")
 
 
@@ -276,7 +276,7 @@ def test_help_imports_nothing_heavy():
     result = python("-X", "importtime", "-m", "tenalgos", "--help")
     imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
     assert "kmeans" in result.stdout
-    assert "typer" in imported
+    assert "click" in imported
     assert not imported & {"numpy", "pandas", "pyarrow", "sklearn", "numba"}
 
 

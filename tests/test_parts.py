@@ -1,5 +1,6 @@
 """However a table is parted, the encoder and the commands make the same of it."""
 
+import shutil
 import tracemalloc
 from types import SimpleNamespace
 
@@ -18,7 +19,6 @@ from tenalgos.cli.hold_out import hold_out
 from tenalgos.cli.scores import adjusted_rand_index
 from tenalgos.core.matrix import dense
 from tenalgos.core.memory import limited_to
-from tenalgos.io import joining
 from tenalgos.io.parts import Held
 from tenalgos.io.tallies import Distinct
 from tests.test_cli import error, fields
@@ -176,11 +176,13 @@ def test_a_file_four_times_the_limit_is_not_copied(command):
 
 
 def test_clean_numbers_need_no_temporary_file_and_a_full_disk_is_named(monkeypatch):
-    monkeypatch.setattr(joining.shutil, "disk_usage", lambda _: SimpleNamespace(free=0))
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=0))
     save_rows(3000, 6, faults=False)
     with limited_to(100_000):
         assert fields("kmeans rows.npy --k 2")["rows"] == 3000
-        assert "set TMPDIR to a larger disk" in error("kmeans rows.npy --k 2 --scale minmax")
+        assert "0.0 GB are free); raise the limit, or set TMPDIR" in error(
+            "kmeans rows.npy --k 2 --scale minmax"
+        )
 
 
 def test_a_late_infinity_is_named_by_its_row():

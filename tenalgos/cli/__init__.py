@@ -7,8 +7,9 @@ import atexit
 import gc
 import io
 import sys
+from collections.abc import Callable
 
-import typer
+import click
 
 from tenalgos.cli import (
     apriori,
@@ -24,16 +25,10 @@ from tenalgos.cli import (
     svm,
     trees,
 )
+from tenalgos.cli.output import Report
 from tenalgos.cli.pipeline import command
 
-app = typer.Typer(
-    help="The classic data-mining algorithms, on NumPy, CuPy or JAX.",
-    no_args_is_help=True,
-    add_completion=False,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-)
-for _function in (
+_COMMANDS: tuple[Callable[..., Report], ...] = (
     kmeans.kmeans,
     knn.knn,
     gmm.gmm,
@@ -48,8 +43,19 @@ for _function in (
     predict.predict,
     backends.backends,
     check.check,
-):
-    app.command()(command(_function))
+)
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)  # Click would sort them
+
+
+app = _Commands(
+    "tenalgos",
+    list(map(command, _COMMANDS)),
+    help="The classic data-mining algorithms, on NumPy, CuPy or JAX.",
+)
 
 
 def main() -> None:

@@ -3,12 +3,11 @@
 import math
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from typer import Argument, Option
-
 import tenalgos as ta
 from tenalgos.cli.destinations import Destinations
 from tenalgos.cli.id_file import IdFile
 from tenalgos.cli.output import Report, aligned
+from tenalgos.cli.parameters import Argument, Option
 from tenalgos.core.text import braced
 
 if TYPE_CHECKING:
@@ -53,7 +52,7 @@ def apriori(
         str | None, Option(metavar="COLUMN", help="The column of the orders' items.")
     ] = None,
 ) -> Report:
-    """Find the items that are often bought together, and rules among them."""
+    """Find items that are often bought together, and their rules."""
     _check_thresholds(min_support, min_count, min_confidence)
     baskets, n, n_items, n_cells = _read(job, file, form, order, item)
     report = Report()

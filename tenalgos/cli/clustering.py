@@ -10,10 +10,10 @@ from sklearn.pipeline import make_pipeline
 import tenalgos as ta
 from tenalgos.cli.dataset import Dataset, numbered
 from tenalgos.cli.destinations import ModelDestinations
-from tenalgos.cli.features import encoded, encoder_for, report_features
+from tenalgos.cli.features import Needs, encoded, encoder_for, is_small, report_features
 from tenalgos.cli.options import Job
 from tenalgos.cli.scores import adjusted_rand_index
-from tenalgos.core.backend import HostArray
+from tenalgos.core.backend import Backend, HostArray
 from tenalgos.io.joining import joined
 from tenalgos.io.parts import Parts
 
@@ -23,14 +23,17 @@ class Clustering:
 
     def __init__(self, job: Job, label: str | None, model: Any, scale: str) -> None:
         if job.file.startswith("sample:"):
-            job, label = replace(job, ignore=[*(job.ignore or []), "-1"]), label or "-1"
+            job, label = replace(job, ignore=(*job.ignore, "-1")), label or "-1"
         self._data = data = Dataset(
             job, label, "cluster", "gaussian" if isinstance(model, ta.GaussianMixture) else None
         )
-        self._encoder = encoder_for(data, model, scale, data.table)
-        self.features = encoded(self._encoder, model, data.table, job.file)
+        self._encoder = encoder_for(data, Needs.of(model, data, scale), data.table)
+        self.features = encoded(self._encoder, data.table, job.file)
         self.X, self.report = self.features.whole(), data.report
         report_features(data, self._encoder)
+
+    def backend(self, effort: float) -> Backend:
+        return self._data.job.backend_for(is_small(self.features, effort))
 
     def in_own_units(self, points: HostArray) -> Any:
         """The points as lists, with the scaling undone."""

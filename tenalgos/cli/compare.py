@@ -1,20 +1,21 @@
 """`tenalgos compare`."""
 
 import warnings
+from functools import lru_cache, partial
 from statistics import fmean
 from typing import TYPE_CHECKING, Annotated, Any
-
-from typer import Option
 
 import tenalgos as ta
 from tenalgos.cli.destinations import Destinations
 from tenalgos.cli.options import Job, Label, Scale, Seed, TestFile
 from tenalgos.cli.output import Report, aligned
+from tenalgos.cli.parameters import Option
 
 if TYPE_CHECKING:
     from tenalgos.cli.dataset import Dataset
 
 _MEASURES = "accuracy", "f1", "fit_seconds", "predict_seconds"
+_EFFORT = 3  # of all six together
 _MOST_KERNEL_ROWS = 100_000  # a kernel SVM's time grows with the square of the rows
 
 
@@ -29,7 +30,7 @@ def compare(
     scale: Scale = "auto",
     seed: Seed = 0,
 ) -> Report:
-    """Compare the six classifiers, each with its defaults, on the same rows."""
+    """Compare the six classifiers' defaults on the same rows."""
     import pandas as pd
 
     from tenalgos.cli.dataset import Dataset
@@ -41,7 +42,7 @@ def compare(
     report = data.report
     splits = data.folds(cv, seed) if cv else [data.split(test, seed)]
     with report.timed(job.backend):
-        found, failures = _measure(data, splits, scale)
+        found, failures = _measure(data, splits, scale, effort=_EFFORT * (cv or 1))
 
     means = {name: list(map(fmean, zip(*rows, strict=True))) for name, rows in found.items()}
     ranked = sorted(means.items(), key=lambda pair: -pair[1][0])
@@ -71,19 +72,21 @@ def _classifiers(data: "Dataset") -> dict[str, Any]:
 
 
 def _measure(
-    data: "Dataset", splits: Any, scale: str
+    data: "Dataset", splits: Any, scale: str, effort: float
 ) -> tuple[dict[str, list[tuple[float, ...]]], dict[str, str]]:
     """The measures of each classifier on each split, and why any could not be trained."""
-    from tenalgos.cli.evaluation import try_out
-    from tenalgos.cli.features import report_features
+    from tenalgos.cli.evaluation import prepared, try_out
+    from tenalgos.cli.features import Needs, report_features
 
     found: dict[str, list[tuple[float, ...]]] = {}
     failures: dict[str, str] = {}
     models = _classifiers(data)
     for split in splits:
+        sides_for = lru_cache(1)(partial(prepared, data, split))  # like models follow one another
         for name in [name for name in models if name not in failures]:
             try:
-                trial = try_out(data, models[name], split, scale)
+                sides = sides_for(Needs.of(models[name], data, scale))
+                trial = try_out(data.job, models[name], sides, effort)
             except (ValueError, MemoryError) as error:
                 failures[name] = str(error)
                 found.pop(name, None)

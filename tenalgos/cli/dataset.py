@@ -1,7 +1,7 @@
 """A command's table: which rows and columns it uses, and how they are split."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import chain
@@ -9,19 +9,19 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
-from sklearn.model_selection import StratifiedKFold
 
 from tenalgos.cli import doubts
 from tenalgos.cli.hold_out import hold_out
 from tenalgos.cli.options import Job, TableFile
 from tenalgos.cli.output import Report
 from tenalgos.core.backend import HostArray
-from tenalgos.core.matrix import are_sparse, csr_of
 from tenalgos.core.schema import Column, Kind, Schema, find_columns
 from tenalgos.core.text import listing
 from tenalgos.io.cells import PADDED_FRACTION
 from tenalgos.io.parts import Parts, gaps_in
-from tenalgos.io.tallies import Tally
+from tenalgos.io.sparse_table import SparseTable
+from tenalgos.io.spellings import merge_spellings
+from tenalgos.io.tallies import Tally, tallies_in
 
 
 class Split(NamedTuple):
@@ -53,15 +53,16 @@ class Dataset:
     ) -> None:
         all_categorical = distribution == "categorical"
         self.job, self.report, self.regresses = job, Report(), task == "regress"
-        named = [[] if label is None else [label], job.ignore, job.categorical, job.text]
-        may_be_text = [key for keys in named[self.regresses :] for key in keys or []]
-        codes = [*(job.categorical or []), *(named[0] or []) * (task in ("classify", "cluster"))]
+        named = [() if label is None else (label,), job.ignore, job.categorical, job.text]
+        may_be_text = [key for keys in named[self.regresses :] for key in keys]
+        codes = [*job.categorical, *named[0] * (task in ("classify", "cluster"))]
         table = job.read(job.file, allow_text=all_categorical or may_be_text, codes=codes)
         report_table(self.report, job.file, table)
         self._names, self._dtypes = table.like.columns, table.like.dtypes.tolist()
+        self._kinds = [dtype.kind for dtype in self._dtypes]
         with naming(job.file):
             labels, ignored, categorical, text = (
-                set(find_columns(self._names, keys or [])) for keys in named
+                set(find_columns(self._names, keys) if keys else ()) for keys in named
             )
             self.label, self.ignored = min(labels, default=None), ignored
             self.text = text - ignored - labels
@@ -81,12 +82,16 @@ class Dataset:
         doubts.warn_of_row_numbers(table.column(self.used[0]))
         self.table = self.table.kept()
 
+    @property
+    def is_sparse(self) -> bool:
+        """Whether the features are the numbers of an SVMlight file."""
+        return isinstance(self.table.like, SparseTable) and self.categorical.isdisjoint(self.used)
+
     def holds_counts(self) -> bool:
         """Whether there are words, or the features are sparse and never negative."""
-        if self.text or self.categorical & set(used := self.used):
+        if self.text or not self.is_sparse:
             return bool(self.text)
-        is_sparse = are_sparse(self._dtypes[at] for at in used)
-        return is_sparse and not any(self.table.each(lambda t: (csr_of(t, used).data < 0).any()))
+        return not (self.table.like.numbers(self.used).data < 0).any()
 
     def labels_in(self, rows: Parts) -> Parts:
         """Of some of the table's rows."""
@@ -95,7 +100,7 @@ class Dataset:
 
     def unsuited(self, distribution: str | None) -> tuple[list[int], str]:
         """The columns that would mislead such a model, and why."""
-        kinds, declared = [dtype.kind for dtype in self._dtypes], self.categorical | self.text
+        kinds, declared = self._kinds, self.categorical | self.text
         plain = [at for at in self.used if at not in declared]
         if distribution == "multinomial" and self.text:  # a year would count as 2,000 words
             return [at for at in plain if kinds[at] in "iuf"], "numbers are no counts of words"
@@ -115,10 +120,7 @@ class Dataset:
         if test_file is None:
             split = self._split_by(hold_out(*self._strata(), seed))
         else:
-            listed = [
-                at for at in self.categorical if pd.api.types.is_string_dtype(self._dtypes[at])
-            ]
-            tallies = self.table.add_up(partial(_tallies, listed))
+            tallies = self.table.add_up(partial(tallies_in, self._text_among(self.categorical)))
             test = read_later(self.job, test_file, self._names, chain(*tallies))
             with naming(test_file):
                 needed = Schema.infer(self.table.like, self._needed, Kind.NUMERIC).match(test.like)
@@ -133,6 +135,8 @@ class Dataset:
 
     def folds(self, count: int, seed: int) -> Iterator[Split]:
         """Splits in which every row is tested once."""
+        from sklearn.model_selection import StratifiedKFold  # slow to import
+
         strata = np.concatenate(list(self._strata()[0]))
         if count > (largest := np.bincount(strata).max()):
             raise ValueError(f"--cv {count} exceeds the {largest:,} rows of the largest class")
@@ -152,9 +156,9 @@ class Dataset:
         return self.labels_in(self.table).map(self._classes.codes), len(self._classes.categories)
 
     def _leave_out_useless(self, table: Parts, gaps: HostArray) -> None:
-        n_rows, dtypes, declared = table.n_rows, self._dtypes, self.categorical | self.text
+        n_rows, kinds, declared = table.n_rows, self._kinds, self.categorical | self.text
         self._leave_out([at for at in self.used if gaps[at] == n_rows], "empty")
-        text = [at for at in self.used if dtypes[at].kind not in "biuf" and at not in declared]
+        text = [at for at in self.used if kinds[at] not in "biuf" and at not in declared]
         names = doubts.naming_their_rows(table, text)
         self._leave_out(names, "nearly every row differs; --text counts words")
         plain = [at for at in self.used[:1] if at not in declared]
@@ -166,19 +170,16 @@ class Dataset:
             raise ValueError(f"no column to learn from is left among {found}; {remedy}")
 
     def _merge_spellings(self, table: Parts, positions: list[int]) -> Parts:
-        declared, is_text = self.categorical | self.text, pd.api.types.is_string_dtype
-        plain = [at for at in positions if is_text(self._dtypes[at]) and at not in declared]
-        if not plain:
-            return table
-        tallies = table.add_up(partial(_tallies, plain))
-        merged = []
-        for at, usual in zip(plain, map(doubts.respellings, tallies), strict=True):
-            if usual:
-                table = _changed(table, at, partial(_respelt, usual))
-                merged += [f"{rare!r} as {word!r}" for rare, word in usual.items()]
+        plain = self._text_among(positions, but=self.categorical | self.text)
+        table, merged = merge_spellings(table, plain)
         if merged:
-            self.report.add("Read", f"{listing(merged)}; --categorical keeps them apart")
+            changes = listing(f"{rare!r} as {word!r}" for rare, word in merged)
+            self.report.add("Read", f"{changes}; --categorical keeps them apart")
         return table
+
+    def _text_among(self, positions: Iterable[int], but: Container[int] = ()) -> list[int]:
+        found = (at for at in positions if self._kinds[at] == "O" and at not in but)
+        return [at for at in found if pd.api.types.is_string_dtype(self._dtypes[at])]
 
     def _complete(
         self, table: Parts, needed: list[int], gaps: HostArray | None, file: str
@@ -203,7 +204,7 @@ class Dataset:
         return table.where(are_complete) if count else table
 
     def _settle_label(self, at: int, task: str) -> None:
-        kind, name = self._dtypes[at].kind, self._names.tolist()[at]
+        kind, name = self._kinds[at], self._names.tolist()[at]
         if self.regresses:
             if kind not in "biuf":
                 raise ValueError(f"the label {name!r} holds text, and --task regress needs numbers")
@@ -216,7 +217,7 @@ class Dataset:
         if kind == "f":  # classes are whole numbers or text
             is_exact = all(values.each(lambda some: (some.astype(float).abs() < 2**53).all()))
             dtype = "int64" if is_exact and doubts.are_whole(values) else "string"
-            self.table = _changed(self.table, at, lambda some: some.astype(dtype))
+            self.table = self.table.changed(at, lambda some: some.astype(dtype))
             values = values.map(lambda some: some.astype(dtype))
         self.categorical |= {at}
         classes: list[Any] = list(+values.add_up(Tally.of))
@@ -230,23 +231,6 @@ def read_later(job: TableFile, file: str, columns: Any, categories: Iterable[Any
     """A table to test on or to predict, after one with these columns and categories."""
     has_codes = any(isinstance(v, str) and re.match(PADDED_FRACTION, v) for v in categories)
     return job.read(file, allow_text=True, codes=has_codes, training_columns=columns)
-
-
-def _tallies(positions: list[int], table: pd.DataFrame) -> tuple[Tally, ...]:
-    return tuple(Tally.of(table.iloc[:, at]) for at in positions)
-
-
-def _changed(table: Parts, position: int, change: Callable[[pd.Series], pd.Series]) -> Parts:
-    def with_column(part: pd.DataFrame) -> pd.DataFrame:
-        part = part.copy(deep=False)
-        part.isetitem(position, change(part.iloc[:, position]))
-        return part
-
-    return table.map(with_column)
-
-
-def _respelt(usual: dict[Any, Any], words: pd.Series) -> pd.Series:
-    return words.map(usual).astype(words.dtype).fillna(words)
 
 
 def numbered(table: Parts, heading: str, results: Parts) -> Parts:

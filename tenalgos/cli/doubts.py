@@ -12,11 +12,10 @@ from tenalgos.core.schema import fold, is_mostly_distinct
 from tenalgos.core.text import listing
 from tenalgos.io.cells import is_number
 from tenalgos.io.parts import Parts
-from tenalgos.io.tallies import Distinct, Tally
+from tenalgos.io.tallies import Distinct
 
 _MOST_NUMBERED_CLASSES = 20
 _FEWEST_ROWS_TO_NUMBER = 20  # fewer count up by chance
-_LONGEST_CODE = 2
 _ID = r".*id|(.* )?(index|idx|no|nr|number|row|#)"
 
 
@@ -51,17 +50,6 @@ def check_classes(labels: Parts, may_regress: bool) -> None:
     if are_many:
         remedy = "cart, knn and svm predict a quantity with --task regress"
         warnings.warn(f"{found}, each of which counts as a class; {remedy}", stacklevel=2)
-
-
-def respellings(words: Tally) -> dict[Hashable, Hashable]:
-    """The usual spelling of each word that has a rarer one. Codes like Aa and AA differ."""
-    usual: dict[float | str, Hashable] = {}
-    return {
-        word: usual[key]
-        for word, _ in words.most_common()
-        if isinstance(key := fold(word), str) and (len(key) > _LONGEST_CODE or key == "no")
-        if usual.setdefault(key, word) != word
-    }
 
 
 def warn_of_spellings(classes: list[Hashable]) -> None:

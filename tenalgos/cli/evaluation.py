@@ -8,10 +8,29 @@ from sklearn.pipeline import make_pipeline
 
 from tenalgos.cli.dataset import Dataset, Split, naming
 from tenalgos.cli.destinations import ModelDestinations
-from tenalgos.cli.features import encoded, encoder_for, report_features, report_unseen
+from tenalgos.cli.features import (
+    Needs,
+    encoded,
+    encoder_for,
+    is_small,
+    report_features,
+    report_unseen,
+)
+from tenalgos.cli.options import Computing
 from tenalgos.cli.output import Report
 from tenalgos.cli.scores import Scores, scores_of
 from tenalgos.io.encoder import TableEncoder
+from tenalgos.io.parts import Parts
+
+
+class Sides(NamedTuple):
+    """A split as a model takes it."""
+
+    encoder: TableEncoder
+    X: Parts
+    y: Parts
+    test_X: Parts
+    test_y: Parts
 
 
 class Trial(NamedTuple):
@@ -34,25 +53,31 @@ class Trial(NamedTuple):
         return report
 
 
-def try_out(data: Dataset, model: Any, split: Split, scale: str) -> Trial:
-    encoder = encoder_for(data, model, scale, split.train)
-    sides = []
+def prepared(data: Dataset, split: Split, needs: Needs) -> Sides:
+    encoder, sides = encoder_for(data, needs, split.train), []
     for rows, file in (split.train, data.job.file), (split.test, split.test_file):
         with naming(file):
             labels = encoder.labels_in(rows).kept()
-        sides.append((encoded(encoder, model, rows, file), labels))
-    (X, y), (test_X, actual) = (side.whole() for side in sides.pop(0)), sides.pop()
+        sides += [encoded(encoder, rows, file, needs.counts), labels]
+    return Sides(encoder, *sides)
+
+
+def try_out(job: Computing, model: Any, sides: Sides, effort: float) -> Trial:
+    model.set_params(backend=job.backend_for(is_small(sides.X, effort)))
+    X, y = sides.X.whole(), sides.y.whole()
     start = time.perf_counter()
-    model.set_params(backend=data.job.backend).fit(X, y)
+    model.fit(X, y)
     fitted = time.perf_counter()
-    predicted = test_X.through(model.predict)
+    predicted = sides.test_X.through(model.predict)
     seconds = fitted - start, time.perf_counter() - fitted
-    return Trial(encoder, model, scores_of(model, actual, predicted), *seconds)
+    return Trial(sides.encoder, model, scores_of(model, sides.test_y, predicted), *seconds)
 
 
-def evaluate(data: Dataset, model: Any, split: Split, scale: str = "none") -> Trial:
+def evaluate(
+    data: Dataset, model: Any, split: Split, scale: str = "none", effort: float = 1
+) -> Trial:
     """`try_out`, with its findings in the data's report."""
-    trial = try_out(data, model, split, scale)
+    trial = try_out(data.job, model, prepared(data, split, Needs.of(model, data, scale)), effort)
     report_features(data, trial.encoder)
     report_unseen(data.report, trial.encoder, split.test)
     data.report.add_time(data.job.backend, trial.fit_seconds + trial.predict_seconds)

@@ -1,22 +1,23 @@
 """The encoding that each model needs, and what the report says of it."""
 
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 from sklearn.utils import get_tags
 
-import tenalgos as ta
 from tenalgos.cli.dataset import Dataset, naming
 from tenalgos.cli.output import Report
 from tenalgos.core.matrix import Matrix
 from tenalgos.core.schema import UNSEEN, Kind
 from tenalgos.core.text import listing
-from tenalgos.io.encoder import TableEncoder, cell_error, first_cell
+from tenalgos.io.encoder import TableEncoder
+from tenalgos.io.matrices import cell_error, first_cell
 from tenalgos.io.parts import Parts
 
 _HEADINGS = {Kind.NUMERIC: "Numeric", Kind.CATEGORICAL: "Categorical", Kind.TEXT: "Text"}
+_FEW_CELLS, _LEAST_WIDTH = 80_000, 40  # in narrower rows, the cost is that of the rows
 _TAKE_TABLES = (
     "AdaBoostClassifier",
     "C45Classifier",
@@ -26,18 +27,53 @@ _TAKE_TABLES = (
 )
 
 
-def encoder_for(data: Dataset, model: Any, scale: Any, rows: Parts) -> TableEncoder:
-    """An encoder that suits the model, fitted on some of the data's rows."""
-    name, takes = type(model).__name__, get_tags(model).input_tags
+class Needs(NamedTuple):
+    """What a model asks of its features. Models with the same needs can share them."""
+
+    categories: Any
+    scale: Any
+    impute: bool
+    sparse: Any
+    counts: bool
+
+    @classmethod
+    def of(cls, model: Any, data: Dataset, scale: str) -> Self:
+        name, takes = type(model).__name__, get_tags(model).input_tags
+        if takes.allow_nan or (scale == "auto" and getattr(model, "metric", None) == "cosine"):
+            scale = "none"  # trees and naive Bayes need none, and a shift would change the angles
+        is_matrix = data.text or (takes.sparse and data.is_sparse)
+        return cls(
+            "keep" if name in _TAKE_TABLES and not is_matrix else "onehot",
+            scale,
+            impute=not takes.allow_nan,
+            sparse="auto" if takes.sparse else False,
+            counts=takes_counts(model),
+        )
+
+
+def takes_counts(model: Any) -> bool:
+    return type(model).__name__ == "MultinomialNB"
+
+
+def is_small(features: Parts, effort: float) -> bool:
+    """Whether the portable kernels are done before the compiled ones are loaded.
+
+    Args:
+        effort: The work for each cell, as a multiple of that of a tree or of k-means with k=8.
+    """
+    n_cells = features.n_rows * max(features.like.shape[1], _LEAST_WIDTH)
+    return not features.is_remote and n_cells * effort <= _FEW_CELLS
+
+
+def encoder_for(data: Dataset, needs: Needs, rows: Parts) -> TableEncoder:
+    """Fitted on some of the data's rows."""
     # In a comparison the data still has the columns that only the other models can use.
-    unsuited = data.unsuited("multinomial")[0] if name == "MultinomialNB" else []
-    if takes.allow_nan or (scale == "auto" and getattr(model, "metric", None) == "cosine"):
-        scale = "none"  # trees and naive Bayes need none, and a shift would change the angles
-    encoder = ta.TableEncoder(
-        "keep" if name in _TAKE_TABLES and not data.text else "onehot",
-        scale=scale,
-        impute=not takes.allow_nan,
-        sparse="auto" if takes.sparse else False,
+    unsuited = data.unsuited("multinomial")[0] if needs.counts else []
+    encoder = TableEncoder(
+        needs.categories,
+        scale=needs.scale,
+        impute=needs.impute,
+        sparse=needs.sparse,
         label=data.label,
         ignore=sorted(data.ignored.union(unsuited)) or None,
         categorical_features=sorted(data.categorical) or None,
@@ -47,15 +83,14 @@ def encoder_for(data: Dataset, model: Any, scale: Any, rows: Parts) -> TableEnco
         return encoder.fit(rows)
 
 
-def encoded(encoder: TableEncoder, model: Any, rows: Parts, file: str) -> Parts:
+def encoded(encoder: TableEncoder, rows: Parts, file: str, are_counts: bool = False) -> Parts:
     """The rows' features. A cell that the model would refuse is named as the file has it."""
-    takes_counts = isinstance(model, ta.MultinomialNB)
 
     def encode(part: pd.DataFrame) -> Matrix:
         with naming(file):
             X = encoder.features_in(part)
             cells = X.data if sparse.issparse(X) else X
-            if takes_counts and (negative := cells < 0).any():
+            if are_counts and (negative := cells < 0).any():
                 row, at = first_cell(X, negative)
                 raise cell_error(part, row, encoder.get_feature_names_out()[at], "is negative")
         return X

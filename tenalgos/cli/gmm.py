@@ -4,12 +4,11 @@ import re
 import warnings
 from typing import Annotated, Literal
 
-from typer import Option
-
 import tenalgos as ta
 from tenalgos.cli.destinations import ModelDestinations
 from tenalgos.cli.options import Job, KnownGroups, Scale, Seed
 from tenalgos.cli.output import Report
+from tenalgos.cli.parameters import Option
 from tenalgos.core.text import listing
 
 
@@ -51,7 +50,7 @@ def gmm(
             n_init=n_init,
             max_iter=max_iter,
             random_state=seed,
-            backend=job.backend,
+            backend=clustering.backend(effort=n_init * sum(counts) / 16),
         )
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The best start did not converge")  # it is reported

@@ -2,16 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
-
-from typer import Option
+from typing import Annotated, Any
 
 from tenalgos.cli.options import Computing, Encoding, Header, Separator
-
-if TYPE_CHECKING:
-    from tenalgos.core.backend import Backend
+from tenalgos.cli.parameters import Option
 
 
 @dataclass(kw_only=True)
@@ -28,16 +24,9 @@ class IdFile(Computing):
         ),
     ] = None
     encoding: Encoding = "utf-8"
-    allow_text: Annotated[
-        bool, Option("--allow-text", help="Take a few words among numbered ids as ids too.")
-    ] = False
-
-    def backend_for(self, is_small: bool) -> "Backend":
-        """Loading the compiled kernels takes longer than one small job takes without them."""
-        from tenalgos.core.selection import get_backend
-
-        ops = get_backend(self.backend)
-        return replace(ops, kernels="portable") if is_small and ops.kernels == "auto" else ops
+    allow_text: Annotated[bool, Option(help="Take a few words among numbered ids as ids too.")] = (
+        False
+    )
 
     @contextmanager
     def spreading(self, file: str, **options: Any) -> Iterator[Path]:

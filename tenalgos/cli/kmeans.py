@@ -2,12 +2,11 @@
 
 from typing import Annotated, Literal
 
-from typer import Option
-
 import tenalgos as ta
 from tenalgos.cli.destinations import ModelDestinations
 from tenalgos.cli.options import Job, KnownGroups, Scale, Seed
 from tenalgos.cli.output import Report
+from tenalgos.cli.parameters import Option
 from tenalgos.core.text import listing
 
 
@@ -41,9 +40,10 @@ def kmeans(
         max_iter=max_iter,
         random_state=seed,
         metric=metric,
-        backend=job.backend,
     )
     clustering = Clustering(job, label, model, scale)
+    n_starts = n_init or (10 if init == "random" else 1)
+    model.set_params(backend=clustering.backend(effort=n_starts * k / 8))
     report = clustering.report
     report.fields["init"] = "k-means||" if job.scheduler and init == "k-means++" else init
     with report.timed(job.backend):

@@ -2,12 +2,11 @@
 
 from typing import Annotated, Literal
 
-from typer import Option
-
 import tenalgos as ta
 from tenalgos.cli.destinations import ModelDestinations
 from tenalgos.cli.options import Job, Label, Seed, TestFile
 from tenalgos.cli.output import Report
+from tenalgos.cli.parameters import Option
 
 
 def nb(
@@ -50,4 +49,4 @@ def nb(
     data.report.add(
         "Model", model + (f", at most {bins} bins" if bins else ""), model=model, bins=bins
     )
-    return evaluate(data, estimator, data.split(test, seed)).deliver(data.report, to)
+    return evaluate(data, estimator, data.split(test, seed), effort=0.01).deliver(data.report, to)

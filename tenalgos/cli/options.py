@@ -2,14 +2,15 @@
 
 import warnings
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from typer import Argument, Option
+from tenalgos.cli.parameters import Argument, Option
 
 if TYPE_CHECKING:
+    from tenalgos.core.backend import Backend
     from tenalgos.io.parts import Parts
 
 Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="Seed of the random choices.")]
@@ -65,6 +66,13 @@ class Computing:
         get_backend(self.backend)  # refuse an unusable one before a long read
         self.connections = ExitStack()
 
+    def backend_for(self, is_small: bool) -> "Backend":
+        """Loading the compiled kernels takes longer than one small job takes without them."""
+        from tenalgos.core.selection import get_backend
+
+        ops = get_backend(self.backend)
+        return replace(ops, kernels="portable") if is_small and ops.kernels == "auto" else ops
+
     def refuse_cluster(self, models: str, remedy: str) -> None:
         if self.scheduler is not None:
             raise ValueError(f"{models} fit in memory only; drop --scheduler, or {remedy}")
@@ -114,12 +122,13 @@ class TableFile(Computing):
     def read(self, file: str, **options: Any) -> "Parts":
         """A table read in this way, whose index numbers its rows from 1."""
         from tenalgos.io.parts import parts_of
-        from tenalgos.io.table import options_of, read_table
+        from tenalgos.io.table import open_table, options_of
         from tenalgos.io.text import reading
 
+        layout: dict[str, Any] = {}
         for name in ("sep", "header", "decimal", "sheet"):
             if name in options_of(file):
-                options[name] = getattr(self, name)
+                layout[name] = getattr(self, name)
             elif getattr(self, name) is not None:  # it may be meant for the command's other file
                 warnings.warn(f"--{name} does not apply to {file}", stacklevel=2)
         if self.is_for_workers(file, may_be_local=file != self.file):
@@ -127,7 +136,7 @@ class TableFile(Computing):
 
             with reading(file) as path:
                 return spread_parquet(path, self.decimal, options["allow_text"], options["codes"])
-        table = read_table(file, encoding=self.encoding, mapped=True, **options)
+        table = open_table(file, layout, self.encoding, mapped=True, **options)
         table.index = range(1, len(table) + 1)
         return parts_of(table)
 
@@ -137,17 +146,15 @@ class Job(TableFile):
     """A table to learn from, and what to make of its columns."""
 
     ignore: Annotated[
-        list[str] | None,
+        tuple[str, ...],
         Option(metavar="COLUMN", help="Leave out a column, by name or position. Repeatable."),
-    ] = None
+    ] = ()
     categorical: Annotated[
-        list[str] | None,
+        tuple[str, ...],
         Option(metavar="COLUMN", help="Take a column of numbers as categories. Repeatable."),
-    ] = None
+    ] = ()
     text: Annotated[
-        list[str] | None,
+        tuple[str, ...],
         Option(metavar="COLUMN", help="Turn a column into counts of its words. Repeatable."),
-    ] = None
-    drop_missing: Annotated[
-        bool, Option("--drop-missing", help="Drop the rows that have a missing cell.")
-    ] = False
+    ] = ()
+    drop_missing: Annotated[bool, Option(help="Drop the rows that have a missing cell.")] = False

@@ -1,20 +1,20 @@
 """`tenalgos predict`."""
 
 from itertools import chain, islice
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
-
-from typer import Argument
 
 import tenalgos as ta
 from tenalgos.cli.destinations import Destinations, Out
 from tenalgos.cli.options import TableFile
 from tenalgos.cli.output import Report, aligned
+from tenalgos.cli.parameters import Argument
 
 if TYPE_CHECKING:
-    from tenalgos.io.encoder import TableEncoder
     from tenalgos.io.parts import Parts
 
 _SHOWN = 20
+_MODEL_BYTES = 500_000  # of neighbours or support vectors that cost a row as much as a fit does
 
 
 def predict(
@@ -27,10 +27,10 @@ def predict(
     from sklearn.pipeline import Pipeline
 
     from tenalgos.cli.dataset import naming, numbered, read_later, report_table
-    from tenalgos.cli.features import encoded, report_unseen
+    from tenalgos.cli.features import encoded, is_small, report_unseen, takes_counts
     from tenalgos.cli.scores import scores_of
 
-    saved, report = ta.load(model_file, backend=job.backend), Report()
+    saved, report = ta.load(model_file), Report()
     encoder, model = (saved[0], saved[-1]) if isinstance(saved, Pipeline) else (None, saved)
     name = type(model).__name__
     if not hasattr(model, "predict"):
@@ -44,9 +44,12 @@ def predict(
         with naming(job.file):
             X = _own_columns(model, table)
     else:
-        _check_label_is_plain(encoder, table, job.file)
-        X = encoded(encoder, model, table, job.file)
+        with naming(job.file):
+            encoder.check_label_is_plain(table)
+        X = encoded(encoder, table, job.file, takes_counts(model))
         report_unseen(report, encoder, table)
+    effort = max(Path(model_file).stat().st_size / _MODEL_BYTES, 0.01)
+    model.set_params(backend=job.backend_for(is_small(X, effort)))
     with report.timed(job.backend):
         predicted = X.through(model.predict)
     if predicted.like.ndim > 1:
@@ -73,22 +76,11 @@ def predict(
     return report
 
 
-def _check_label_is_plain(encoder: "TableEncoder", table: "Parts", file: str) -> None:
-    """Without a header, only the number of columns tells whether the label is among them."""
-    label, last = encoder.label_, encoder.schema_.width - 1
-    is_full = table.like.columns.tolist() == list(range(last + 1))
-    if label and label.position < last and is_full and not table.add_up(lambda t: t[last].count()):
-        raise ValueError(
-            f"{file}: the last column is empty, so the rows may have the label or a trailing "
-            "separator; add a header, or delete whichever they have"
-        )
-
-
 def _own_columns(model: Any, table: "Parts") -> "Parts":
     """For a model that was saved without an encoder: those that it names, or else all."""
     from tenalgos.core.schema import find_names
 
     if (names := getattr(model, "feature_names_in_", None)) is None:
-        return table.map(lambda part: part.set_axis(range(part.shape[1]), axis=1))
+        return table.map(lambda part: part.iloc[:, :].set_axis(range(part.shape[1]), axis=1))
     positions = find_names(table.like.columns, names)
     return table.map(lambda part: part.iloc[:, positions].set_axis(names, axis=1))

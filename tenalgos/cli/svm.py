@@ -2,12 +2,11 @@
 
 from typing import Annotated, Any, Literal
 
-from typer import Option
-
 import tenalgos as ta
 from tenalgos.cli.destinations import ModelDestinations
 from tenalgos.cli.options import Job, Label, Scale, Seed, Task, TestFile
 from tenalgos.cli.output import Report
+from tenalgos.cli.parameters import Option
 
 _OF_KERNEL = {
     "linear": [],
@@ -50,9 +49,7 @@ def svm(
         Literal["squared_hinge", "hinge"] | None,
         Option(help="Of the primal solver. Default: squared_hinge."),
     ] = None,
-    balanced: Annotated[
-        bool, Option("--balanced", help="Give every class the same total weight.")
-    ] = False,
+    balanced: Annotated[bool, Option(help="Give every class the same total weight.")] = False,
     tol: Annotated[float | None, Option(help="When to stop. Default: 1e-3, primal 1e-4.")] = None,
     max_iter: Annotated[int | None, Option(min=1, help="The most steps of the solver.")] = None,
     seed: Seed = 0,
@@ -86,7 +83,7 @@ def svm(
         ]
     )
     data.report.add("Model", summary, model=type(model).__name__, **settings)
-    trial = evaluate(data, model, split, scale)
+    trial = evaluate(data, model, split, scale, effort=0.02 if solver == "primal" else 1)
     if solver == "primal":
         data.report.add("Iterations", str(model.n_iter_), iterations=model.n_iter_)
     else:

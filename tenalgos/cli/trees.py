@@ -2,12 +2,11 @@
 
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from typer import Option
-
 import tenalgos as ta
 from tenalgos.cli.destinations import ModelDestinations
 from tenalgos.cli.options import Job, Label, Seed, Task, TestFile
 from tenalgos.cli.output import Report
+from tenalgos.cli.parameters import Option
 from tenalgos.core.text import listing
 
 if TYPE_CHECKING:
@@ -95,15 +94,17 @@ def adaboost(
     data = Dataset(job, label, "classify")
     tree = ta.DecisionTreeClassifier(max_depth=max_depth)
     model = ta.AdaBoostClassifier(tree, n_estimators=rounds, learning_rate=learning_rate)
-    trial = _evaluated(data, model, test, seed)
+    trial = _evaluated(data, model, test, seed, effort=rounds * max_depth / 30)
     data.report.add("Rounds", f"{len(model):,} of depth {max_depth}", rounds=len(model))
     return trial.deliver(data.report, to, lambda: ta.plot.convergence(model))
 
 
-def _evaluated(data: "Dataset", model: Any, test: str | None, seed: int) -> "Trial":
+def _evaluated(
+    data: "Dataset", model: Any, test: str | None, seed: int, effort: float = 0.5
+) -> "Trial":
     from tenalgos.cli.evaluation import evaluate
 
-    trial = evaluate(data, model, data.split(test, seed))
+    trial = evaluate(data, model, data.split(test, seed), effort=effort)
     importances = model.feature_importances_.tolist()
     ranked = sorted(zip(trial.feature_names, importances, strict=True), key=lambda pair: -pair[1])
     summary = listing(f"{name} {share:.3f}" for name, share in ranked if share) or "none"

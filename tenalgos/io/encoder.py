@@ -9,18 +9,17 @@ from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from tenalgos.core import checks
 from tenalgos.core.backend import HostArray
 from tenalgos.core.matrix import Matrix, dense
-from tenalgos.core.memory import check_result_fits
 from tenalgos.core.schema import MISSING, UNSEEN, Column, Kind, Schema, fold
 from tenalgos.core.table import positions_of, schema_of
 from tenalgos.core.text import listing
 from tenalgos.io import scaling, words
+from tenalgos.io.matrices import finite_numbers, one_hot, side_by_side, with_known_categories
 from tenalgos.io.parts import Parts, parts_of
 from tenalgos.io.tallies import Tally
 
@@ -102,7 +101,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             extent,
             "none" if keeps else self.scale,
             len(categorical),
-            lambda measure: parts.add_up(lambda table: measure(_finite_numbers(numeric, table))),
+            lambda measure: parts.add_up(lambda table: measure(finite_numbers(numeric, table))),
         )
         counts = ([*(found[c.position][value] for value in c.categories), 0] for c in categorical)
         self.modes_ = np.array(list(map(np.argmax, counts)), np.int64)
@@ -121,14 +120,14 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         """`transform` for one part of a table, which may have no rows."""
         schema = self.schema_in(table)
         if self.categories == "keep":
-            return _with_known_categories(schema, table)
-        numbers = _finite_numbers(schema.only(Kind.NUMERIC), table)
+            return with_known_categories(schema, table)
+        numbers = finite_numbers(schema.only(Kind.NUMERIC), table)
         fills = self.fills_ if self.impute else None
         parts = [scaling.apply(numbers, fills, self.offsets_, self.scales_)]
         for column, mode in zip(schema.of_kind(Kind.CATEGORICAL), self.modes_, strict=True):
-            parts.append(_one_hot(column, table, mode if self.impute else MISSING))
+            parts.append(one_hot(column, table, mode if self.impute else MISSING))
         parts += [words.counts(c, table.iloc[:, c.position]) for c in schema.of_kind(Kind.TEXT)]
-        return _side_by_side([part for part in parts if part.shape[1]], self.sparse_)
+        return side_by_side([part for part in parts if part.shape[1]], self.sparse_)
 
     def labels(self, X: Any) -> pd.Series:
         """The table's label column, spelt as in training. Labels that training lacked are kept.
@@ -163,6 +162,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         """`schema_`, with the columns' positions in `table`."""
         check_is_fitted(self)
         schema = self.schema_
+        if table.columns.tolist() == self.columns_:
+            return schema
         if self.label_ is not None and table.shape[1] == schema.width - 1:
             schema = schema.without(self.label_.position)
         return schema.within(table)
@@ -179,6 +180,17 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         name = table.columns[found.position]
         is_another = name != found.name and fold(name) == fold(found.name) and name in self.columns_
         return None if is_another else found
+
+    def check_label_is_plain(self, parts: Parts) -> None:
+        """Without a header, only the number of columns tells whether the label is among them."""
+        last = self.schema_.width - 1
+        may_shift = self.label_ is not None and self.label_.position < last
+        is_full = parts.like.columns.equals(pd.RangeIndex(last + 1))
+        if may_shift and is_full and not parts.add_up(lambda table: table[last].count()):
+            raise ValueError(
+                "the last column is empty, so the rows may have the label or a trailing "
+                "separator; add a header, or delete whichever they have"
+            )
 
     def get_feature_names_out(self, input_features: Any = None) -> HostArray:
         """A column's name for its numbers, and `name=value` for a category or a word."""
@@ -237,7 +249,7 @@ def _survey(table: pd.DataFrame, numeric: Schema, listed: list[Column]) -> tuple
     """What `fit` needs of some rows, as statistics that add up."""
     tally = {Kind.CATEGORICAL: Tally.of, Kind.TEXT: words.tally}
     tallies = tuple(tally[column.kind](table.iloc[:, column.position]) for column in listed)
-    return len(table), scaling.Extent.of(_finite_numbers(numeric, table)), tallies
+    return len(table), scaling.Extent.of(finite_numbers(numeric, table)), tallies
 
 
 def _filled(column: Column, tallies: Mapping[int, Any], dtypes: list[Any]) -> Column:
@@ -260,7 +272,7 @@ def _indexed_like(table: Any, result: Any) -> Any:
 
 
 def _quantities(label: Column, table: pd.DataFrame) -> pd.Series:
-    numbers = _finite_numbers(Schema((label,), table.shape[1]), table)
+    numbers = finite_numbers(Schema((label,), table.shape[1]), table)
     return pd.Series(dense(numbers, numbers.dtype)[:, 0], table.index, name=label.name)
 
 
@@ -271,83 +283,3 @@ def _classes(label: Column, unseen: list[Hashable], values: pd.Series) -> pd.Ser
         codes[are_new] = len(label.categories) + places
     classes = pd.Categorical.from_codes(codes, [*label.categories, *unseen])
     return pd.Series(classes, values.index, name=label.name)
-
-
-def cell_error(table: pd.DataFrame, row: int, name: Hashable, fault: str) -> ValueError:
-    return ValueError(
-        f"column {name!r} {fault} in data row {table.index[row]}; "
-        "correct or empty such cells, or train with the column ignored"
-    )
-
-
-def first_cell(matrix: Matrix, marked: HostArray) -> tuple[int, int]:
-    """The row and column of the first marked cell, among those that the matrix stores."""
-    first = int(marked.argmax())
-    if sparse.issparse(matrix):
-        return int(matrix.indptr.searchsorted(first, "right")) - 1, int(matrix.indices[first])
-    return divmod(first, int(matrix.shape[1]))
-
-
-def _finite_numbers(schema: Schema, table: pd.DataFrame) -> Matrix:
-    """The columns, which are in their places, as a matrix of finite numbers and NaN."""
-    if not schema.columns:
-        return np.empty((len(table), 0), np.float32)
-    numbers = schema.numbers(_with_numbers(schema, table))
-    cells = numbers.data if sparse.issparse(numbers) else numbers
-    if cells.dtype.kind == "f" and (infinite := np.isinf(cells)).any():
-        row, at = first_cell(numbers, infinite)
-        raise cell_error(table, row, schema.columns[at].name, "is infinite")
-    return numbers
-
-
-def _with_numbers(schema: Schema, table: pd.DataFrame) -> pd.DataFrame:
-    """The table with plain numbers in the schema's numeric columns."""
-    table, dtypes = table.copy(deep=False), table.dtypes.tolist()
-    for column in schema.of_kind(Kind.NUMERIC):
-        dtype = dtypes[column.position]
-        if dtype.kind not in "biuf" or not isinstance(dtype, np.dtype | pd.SparseDtype):
-            values = table.iloc[:, column.position].astype(object)
-            numbers = pd.to_numeric(values, errors="coerce").to_numpy(float, na_value=np.nan)
-            if (text := np.isnan(numbers) & values.notna().to_numpy()).any():
-                row = text.argmax()
-                raise cell_error(table, row, column.name, f"holds text, {values.iloc[row]!r},")
-            table.isetitem(column.position, numbers)
-    return table
-
-
-def _with_known_categories(schema: Schema, table: pd.DataFrame) -> pd.DataFrame:
-    table = _with_numbers(schema, table)
-    _finite_numbers(schema.only(Kind.NUMERIC), table)
-    for column in schema.of_kind(Kind.CATEGORICAL):
-        codes = np.maximum(column.codes(table.iloc[:, column.position]), MISSING)
-        table.isetitem(column.position, pd.Categorical.from_codes(codes, column.categories))
-    positions, names = zip(*((c.position, c.name) for c in schema.columns), strict=True)
-    return table.iloc[:, list(positions)].set_axis(list(names), axis=1)
-
-
-def _one_hot(column: Column, table: pd.DataFrame, fill: int) -> Matrix:
-    codes = column.codes(table.iloc[:, column.position])
-    codes[codes == MISSING] = fill
-    known = (codes >= 0) & (codes < len(column.categories))
-    entries = np.ones(known.sum(), np.float32), codes[known], np.append(0, known.cumsum())
-    return sparse.csr_array(entries, (len(table), len(column.categories)))
-
-
-def _side_by_side(parts: list[Matrix], as_sparse: bool) -> Matrix:
-    if len(parts) == 1 and sparse.issparse(parts[0]) == as_sparse:
-        return parts[0]
-    dtype = np.result_type(np.float32, *(part.dtype for part in parts))
-    if as_sparse:
-        return sparse.hstack([sparse.csr_array(part, dtype=dtype) for part in parts], "csr")
-    n_rows, ends = parts[0].shape[0], np.cumsum([part.shape[1] for part in parts])
-    what = f"A dense table of {n_rows:,} x {ends[-1]:,} features"
-    remedy = "leave columns out, or use a model that takes sparse rows"
-    check_result_fits(n_rows * int(ends[-1]) * dtype.itemsize, what, remedy)
-    matrix = np.zeros((n_rows, ends[-1]), dtype)
-    for part, end in zip(parts, ends, strict=True):
-        own = matrix[:, end - part.shape[1] : end]
-        if sparse.issparse(part):
-            own[part.tocoo().coords] = part.data
-        else:
-            own[:] = part
-    return matrix

@@ -1,9 +1,6 @@
 """Putting parts together: in memory if they fit the limit, and else in a temporary file."""
 
-import errno
 import math
-import shutil
-import tempfile
 from collections.abc import Iterable
 from typing import Any
 
@@ -14,6 +11,7 @@ from scipy import sparse
 from tenalgos.core.backend import HostArray
 from tenalgos.core.memory import has_room
 from tenalgos.core.selection import get_backend
+from tenalgos.core.spill import mapped_bytes
 
 
 def joined(parts: Iterable[Any], like: Any, n_rows: int) -> Any:
@@ -56,11 +54,6 @@ def _columns(table: pd.DataFrame) -> list[HostArray]:
 
 def _empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> HostArray:
     n_bytes = math.prod(shape) * dtype.itemsize
-    if has_room(get_backend("numpy"), 2 * n_bytes):  # the model needs as much again
+    if not n_bytes or has_room(get_backend("numpy"), 2 * n_bytes):  # the model needs as much again
         return np.empty(shape, dtype)
-    folder = tempfile.gettempdir()
-    if (free := shutil.disk_usage(folder).free) < n_bytes:  # a write to a full map is a crash
-        lack = f"the features need {n_bytes / 1e9:,.1f} GB here, and {free / 1e9:,.1f} GB are free"
-        raise OSError(errno.ENOSPC, f"{lack}; set TMPDIR to a larger disk", folder)
-    with tempfile.TemporaryFile() as file:  # it has no name, and goes when the map does
-        return np.memmap(file, dtype, "w+", shape=shape)
+    return np.ndarray(shape, dtype, mapped_bytes(n_bytes, "The table of features"))

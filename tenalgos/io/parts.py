@@ -15,6 +15,7 @@ from tenalgos.core.memory import within_limit
 from tenalgos.core.selection import is_dask
 from tenalgos.core.table import as_table
 from tenalgos.io.joining import joined
+from tenalgos.io.sparse_table import SparseTable
 
 Function = Callable[..., Any]
 
@@ -88,6 +89,12 @@ class Parts(ABC):
     def column(self, position: int) -> Self:
         return self.map(lambda table: table.iloc[:, position])
 
+    def changed(self, position: int, change: Function) -> Self:
+        """The table with the function's result in place of a column."""
+        return self.map(
+            lambda table: _with_column(table, position, change(table.iloc[:, position]))
+        )
+
     def where(self, marks: "Parts") -> Self:
         """The marked rows."""
         taken = self.map(_marked, marks)
@@ -160,6 +167,8 @@ def parts_of(data: Any) -> Parts:
     """A table of any kind, in parts that are DataFrames."""
     if isinstance(data, Parts):
         return data
+    if isinstance(data, SparseTable):
+        return Held([data])
     if is_dask(data):
         from tenalgos.io.remote_parts import Remote
 
@@ -172,10 +181,20 @@ def parts_of(data: Any) -> Parts:
 
 def gaps_in(table: pd.DataFrame) -> HostArray:
     """The missing cells of each column."""
+    if isinstance(table, SparseTable):
+        return table.gaps()
     if len(table) < _FEWEST_SLICE_ROWS or not _is_one_array(table):
         return count_missing(table)
     cells = table.to_numpy()  # pandas counts across its rows, ten times more slowly
     return np.isnan(cells).sum(axis=0) if np.isnan(cells.min()) else np.zeros(cells.shape[1], int)
+
+
+def _with_column(table: pd.DataFrame, position: int, values: pd.Series) -> pd.DataFrame:
+    if isinstance(table, SparseTable):
+        return table.with_column(position, values)
+    table = table.copy(deep=False)
+    table.isetitem(position, values)
+    return table
 
 
 def _is_one_array(table: pd.DataFrame) -> bool:
@@ -191,4 +210,6 @@ def _is_same_view(part: Any, array: HostArray) -> bool:
 
 
 def _marked(part: Any, marks: HostArray) -> Any:
+    if isinstance(part, SparseTable):
+        return part.rows(np.flatnonzero(marks))
     return take_rows(part, np.flatnonzero(marks)) if part.ndim == 2 else part[marks]

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from tenalgos.core.matrix import sparse_frame
+from tenalgos.io.sparse_table import SparseTable
 from tenalgos.io.text import TextFile
 
 _SUFFIXES = {".svm", ".svmlight", ".libsvm"}
@@ -37,7 +37,7 @@ def looks_like_svmlight(file: TextFile) -> bool:
     return False
 
 
-def read_svmlight(file: TextFile, columns: Collection[Hashable] | None) -> pd.DataFrame:
+def read_svmlight(file: TextFile, columns: Collection[Hashable] | None) -> SparseTable:
     """Sparse columns named by their feature numbers, and then `label`."""
     X, y = _parse(file)
     if not len(y):
@@ -59,10 +59,9 @@ def read_svmlight(file: TextFile, columns: Collection[Hashable] | None) -> pd.Da
         )
     else:
         numbers = list(range(0 if 0 in X.indices else 1, X.shape[1]))
-    frame = sparse_frame(X.tocsc()[:, numbers], list(map(str, numbers)))
     are_whole = np.array_equal(y, np.rint(y)) and abs(y).max() < 2**53
-    frame["label"] = y.astype(np.int64) if are_whole else y
-    return frame
+    label = pd.Series(y.astype(np.int64) if are_whole else y, name="label")
+    return SparseTable(X[:, numbers], label, pd.Index([*map(str, numbers), "label"], dtype=object))
 
 
 def _parse(file: TextFile) -> tuple[Any, Any]:

@@ -1,18 +1,22 @@
 """The one table reader."""
 
 import os
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Mapping
 from pathlib import Path
 from tokenize import TokenError
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from tenalgos.core.backend import HostArray
 from tenalgos.io.cells import check_decimal
+from tenalgos.io.columns import AllowText
 from tenalgos.io.delimited import read_delimited
 from tenalgos.io.joining import joined
+from tenalgos.io.layout import Training
 from tenalgos.io.samples import read_sample
+from tenalgos.io.sparse_table import SparseTable
 from tenalgos.io.svmlight import is_named_svmlight, looks_like_svmlight, read_svmlight
 from tenalgos.io.text import TextFile, is_parquet, reading, refuse_options
 
@@ -61,10 +65,25 @@ def read_table(
     >>> read_table("sample:iris").shape
     (150, 5)
     """
+    options = {"sep": sep, "header": header, "decimal": decimal, "sheet": sheet}
+    table = open_table(path, options, encoding, mapped, allow_text, codes, training_columns)
+    return table.iloc[:, :] if isinstance(table, SparseTable) else table
+
+
+def open_table(
+    path: str | os.PathLike[str],
+    options: Mapping[str, Any],
+    encoding: str,
+    mapped: bool,
+    allow_text: AllowText,
+    codes: AllowText,
+    training_columns: Training = None,
+) -> pd.DataFrame | SparseTable:
+    """`read_table`, with its options of layout together, and SVMlight left as one matrix."""
     if isinstance(path, str) and path.startswith("sample:"):
         return read_sample(path.removeprefix("sample:"))
+    sep, header, decimal, sheet = map(options.get, ("sep", "header", "decimal", "sheet"))
     check_decimal(decimal)
-    options = {"sep": sep, "header": header, "decimal": decimal, "sheet": sheet}
 
     # The libraries behind xlsx, Parquet and ARFF are slow to import, so each waits for its file.
     with reading(path) as file:

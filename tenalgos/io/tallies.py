@@ -65,3 +65,7 @@ class Distinct:
         if len(self.hashes) <= _MOST_HASHES:
             return len(self.hashes)
         return round(_MOST_HASHES * 2.0**64 / float(self.hashes[-1]))
+
+
+def tallies_in(positions: list[int], table: pd.DataFrame) -> tuple[Tally, ...]:
+    return tuple(Tally.of(table.iloc[:, at]) for at in positions)
