@@ -136,6 +136,8 @@ def _read_npy(path: Path, mapped: bool) -> pd.DataFrame:
             f"the array has shape {array.shape} and dtype {array.dtype}; "
             "save real numbers of shape (rows, columns)"
         )
-    if not array.dtype.isnative:
-        array = joined([array], array[:0].astype(array.dtype.newbyteorder("=")), len(array))
+    # pandas and Arrow take neither another machine's byte order nor extended floats.
+    dtype = np.dtype(np.float64) if array.itemsize > 8 else array.dtype.newbyteorder("=")
+    if dtype != array.dtype:
+        array = joined([array], array[:0].astype(dtype), len(array))
     return pd.DataFrame(array, copy=False)

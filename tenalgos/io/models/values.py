@@ -57,6 +57,8 @@ class Writer:
         self.arrays: dict[str, HostArray] = {}
 
     def write(self, value: Any, place: str) -> Any:
+        if isinstance(value, np.ndarray | np.generic) and value.dtype == np.longdouble:
+            value = value.astype(np.float64)  # no file format has it, and no model computes in it
         kind = type(value)
         if value is None or kind in (bool, int, str) or (kind is float and math.isfinite(value)):
             return value
