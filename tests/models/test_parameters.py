@@ -15,7 +15,10 @@ from tests.models.test_refusals import fixture, refused
 
 VALUES = [None, -1, 0, 0.25, 2, "unheard of", math.nan]
 # A fit does not always read these, or judges them by the table's columns or by other parameters.
-LOOSE = "categorical_features ignore intercept_scaling label p radius random_state text"
+LOOSE = """
+    categorical_features ignore intercept_scaling label metric_params p radius random_state text
+    verbose
+"""
 
 
 def passes(function):
@@ -34,7 +37,7 @@ def test_a_file_takes_the_parameters_that_a_fit_takes(name):
     for parameter in sorted(kind().get_params().keys() - {"backend", *LOOSE.split()}):
         for value in VALUES:
             given = {parameter: value}
-            fits = passes(lambda given=given: kind(**small | given).fit(COUNTS, y))
+            fits = passes(lambda given=given: kind(**small | given).fit(COUNTS > 1, y))
             if fits != passes(lambda given=given: check_parameters(name, given, given)):
                 differences.append((parameter, value, "fits" if fits else "loads"))
     assert differences == []

@@ -4,6 +4,7 @@ Estimators check theirs while they fit, beside the data. A loaded model is never
 is wrong for any data is refused here. Hints that no fit reads, such as `verbose`, are free.
 """
 
+import math
 from collections.abc import Callable, Collection
 from functools import partial
 from numbers import Integral, Real
@@ -86,7 +87,7 @@ _BY_NAME: dict[str, Check] = {
     "C": partial(check_positive, may_be_infinite=True),
     "categories": _among("onehot", "keep"),
     "class_weight": _or(_among("balanced"), None, kinds=(dict, list, tuple)),
-    "coef0": _such_that(lambda v: isinstance(v, Real) and abs(v) < np.inf, "a finite number"),
+    "coef0": _such_that(lambda v: isinstance(v, Real) and math.isfinite(v), "a finite number"),
     "confidence": _or(_up_to(0.5), None),
     "covariance_type": _among(*covariance.KINDS),
     "criterion": _among("gini", "entropy", "log_loss"),
@@ -106,7 +107,7 @@ _BY_NAME: dict[str, Check] = {
     "max_leaf_nodes n_bins": _or(_from(2), None),
     "metric": lambda value, name: metric_named(value),
     "metric_params": _optional(dict, "a dict"),
-    "min_categories": _or(_from(0), None, kinds=_CELLS),
+    "min_categories": _or(check_count, None, kinds=_CELLS),
     "min_samples_leaf": _count_or_share(1),
     "min_samples_split": _count_or_share(2),
     "min_weight_fraction_leaf": _up_to(0.5, check_non_negative),
