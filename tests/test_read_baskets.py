@@ -115,7 +115,7 @@ def test_a_word_that_only_ends_the_rows_of_a_table_is_padding(read):
 
 @pytest.mark.parametrize("n_lines", [2, 3, 7])
 def test_cells_that_span_lines(read, monkeypatch, n_lines):
-    monkeypatch.setattr(blocks, "_BLOCK_BYTES", 256)
+    monkeypatch.setattr(blocks, "_BLOCK_CHARACTERS", 256)
     note = '"' + "\n".join(["#1; 2,3", "", 'say ""hi""', *"abcd"][:n_lines]) + '"'
     text = "order,note,item\n" + "".join(f'{n // 2},{note},"i\n{n % 2}"\n' for n in range(200))
     assert read(text) == [["i 0", "i 1"]] * 100
@@ -232,7 +232,7 @@ def test_blocks_join_up(read, baskets):
     csv.writer(lists).writerows(baskets)
     rows = pd.Series(baskets).explode().sample(frac=1, random_state=0)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(blocks, "_BLOCK_BYTES", 64)
+        patch.setattr(blocks, "_BLOCK_CHARACTERS", 64)
         patch.setattr(id_column, "_FEWEST_TO_ENCODE", 8)
         expected = [sorted(basket) for basket in baskets]
         assert read(lists.getvalue(), allow_text=True) == expected

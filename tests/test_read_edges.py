@@ -186,7 +186,7 @@ def test_blocks_join_up_and_lines_keep_their_numbers(read, more, sep):
     if any(isinstance(node, str) for edge in edges for node in edge):
         edges = [(str(a), str(b)) for a, b in edges]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(blocks, "_BLOCK_BYTES", 64)
+        patch.setattr(blocks, "_BLOCK_CHARACTERS", 64)
         patch.setattr(id_column, "_FEWEST_TO_ENCODE", 8)
         assert read(text, allow_text=True) == edges
         with pytest.raises(ValueError, match=f"line {len(lines) + 301} has 1 cell"):

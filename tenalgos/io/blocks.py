@@ -1,7 +1,8 @@
 """A text file in blocks of whole lines, and two ways to take a block apart."""
 
-import codecs
+from collections import deque
 from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -10,31 +11,22 @@ import pyarrow.compute as pc
 from tenalgos.core.backend import HostArray
 from tenalgos.io.text import TextFile
 
-_BLOCK_BYTES = 1 << 19
+_BLOCK_CHARACTERS = 1 << 19
 _LF, _ZERO = b"\n0"
 
 
 def blocks(file: TextFile, first_line: int) -> Iterator[bytes]:
-    """In UTF-8, from the given line on. Every line ends in LF or CRLF."""
-    lines_to_skip, rest = first_line - 1, b""
-    with file.open() as raw:
-        is_utf8 = file.encoding.startswith("utf-8")
-        stream = raw if is_utf8 else pa.transcoding_input_stream(raw, file.encoding, "utf-8")
-        more = stream.read(len(codecs.BOM_UTF8)).removeprefix(codecs.BOM_UTF8) or stream.read(1)
-        while more:
-            text, more = rest + more, stream.read(max(_BLOCK_BYTES, len(rest)))
-            # A last CR waits, because its LF may follow.
-            cut = max(text.rfind(b"\n"), text.rfind(b"\r", 0, -1)) + 1 if more else len(text)
-            if more and b'"' in text:
-                cut = _outside_quotes(text, cut)
-            block, rest = text[:cut], text[cut:]
-            if b"\r" in block and _has_bare_returns(block):
-                block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-            if lines_to_skip:
-                *skipped, block = block.split(b"\n", lines_to_skip)
-                lines_to_skip -= len(skipped)
-            if block:
-                yield block if block.endswith(b"\n") else block + b"\n"
+    """In UTF-8, from the given line on. Every line ends in LF."""
+    with file.text(newline=None) as stream:
+        deque(islice(stream, first_line - 1), maxlen=0)
+        rest = b""
+        while more := (stream.read(_BLOCK_CHARACTERS) + stream.readline()).encode():
+            text = rest + more if more.endswith(b"\n") else rest + more + b"\n"
+            cut = _outside_quotes(text) if b'"' in text else len(text)
+            rest = text[cut:]
+            yield text[:cut]
+        if rest:
+            yield rest
 
 
 def count_lines(block: bytes) -> int:
@@ -44,9 +36,7 @@ def count_lines(block: bytes) -> int:
 def lines_of(block: bytes) -> pa.Array:
     """Without their ends."""
     lines = _pieces(block, np.flatnonzero(np.frombuffer(block, np.uint8) == _LF) + 1)
-    if not block.isascii():
-        block.decode()  # Arrow takes it on trust
-    return pc.ascii_rtrim(lines, "\r\n")
+    return pc.ascii_rtrim(lines, "\n")
 
 
 def integers_of(block: bytes, gaps: str, may_run: bool) -> tuple[pa.Array, HostArray] | None:
@@ -55,7 +45,7 @@ def integers_of(block: bytes, gaps: str, may_run: bool) -> tuple[pa.Array, HostA
     This is several times quicker than splitting text. `gaps` are the characters between cells.
     Unless they `may_run`, each ends a cell, and an empty cell is no integer.
     """
-    if not block[:64].translate(None, f"{gaps}\r\n".encode()).isdigit():
+    if not block[:64].translate(None, f"{gaps}\n".encode()).isdigit():
         return None
     data = np.frombuffer(block, np.uint8)
     is_digit = data - np.uint8(_ZERO) <= 9
@@ -64,7 +54,7 @@ def integers_of(block: bytes, gaps: str, may_run: bool) -> tuple[pa.Array, HostA
     is_filled = lengths > 0
     is_gap = np.logical_or.reduce([marks == gap for gap in gaps.encode()])
     is_end = marks == _LF
-    if not (is_gap | is_end | (marks == ord("\r"))).all():
+    if not (is_gap | is_end).all():
         return None
     if not may_run and (np.any(is_gap > is_filled) or np.any(is_gap[:-1] > is_filled[1:])):
         return None
@@ -81,20 +71,15 @@ def integers_of(block: bytes, gaps: str, may_run: bool) -> tuple[pa.Array, HostA
         return None
 
 
-def _outside_quotes(text: bytes, cut: int) -> int:
-    """The last line end up to `cut` before which the quotes pair up, if there is one."""
-    at, n_quotes = cut, text.count(b'"', 0, cut)
+def _outside_quotes(text: bytes) -> int:
+    """The last line end before which the quotes pair up, if there is one."""
+    at, n_quotes = len(text), text.count(b'"')
     while n_quotes % 2:
         start = text.rfind(b"\n", 0, text.rfind(b'"', 0, at)) + 1
         at, n_quotes = start, n_quotes - text.count(b'"', start, at)
-    return at or cut
+    return at or len(text)
 
 
 def _pieces(data: bytes | HostArray, stops: HostArray) -> pa.Array:
     offsets = np.concatenate([[0], stops], dtype=np.int32)
     return pa.StringArray.from_buffers(len(stops), pa.py_buffer(offsets), pa.py_buffer(data))
-
-
-def _has_bare_returns(block: bytes) -> bool:
-    data = np.frombuffer(block, np.uint8)
-    return block.endswith(b"\r") or bool(np.any((data[:-1] == ord("\r")) & (data[1:] != _LF)))

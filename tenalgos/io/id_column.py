@@ -87,7 +87,10 @@ class IdColumn:
         """A few words among numbers may be ids, but are more often a footer or a slip."""
         if not self.is_text:
             return
-        words = np.flatnonzero(pc.invert(pc.match_substring_regex(self._names, ANY_NUMBER)))
+        is_number, has_digit = (
+            pc.match_substring_regex(self._names, p) for p in (ANY_NUMBER, r"\d")
+        )
+        words = np.flatnonzero(pc.invert(pc.and_(is_number, has_digit)))  # `inf` numbers nothing
         if 0 < len(words) <= _MOST_STRAYS:
             share = sum(np.count_nonzero(codes == word) for word in words) / len(codes)
             if _NUMBERS_PER_STRAY * min(share, len(words) / len(self._names)) <= 1:

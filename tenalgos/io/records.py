@@ -83,18 +83,14 @@ class RecordFile:
         def work(block: bytes, start: int) -> T:
             return convert(self._split_block(block, start))
 
-        try:
-            with ThreadPoolExecutor(n_threads) as pool:
-                for block in blocks(self.file, first_line):
-                    pending.append(pool.submit(work, block, first_line))
-                    first_line += count_lines(block)
-                    if len(pending) > 2 * n_threads:
-                        yield pending.popleft().result()
-                while pending:
+        with ThreadPoolExecutor(n_threads) as pool:
+            for block in blocks(self.file, first_line):
+                pending.append(pool.submit(work, block, first_line))
+                first_line += count_lines(block)
+                if len(pending) > 2 * n_threads:
                     yield pending.popleft().result()
-        except (UnicodeError, OSError):
-            deque(self.file.lines(), maxlen=0)  # names the cause
-            raise
+            while pending:
+                yield pending.popleft().result()
 
     def line_with(self, cell: str, first_line: int, positions: Sequence[int] | None) -> int:
         """The first that has this cell, at these positions or at any, alone or in a list."""

@@ -42,12 +42,11 @@ def find_separator(file: TextFile) -> str:
 
 def has_bare_quotes(file: TextFile) -> bool:
     """Many files with tabs know no quoting. Each line is then a row, whatever quotes it holds."""
-    with suppress(UnicodeError, OSError):  # reading will name the cause
-        quoted = (lines_of(block) for block in blocks(file, 1) if b'"' in block)
-        if not all(pc.all(pc.match_substring_regex(text, WELL_QUOTED)).as_py() for text in quoted):
-            tabs = (line.count("\t") for line in file.lines() if line.strip())
-            return len({*dropwhile(lambda count: count == 0, tabs)}) == 1
-    return False
+    quoted = (lines_of(block) for block in blocks(file, 1) if b'"' in block)
+    if all(pc.all(pc.match_substring_regex(text, WELL_QUOTED)).as_py() for text in quoted):
+        return False
+    tabs = (line.count("\t") for line in file.lines() if line.strip())
+    return len({*dropwhile(lambda count: count == 0, tabs)}) == 1
 
 
 def _are_spaced(lines: list[str]) -> bool:

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from tenalgos.io.blocks import blocks
 from tenalgos.io.sparse_table import SparseTable
 from tenalgos.io.text import TextFile
 
@@ -68,7 +69,7 @@ def _parse(file: TextFile) -> tuple[Any, Any]:
     from sklearn.datasets import load_svmlight_file  # slow to import
 
     text = io.BytesIO()
-    text.writelines(line.rstrip("\r\n").encode() + b"\n" for line in file.lines())
+    text.writelines(blocks(file, 1))
     text.seek(0)
     try:
         # Guessing whether numbers start at 0 could shift a test file against its training file.

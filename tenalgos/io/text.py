@@ -7,6 +7,7 @@ import os
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TextIO
 
 import pyarrow as pa
 
@@ -69,10 +70,16 @@ class TextFile:
         return pa.input_stream(self.path, "gzip" if self.is_gzipped else None)
 
     def lines(self) -> Iterator[str]:
+        """With their ends as they are written."""
+        with self.text(newline="") as text:
+            yield from text
+
+    @contextmanager
+    def text(self, newline: str | None) -> Iterator[TextIO]:
         encoding = "utf-8-sig" if self.encoding == "utf-8" else self.encoding
         try:
-            with io.TextIOWrapper(self.open(), encoding, newline="") as text:
-                yield from text
+            with io.TextIOWrapper(self.open(), encoding, newline=newline) as text:
+                yield text
         except UnicodeError:
             raise ValueError(
                 f"this is not {self.encoding} text; save it as text in UTF-8, "

@@ -195,7 +195,9 @@ def slots(value):
     if isinstance(value, list | dict):
         for key in value if isinstance(value, dict) else range(len(value)):
             yield value, key
-            if key != "parameters":  # they may be valid and yet not suit the fit, as after set_params
+            if (
+                key != "parameters"
+            ):  # they may be valid and yet not suit the fit, as after set_params
                 yield from slots(value[key])
 
 
