@@ -12,7 +12,7 @@ from click.testing import CliRunner
 import tenalgos as ta
 from tenalgos.cli import app
 from tenalgos.core import selection
-from tenalgos.io import table
+from tenalgos.io import sparse_table, table
 
 # Two squares of side 2, so every point lies at squared distance 2 from its centre.
 SQUARES = (
@@ -451,6 +451,63 @@ def test_other_commands_take_svmlight_files(command):
     result = run(f"{command} train --label label --test test --ignore 3 --json")
     assert json.loads(result.stdout)["accuracy"] == 1
     assert "test: features that the training table lacks are left out" in result.stderr
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "knn --label label --scale none",
+        "knn --label label --scale none --drop-missing --ignore 2",
+        "nb --label label --model mixed",
+        "nb --label label --model multinomial --categorical 4",
+        "c45 --label label",
+        "cart --label 4 --task classify",
+        "adaboost --label label --rounds 3",
+        "svm --label 1 --task regress --scale none",
+    ],
+)
+def test_svmlight_gives_what_the_same_cells_give_as_csv(options):
+    random = np.random.default_rng(0)
+    cells = np.column_stack([random.random((80, 3)).round(3), random.integers(0, 3, 80)])
+    cells[random.random(cells.shape) < 0.3], cells[5, 2] = 0, np.nan
+    labels = (cells[:, 0] + random.random(80) > 1).astype(int)
+    rows = list(zip(cells.tolist(), labels.tolist(), strict=True))
+    pairs = (" ".join(f"{at}:{x}" for at, x in enumerate(row, 1) if x) for row, _ in rows)
+    write("t.svm", "".join(f"{y}.0 {text}\n" for y, text in zip(labels, pairs, strict=True)))
+    lines = (",".join(map(str, [*row, y])) for row, y in rows)
+    write("t.csv", "\n".join(["1,2,3,4,label", *lines]))
+    found = fields(f"{options} t.svm --save model --out from_svm.csv")
+    expected = fields(f"{options} t.csv --header --out from_csv.csv")
+    for name in ("features", "dropped", "missing", "train_rows"):
+        assert found[name] == expected[name]
+    one, other = (np.loadtxt(f"from_{n}.csv", delimiter=",", skiprows=1) for n in ("svm", "csv"))
+    np.testing.assert_allclose(one, other, atol=5e-3)
+    predicted = fields("predict model t.svm")["predictions"]
+    np.testing.assert_allclose(ta.load("model").predict(ta.read_table("t.svm")), predicted)
+
+
+def test_wide_svmlight_never_becomes_columns_of_pandas(monkeypatch):
+    widths, build = [], sparse_table.sparse_frame
+    monkeypatch.setattr(
+        sparse_table, "sparse_frame", lambda X, n: widths.append(len(n)) or build(X, n)
+    )
+    write("wide.svm", "0 1:1\n1 30000:1\n" * 8)
+    for command in ("nb", "svm --solver primal", "cart", "kmeans --k 2"):
+        assert len(fields(f"{command} wide.svm --label label --save model")["features"]) == 30_000
+        assert len(set(fields("predict model wide.svm")["predictions"])) == 2
+    assert max(widths) == 1
+
+
+def test_small_jobs_do_not_wait_for_numba():
+    lines = ["kmeans --k 2", "gmm --k 2", "nb --save model", "svm", "compare"]
+    script = (
+        "import sys; from tenalgos.cli import app\n"
+        f"for line in {lines}:\n"
+        "    app(f'{line} sample:iris --label -1'.split(), standalone_mode=False)\n"
+        "app(['predict', 'model', 'sample:iris'], standalone_mode=False)\n"
+        "print('numba' in sys.modules)"
+    )
+    assert python("-c", script, TENALGOS_KERNELS="auto").stdout.endswith("False\n")
 
 
 def test_a_bad_sparse_cell_is_named():

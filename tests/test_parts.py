@@ -189,3 +189,11 @@ def test_a_late_infinity_is_named_by_its_row():
     np.save("rows.npy", np.append(np.ones((2999, 2)), [[1, np.inf]], axis=0))
     with limited_to(100_000):
         assert "column 1 is infinite in data row 3000" in error("kmeans rows.npy")
+
+
+@pytest.mark.parametrize("dtype", [np.longdouble, ">f8"])
+def test_floats_that_pandas_lacks_are_read_as_float64(dtype):
+    rows = np.column_stack([np.arange(40) % 7, np.arange(40) % 2]).astype(float)
+    np.save("odd.npy", rows.astype(dtype))
+    pd.testing.assert_frame_equal(ta.read_table("odd.npy"), pd.DataFrame(rows))
+    assert fields("nb odd.npy --label 1 --save model")["classes"] == [0, 1]

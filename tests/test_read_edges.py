@@ -73,7 +73,7 @@ def test_one_odd_id_makes_all_text(read, odd):
     assert read(f"0 7\n7 {odd}\n") == [("0", "7"), ("7", odd)]
 
 
-@pytest.mark.parametrize("word", ["Total", "NA", "#REF!", "4x"])
+@pytest.mark.parametrize("word", ["Total", "NA", "#REF!", "4x", "inf"])
 def test_a_word_among_many_numbers_is_named_by_its_line(read, word):
     with pytest.raises(ValueError, match=f"line 402 has '{word}' among ids.*allow_text"):
         read(f"{MANY}\n2 {word}\n")

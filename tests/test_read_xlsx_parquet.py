@@ -222,3 +222,17 @@ def test_a_parquet_column_that_is_neither_numbers_nor_text(read_parquet, cells, 
     with pytest.raises(ValueError, match=message):
         read_parquet({"a": cells})
     assert read_parquet({"a": cells}, allow_text=["a"])["a"].tolist() == list(map(str, cells))
+
+
+@pytest.mark.parametrize("suffix", WRITERS)
+def test_a_row_of_totals_is_refused_in_every_format(suffix, tmp_path):
+    table = pd.DataFrame({"kind": [*"abcabc", "Total"], "count": [*range(1, 7), 21]})
+    with pytest.raises(ValueError, match=f" {7 if suffix == 'parquet' else 8} holds the totals"):
+        saved(table, tmp_path, suffix)
+    assert len(saved(table.replace(21, 22), tmp_path, suffix)) == 7
+
+
+@pytest.mark.parametrize(("price", "count"), [("706,74", "2.670"), ("706.74", "2,670")])
+def test_parquets_text_takes_the_decimal_mark_that_other_columns_show(read_parquet, price, count):
+    table = read_parquet({"price": [price, "5"], "count": ["985", count]})
+    assert table.to_dict("list") == {"price": [706.74, 5], "count": [985, 2670]}

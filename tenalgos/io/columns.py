@@ -13,8 +13,9 @@ import pyarrow.compute as pc
 
 from tenalgos.core.schema import find_columns
 from tenalgos.io.cells import PADDED_FRACTION
-from tenalgos.io.column_types import Typed, plain_text, typed
+from tenalgos.io.column_types import Typed, is_numeric, plain_text, typed
 from tenalgos.io.layout import Layout
+from tenalgos.io.parts import Held, Parts
 from tenalgos.io.rows import INDEX, Row, ragged
 
 AllowText = Collection[str | int] | bool
@@ -60,9 +61,7 @@ def frame_of(
             columns[name] = Typed(_as_codes(numbers, written()[at]))
     table = pa.table([column.values for column in columns.values()], list(map(str, columns)))
     table = _drop_blank_rows(table, layout)
-    if _ends_in_totals(table):
-        last = max(row for row in layout.rows() if row.filled)
-        raise ValueError(f"{last.place} holds the totals of the rows above it; delete it")
+    refuse_totals(Held([table]), lambda: max(row for row in layout.rows() if row.filled).place)
     frame = table.to_pandas()
     frame.columns = list(columns)
     return frame
@@ -139,14 +138,24 @@ def _drop_blank_rows(table: pa.Table, layout: Layout) -> pa.Table:
     return table.filter([row.filled > 0 for row in layout.rows()])
 
 
-def _ends_in_totals(table: pa.Table) -> bool:
-    if len(table) <= _FEWEST_ROWS_TO_TOTAL:
-        return False
-    totals = 0
-    for column in table.columns:
-        if isinstance(last := column[-1].as_py(), int | float):
-            above = column[:-1]
-            if not math.isclose(last, pc.sum(above, min_count=0).as_py(), rel_tol=1e-4):
-                return False
-            totals += pc.sum(pc.not_equal(above, 0), min_count=0).as_py() >= _FEWEST_ROWS_TO_TOTAL
-    return totals > 0
+def refuse_totals(tables: Parts, last_place: Callable[[], str]) -> None:
+    """A last row whose numbers are the sums of their columns is no data."""
+    if tables.n_rows <= _FEWEST_ROWS_TO_TOTAL:
+        return
+    numeric = [at for at, kind in enumerate(tables.like.schema.types) if is_numeric(kind)]
+    last, is_sure = tables.each(lambda table: [table[at][-1].as_py() for at in numeric])[-1], False
+    for at, cell in zip(numeric, last, strict=True):
+        if cell is not None:
+            total, n_filled = tables.add_up(partial(_sum_and_count, at))
+            if not math.isclose(cell, total - cell, rel_tol=1e-4):
+                return
+            is_sure |= n_filled - (cell != 0) >= _FEWEST_ROWS_TO_TOTAL
+    if is_sure:
+        raise ValueError(f"{last_place()} holds the totals of the rows above it; delete it")
+
+
+def _sum_and_count(position: int, table: pa.Table) -> tuple[float, int]:
+    """Of the cells that are not 0."""
+    cells = table[position].cast(pa.float64(), safe=False)
+    total, count = (pc.sum(x, min_count=0).as_py() for x in (cells, pc.not_equal(cells, 0)))
+    return total, count

@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 
 from tenalgos.io.cells import NUMBER, PADDED_FRACTION, check_decimal, number_pattern
 from tenalgos.io.column_types import Typed, is_numeric, plain_text, typed
-from tenalgos.io.columns import AllowText, allowed, named_positions, stray_error
+from tenalgos.io.columns import AllowText, allowed, named_positions, refuse_totals, stray_error
 from tenalgos.io.parquet_pieces import Piece, pieces_of
 from tenalgos.io.parts import Parts
 from tenalgos.io.rows import INDEX
@@ -66,7 +66,8 @@ def _tables(
     path: Path, decimal: str | None, allow_text: AllowText, codes: AllowText, is_remote: bool
 ) -> Parts:
     check_decimal(decimal)
-    (first, *_), pieces = pieces_of(path, is_remote)
+    listed_pieces, pieces = pieces_of(path, is_remote)
+    first, last = listed_pieces[0], listed_pieces[-1]
     read = partial(_read, decimal=decimal)
     typed_pieces, filled = _surveyed(pieces.map(read))
     if decimal is None and (marks := _shared_marks(pieces, filled)):
@@ -84,7 +85,9 @@ def _tables(
             targets[name], unsure = _Target(at, _TEXT), unsure | {at}
     if unsure:
         typed_pieces = pieces.map(partial(read, as_text=unsure))
-    return typed_pieces.map(partial(_conformed, targets))
+    tables = typed_pieces.map(partial(_conformed, targets))
+    refuse_totals(tables, partial(last.place, last.n_rows - 1))
+    return tables
 
 
 def _surveyed(typed_pieces: Parts) -> tuple[Parts, list[Sequence[_Finding]]]:
@@ -95,30 +98,32 @@ def _surveyed(typed_pieces: Parts) -> tuple[Parts, list[Sequence[_Finding]]]:
 
 
 def _shared_marks(pieces: Parts, filled: list[Sequence[_Finding]]) -> dict[int, str]:
-    """A column has one decimal mark: 1.500 is not 1.5 if another piece has 1.500,25."""
+    """1.500 is not 1.5 if another piece has 1.500,25, or if the other columns have only such."""
 
-    def fitting(piece: Piece) -> tuple[set[str | None], ...]:
+    def fitting(piece: Piece) -> tuple[set[str], ...]:
         table = piece.read()
         return tuple(_marks_that_fit(table[at]) for at in spelt)
 
     spelt = [
         at
         for at, column in enumerate(filled)
-        if column[1:] and any(f.is_meant_as_numbers and _is_text(f.piece.types[at]) for f in column)
+        if any(f.is_meant_as_numbers and _is_text(f.piece.types[at]) for f in column)
     ]
     if not spelt:
         return {}
-    shared = (set.intersection(*marks) for marks in zip(*pieces.each(fitting), strict=True))
+    shared = [set.intersection(*marks) for marks in zip(*pieces.each(fitting), strict=True)]
+    shown = set().union(*(marks for marks in shared if len(marks) == 1))
+    chosen = (marks if len(marks) < 2 else marks & shown or marks for marks in shared)
     return {
         at: "," if "," in marks else "."
-        for at, marks in zip(spelt, shared, strict=True)
+        for at, marks in zip(spelt, chosen, strict=True)
         if len(marks) < 2
     }
 
 
-def _marks_that_fit(column: pa.ChunkedArray) -> set[str | None]:
+def _marks_that_fit(column: pa.ChunkedArray) -> set[str]:
     text = plain_text(column if _is_text(column.type) else pa.chunked_array([], _TEXT))
-    matches = {m: pc.match_substring_regex(text, number_pattern(m)) for m in (None, *NUMBER)}
+    matches = {m: pc.match_substring_regex(text, number_pattern(m)) for m in NUMBER}
     return {mark for mark in matches if pc.all(matches[mark], min_count=0).as_py()}
 
 
@@ -177,12 +182,11 @@ def _finding(piece: Piece, name: str, column: Typed) -> _Finding:
         row = pc.index(values.is_valid(), True).as_py() if column.stray is None else column.stray
         word = row, values[row].as_py()
     is_meant = is_numeric(values.type) or column.stray is not None
+    # A copy, since a view would be sent with all its column.
     sample = (
         sample.take(np.arange(len(sample))) if len(sample) else pa.chunked_array([], values.type)
     )
-    return _Finding(
-        piece, sample, n_filled, column.taken_for, column.is_padded, is_meant, word
-    )  # a copy, not a view
+    return _Finding(piece, sample, n_filled, column.taken_for, column.is_padded, is_meant, word)
 
 
 def _settled(
