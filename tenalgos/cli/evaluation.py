@@ -22,6 +22,8 @@ from tenalgos.cli.scores import Scores, scores_of
 from tenalgos.io.encoder import TableEncoder
 from tenalgos.io.parts import Parts
 
+_FEW_CLASSES = 4  # more take a model longer in proportion
+
 
 class Sides(NamedTuple):
     """A split as a model takes it."""
@@ -63,6 +65,7 @@ def prepared(data: Dataset, split: Split, needs: Needs) -> Sides:
 
 
 def try_out(job: Computing, model: Any, sides: Sides, effort: float) -> Trial:
+    effort *= max(len(getattr(sides.encoder.label_, "categories", ())) / _FEW_CLASSES, 1)
     model.set_params(backend=job.backend_for(is_small(sides.X, effort)))
     X, y = sides.X.whole(), sides.y.whole()
     start = time.perf_counter()

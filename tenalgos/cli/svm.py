@@ -1,5 +1,6 @@
 """`tenalgos svm`."""
 
+import math
 from typing import Annotated, Any, Literal
 
 import tenalgos as ta
@@ -83,7 +84,8 @@ def svm(
         ]
     )
     data.report.add("Model", summary, model=type(model).__name__, **settings)
-    trial = evaluate(data, model, split, scale, effort=0.02 if solver == "primal" else 1)
+    may_crawl = cost is not None or kernel not in (None, "rbf")  # on however few rows
+    trial = evaluate(data, model, split, scale, effort=math.inf if may_crawl else 1)
     if solver == "primal":
         data.report.add("Iterations", str(model.n_iter_), iterations=model.n_iter_)
     else:

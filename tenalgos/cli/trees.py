@@ -100,7 +100,7 @@ def adaboost(
 
 
 def _evaluated(
-    data: "Dataset", model: Any, test: str | None, seed: int, effort: float = 0.5
+    data: "Dataset", model: Any, test: str | None, seed: int, effort: float = 1
 ) -> "Trial":
     from tenalgos.cli.evaluation import evaluate
 
