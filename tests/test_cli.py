@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from click.testing import CliRunner
+from typer.testing import CliRunner
 
 import tenalgos as ta
 from tenalgos.cli import app
@@ -276,7 +276,7 @@ def test_help_imports_nothing_heavy():
     result = python("-X", "importtime", "-m", "tenalgos", "--help")
     imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
     assert "kmeans" in result.stdout
-    assert "click" in imported
+    assert "typer" in imported
     assert not imported & {"numpy", "pandas", "pyarrow", "sklearn", "numba"}
 
 

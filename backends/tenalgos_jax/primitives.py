@@ -2,7 +2,6 @@
 
 import math
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +10,7 @@ from tenalgos.core import block, survey
 from tenalgos.core.backend import Array, Backend, Kernel, step
 from tenalgos.kernels import cases, edges, gaussian, itemsets, primitives, segments
 from tenalgos.kernels import margins as portable_margins
-from tenalgos_jax import diagonal, margins, partition
+from tenalgos_jax import diagonal, margins, partition, sorting
 from tenalgos_jax.edges import out_weights, spread
 
 
@@ -21,33 +20,10 @@ def scatter_add(ops: Backend, bins: Array, values: Array, *, n_bins: int) -> Arr
 
 
 @step
-def smallest(ops: Backend, values: Array, *, k: int) -> Array:
-    # top_k tells -0.0 from 0.0, which must tie.
-    return jax.lax.top_k(jnp.where(values == 0, 0.0, -values), k)[1]
-
-
-@step
 def segment_max(ops: Backend, values: Array, owners: Array, bounds: Array) -> Array:
     return jnp.vectorize(
         lambda row: jax.ops.segment_max(row, owners, len(bounds) - 1), signature="(m)->(n)"
     )(values)
-
-
-def stable_order(ops: Backend, values: Array) -> Any:
-    return NotImplemented if ops.has_own_memory else _order_by_digits(ops, values)
-
-
-@step
-def _order_by_digits(ops: Backend, values: Array) -> Array:
-    """On the CPU, XLA sorts one array five times faster than two. So places ride in the keys."""
-    n_bits, places = 8 * values.itemsize, ops.arange(values.shape[1])
-    bits = jnp.where(values == 0, 0, values.view(f"int{n_bits}")).astype(jnp.int64)
-    keys = jnp.where(bits < 0, bits ^ (2 ** (n_bits - 1) - 1), bits)
-    order = jnp.broadcast_to(places, values.shape)
-    for digits in [keys] if n_bits == 32 else [keys ^ 2**31, keys >> 32]:
-        packed = jnp.take_along_axis(digits, order, axis=1) << 32 | places
-        order = jnp.take_along_axis(order, jnp.sort(packed, stable=False) & 2**32 - 1, axis=1)
-    return order
 
 
 @partial(jax.jit, static_argnums=0, donate_argnums=1)
@@ -91,7 +67,7 @@ def precision_factors(ops: Backend, covariances: Array) -> Array:
 
 NATIVE: dict[Kernel, Kernel] = {
     primitives.scatter_add: scatter_add,
-    primitives.smallest: smallest,
+    primitives.smallest: sorting.smallest,
     primitives.put_rows: put_rows,
     itemsets.popcount: popcount,
     block.ordered_sum: ordered_sum,
@@ -102,7 +78,7 @@ NATIVE: dict[Kernel, Kernel] = {
     edges.spread: spread,
     edges.out_weights: out_weights,
     segments.segment_max: segment_max,
-    cases.stable_order: stable_order,
+    cases.stable_order: sorting.stable_order,
     cases.partition: partition.partition,
     portable_margins.hinge_margins: margins.hinge_margins,
     portable_margins.gram_outline: margins.gram_outline,

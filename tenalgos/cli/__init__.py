@@ -7,9 +7,8 @@ import atexit
 import gc
 import io
 import sys
-from collections.abc import Callable
 
-import click
+import typer
 
 from tenalgos.cli import (
     apriori,
@@ -25,10 +24,16 @@ from tenalgos.cli import (
     svm,
     trees,
 )
-from tenalgos.cli.output import Report
 from tenalgos.cli.pipeline import command
 
-_COMMANDS: tuple[Callable[..., Report], ...] = (
+app = typer.Typer(
+    help="The classic data-mining algorithms, on NumPy, CuPy or JAX.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+for _function in (
     kmeans.kmeans,
     knn.knn,
     gmm.gmm,
@@ -43,19 +48,8 @@ _COMMANDS: tuple[Callable[..., Report], ...] = (
     predict.predict,
     backends.backends,
     check.check,
-)
-
-
-class _Commands(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)  # Click would sort them
-
-
-app = _Commands(
-    "tenalgos",
-    list(map(command, _COMMANDS)),
-    help="The classic data-mining algorithms, on NumPy, CuPy or JAX.",
-)
+):
+    app.command()(command(_function))
 
 
 def main() -> None:

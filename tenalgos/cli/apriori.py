@@ -3,11 +3,12 @@
 import math
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
+from typer import Argument, Option
+
 import tenalgos as ta
 from tenalgos.cli.destinations import Destinations
 from tenalgos.cli.id_file import IdFile
 from tenalgos.cli.output import Report, aligned
-from tenalgos.cli.parameters import Argument, Option
 from tenalgos.core.text import braced
 
 if TYPE_CHECKING:

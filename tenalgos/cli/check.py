@@ -2,22 +2,23 @@
 
 from typing import Annotated
 
+from typer import Option
+
 from tenalgos.cli.output import Report
-from tenalgos.cli.parameters import Option
 
 _REFERENCE = "numpy"
 
 
 def check(
     backend: Annotated[
-        tuple[str, ...],
+        list[str] | None,
         Option(help="A backend to check. Repeatable. Default: TENALGOS_BACKEND, else numpy."),
-    ] = (),
+    ] = None,
 ) -> Report:
     """Run the conformance cases on NumPy, then on the backends named."""
     from tenalgos.core.selection import get_backend
 
-    names = backend or (get_backend().name,)
+    names = backend or [get_backend().name]
     for name in names:
         get_backend(name)  # refuse an unusable one before the others take their minutes
 

@@ -23,7 +23,7 @@ class Clustering:
 
     def __init__(self, job: Job, label: str | None, model: Any, scale: str) -> None:
         if job.file.startswith("sample:"):
-            job, label = replace(job, ignore=(*job.ignore, "-1")), label or "-1"
+            job, label = replace(job, ignore=[*(job.ignore or []), "-1"]), label or "-1"
         self._data = data = Dataset(
             job, label, "cluster", "gaussian" if isinstance(model, ta.GaussianMixture) else None
         )

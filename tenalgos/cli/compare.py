@@ -5,11 +5,12 @@ from functools import lru_cache, partial
 from statistics import fmean
 from typing import TYPE_CHECKING, Annotated, Any
 
+from typer import Option
+
 import tenalgos as ta
 from tenalgos.cli.destinations import Destinations
 from tenalgos.cli.options import Job, Label, Scale, Seed, TestFile
 from tenalgos.cli.output import Report, aligned
-from tenalgos.cli.parameters import Option
 
 if TYPE_CHECKING:
     from tenalgos.cli.dataset import Dataset

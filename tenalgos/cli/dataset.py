@@ -53,9 +53,9 @@ class Dataset:
     ) -> None:
         all_categorical = distribution == "categorical"
         self.job, self.report, self.regresses = job, Report(), task == "regress"
-        named = [() if label is None else (label,), job.ignore, job.categorical, job.text]
-        may_be_text = [key for keys in named[self.regresses :] for key in keys]
-        codes = [*job.categorical, *named[0] * (task in ("classify", "cluster"))]
+        named = [[] if label is None else [label], job.ignore, job.categorical, job.text]
+        may_be_text = [key for keys in named[self.regresses :] for key in keys or []]
+        codes = [*(job.categorical or []), *(named[0] or []) * (task in ("classify", "cluster"))]
         table = job.read(job.file, allow_text=all_categorical or may_be_text, codes=codes)
         report_table(self.report, job.file, table)
         self._names, self._dtypes = table.like.columns, table.like.dtypes.tolist()

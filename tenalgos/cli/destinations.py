@@ -7,9 +7,10 @@ from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any
 
+from typer import Option
+
 import tenalgos as ta
 from tenalgos.cli.output import Report
-from tenalgos.cli.parameters import Option
 from tenalgos.core.text import listing
 from tenalgos.io.writing import check_writable, replacing
 

@@ -4,11 +4,12 @@ import re
 import warnings
 from typing import Annotated, Literal
 
+from typer import Option
+
 import tenalgos as ta
 from tenalgos.cli.destinations import ModelDestinations
 from tenalgos.cli.options import Job, KnownGroups, Scale, Seed
 from tenalgos.cli.output import Report
-from tenalgos.cli.parameters import Option
 from tenalgos.core.text import listing
 
 

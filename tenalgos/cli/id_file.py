@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
+from typer import Option
+
 from tenalgos.cli.options import Computing, Encoding, Header, Separator
-from tenalgos.cli.parameters import Option
 
 
 @dataclass(kw_only=True)
@@ -24,9 +25,9 @@ class IdFile(Computing):
         ),
     ] = None
     encoding: Encoding = "utf-8"
-    allow_text: Annotated[bool, Option(help="Take a few words among numbered ids as ids too.")] = (
-        False
-    )
+    allow_text: Annotated[
+        bool, Option("--allow-text", help="Take a few words among numbered ids as ids too.")
+    ] = False
 
     @contextmanager
     def spreading(self, file: str, **options: Any) -> Iterator[Path]:

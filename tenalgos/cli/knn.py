@@ -2,11 +2,12 @@
 
 from typing import Annotated, Literal
 
+from typer import Option
+
 import tenalgos as ta
 from tenalgos.cli.destinations import ModelDestinations
 from tenalgos.cli.options import Job, Label, Scale, Seed, Task, TestFile
 from tenalgos.cli.output import Report
-from tenalgos.cli.parameters import Option
 
 
 def knn(

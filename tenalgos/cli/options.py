@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from tenalgos.cli.parameters import Argument, Option
+from typer import Argument, Option
 
 if TYPE_CHECKING:
     from tenalgos.core.backend import Backend
@@ -146,15 +146,17 @@ class Job(TableFile):
     """A table to learn from, and what to make of its columns."""
 
     ignore: Annotated[
-        tuple[str, ...],
+        list[str] | None,
         Option(metavar="COLUMN", help="Leave out a column, by name or position. Repeatable."),
-    ] = ()
+    ] = None
     categorical: Annotated[
-        tuple[str, ...],
+        list[str] | None,
         Option(metavar="COLUMN", help="Take a column of numbers as categories. Repeatable."),
-    ] = ()
+    ] = None
     text: Annotated[
-        tuple[str, ...],
+        list[str] | None,
         Option(metavar="COLUMN", help="Turn a column into counts of its words. Repeatable."),
-    ] = ()
-    drop_missing: Annotated[bool, Option(help="Drop the rows that have a missing cell.")] = False
+    ] = None
+    drop_missing: Annotated[
+        bool, Option("--drop-missing", help="Drop the rows that have a missing cell.")
+    ] = False

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-import click
+import typer
 
 from tenalgos.core.text import printable
 
@@ -50,13 +50,13 @@ class Report:
 
     def print(self, as_json: bool) -> None:
         if as_json or self.alone:
-            click.echo(_as_json(self.fields) if as_json else self.alone)
+            typer.echo(_as_json(self.fields) if as_json else self.alone)
             return
         width = max((len(heading) for heading, _ in self.lines), default=0)
         for heading, text in self.lines:
-            click.echo(printable(f"{heading:{width}}  {text}"))
+            typer.echo(printable(f"{heading:{width}}  {text}"))
         for block in filter(None, self.blocks):
-            click.echo(f"\n{block}")
+            typer.echo(f"\n{block}")
 
 
 def _as_json(fields: dict[str, Any]) -> str:
@@ -70,7 +70,7 @@ def _as_json(fields: dict[str, Any]) -> str:
 def print_message(kind: str, message: object) -> None:
     """Print one line on standard error."""
     text = " ".join(line.strip() for line in str(message).splitlines())
-    click.echo(printable(f"{kind}: {text}"), err=True)
+    typer.echo(printable(f"{kind}: {text}"), err=True)
 
 
 def aligned(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

@@ -4,12 +4,13 @@ import re
 import unicodedata
 from typing import TYPE_CHECKING, Annotated, Any
 
+from typer import Argument, Option
+
 import tenalgos as ta
 from tenalgos.cli.destinations import Destinations
 from tenalgos.cli.id_file import IdFile
 from tenalgos.cli.options import Decimal
 from tenalgos.cli.output import Report, aligned
-from tenalgos.cli.parameters import Argument, Option
 from tenalgos.core.text import listing
 
 if TYPE_CHECKING:
@@ -26,11 +27,11 @@ def pagerank(
     top: Annotated[int, Option(min=1, help="How many nodes to show.")] = 10,
     damping: Annotated[float, Option(help="The chance of following an edge.")] = 0.85,
     tol: Annotated[float, Option(help="The most that all scores together may be off by.")] = 1e-8,
-    undirected: Annotated[bool, Option(help="Each edge leads both ways.")] = False,
+    undirected: Annotated[bool, Option("--undirected", help="Each edge leads both ways.")] = False,
     restart: Annotated[
-        tuple[str, ...],
+        list[str] | None,
         Option(metavar="NODE", help="Restart here and not anywhere. Repeatable."),
-    ] = (),
+    ] = None,
     max_iter: Annotated[
         int | None, Option(min=1, help="The most passes. Default: enough to reach --tol.")
     ] = None,
@@ -47,7 +48,7 @@ def pagerank(
         str | None,
         Option(metavar="COLUMN", help="The column of weights. Default: one named weight."),
     ] = None,
-    unweighted: Annotated[bool, Option(help="Use no weights.")] = False,
+    unweighted: Annotated[bool, Option("--unweighted", help="Use no weights.")] = False,
     decimal: Decimal = None,
 ) -> Report:
     """Rank the nodes of a graph by the links that lead to them."""
@@ -60,7 +61,7 @@ def pagerank(
     if iterations and max_iter:
         raise ValueError("give either --iterations or --max-iter")
     edges = _read(job, file, source, target, False if unweighted else weights, decimal)
-    restarts = [_find_node(edges, name) for name in dict.fromkeys(restart)]
+    restarts = [_find_node(edges, name) for name in dict.fromkeys(restart or [])]
     report = Report()
     with report.timed(job.backend):
         ranking = ta.pagerank(

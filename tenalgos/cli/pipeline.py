@@ -8,23 +8,22 @@ from dataclasses import is_dataclass
 from functools import cache, partial
 from typing import Annotated, Any
 
-import click
+import typer
 
 from tenalgos.cli.destinations import check_destinations
 from tenalgos.cli.options import Computing
 from tenalgos.cli.output import Report, print_message
-from tenalgos.cli.parameters import Option, for_click, help_on_arguments
 
 _JSON = inspect.Parameter(
     "as_json",
     inspect.Parameter.KEYWORD_ONLY,
     default=False,
-    annotation=Annotated[bool, Option("--json", help="Print the result as one JSON object.")],
+    annotation=Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")],
 )
 
 
-def command(function: Callable[..., Report]) -> click.Command:
-    """Turn a function that returns a report into a command, with `--json`.
+def command(function: Callable[..., Report]) -> Callable[..., None]:
+    """Turn a function that returns a report into a typer command, with `--json`.
 
     A parameter whose type is a dataclass stands for that class's fields, so that the options
     which commands share are declared once.
@@ -47,20 +46,19 @@ def command(function: Callable[..., Report]) -> click.Command:
                 report.complete()
         report.print(as_json)
         if report.failed:
-            raise SystemExit(1)
+            raise typer.Exit(1)
 
     own = [p for p in parameters if p.name not in groups]
     shared = [p for group in groups.values() for p in _parameters(group)]
-    return click.Command(
-        function.__name__,
-        callback=run,
-        params=list(map(for_click, [*own, *shared, _JSON])),
-        help="\n\n".join([str(function.__doc__), *help_on_arguments([*own, *shared])]),
-    )
+    run.__signature__ = inspect.Signature([*own, *shared, _JSON])  # type: ignore[attr-defined]
+    run.__name__, run.__doc__ = function.__name__, function.__doc__
+    return run
 
 
 def _parameters(function: Callable[..., object]) -> list[inspect.Parameter]:
-    return list(inspect.signature(function).parameters.values())
+    """Return the parameters as keyword-only ones, which may stand in any order."""
+    parameters = inspect.signature(function).parameters.values()
+    return [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in parameters]
 
 
 @contextmanager
@@ -76,7 +74,7 @@ def _plain_messages() -> Iterator[None]:
             yield
         except (ValueError, TypeError, OSError, MemoryError, BackendError) as error:
             print_message("Error", _describe(error))
-            raise SystemExit(1) from None
+            raise typer.Exit(1) from None
 
 
 def _describe(error: Exception) -> str:

@@ -4,11 +4,12 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
+from typer import Argument
+
 import tenalgos as ta
 from tenalgos.cli.destinations import Destinations, Out
 from tenalgos.cli.options import TableFile
 from tenalgos.cli.output import Report, aligned
-from tenalgos.cli.parameters import Argument
 
 if TYPE_CHECKING:
     from tenalgos.io.parts import Parts

@@ -3,11 +3,12 @@
 import math
 from typing import Annotated, Any, Literal
 
+from typer import Option
+
 import tenalgos as ta
 from tenalgos.cli.destinations import ModelDestinations
 from tenalgos.cli.options import Job, Label, Scale, Seed, Task, TestFile
 from tenalgos.cli.output import Report
-from tenalgos.cli.parameters import Option
 
 _OF_KERNEL = {
     "linear": [],
@@ -50,7 +51,9 @@ def svm(
         Literal["squared_hinge", "hinge"] | None,
         Option(help="Of the primal solver. Default: squared_hinge."),
     ] = None,
-    balanced: Annotated[bool, Option(help="Give every class the same total weight.")] = False,
+    balanced: Annotated[
+        bool, Option("--balanced", help="Give every class the same total weight.")
+    ] = False,
     tol: Annotated[float | None, Option(help="When to stop. Default: 1e-3, primal 1e-4.")] = None,
     max_iter: Annotated[int | None, Option(min=1, help="The most steps of the solver.")] = None,
     seed: Seed = 0,

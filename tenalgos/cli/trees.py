@@ -2,11 +2,12 @@
 
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
+from typer import Option
+
 import tenalgos as ta
 from tenalgos.cli.destinations import ModelDestinations
 from tenalgos.cli.options import Job, Label, Seed, Task, TestFile
 from tenalgos.cli.output import Report
-from tenalgos.cli.parameters import Option
 from tenalgos.core.text import listing
 
 if TYPE_CHECKING:

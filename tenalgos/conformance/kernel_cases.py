@@ -87,6 +87,15 @@ def smallest_of_long_rows(ops: Backend, dtype: str) -> None:
     expect_equal(smallest(ops, put(ops, values), k=13), expected)
 
 
+@case(smallest, each=[5, 60])
+def smallest_of_values_that_float32_cannot_tell_apart(ops: Backend, n_close: int) -> None:
+    random = np.random.default_rng(0)
+    values = held(ops, random.uniform(2, 3, (3, 501)))
+    values[:, -n_close:] = held(ops, 1 + 1e-12 * random.integers(9, size=(3, n_close)))
+    expected = np.argsort(values, axis=1, kind="stable")[:, :4]
+    expect_equal(smallest(ops, put(ops, values), k=4), expected)
+
+
 @case(ordered_sum, each=[1, 50])
 def ordered_sum_goes_left_to_right(ops: Backend, n_rows: int) -> None:
     terms = held(ops, np.random.default_rng(0).lognormal(sigma=5, size=(n_rows, 77)))

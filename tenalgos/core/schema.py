@@ -157,9 +157,9 @@ def find_names(names: Sequence[Hashable], wanted: Iterable[str]) -> list[int]:
 
 def find_columns(names: Sequence[Hashable], keys: Iterable[str | int]) -> list[int]:
     """Return the position of each key: a name, or else a position (0 is the first, -1 the last)."""
-    find, positions = _finder(names), []
+    finder, positions = cache(lambda: _finder(names)), []
     for key in keys:
-        position = find(key) if isinstance(key, str) else None
+        position = finder()(key) if isinstance(key, str) else None
         if position is None:
             if not re.fullmatch(r"-?\d+", str(key)):
                 raise ValueError(f"there is no column {key!r}; {_suggest(str(key), names)}")

@@ -12,7 +12,8 @@ def revise(ops: Backend, result: Any, doubtful: Array, solve: Callable[[Array], 
     n_doubtful = int(_count(ops, doubtful))
     if n_doubtful == 0:
         return result
-    batch = min(max(n_rows // 256, 256), n_rows) if ops.compiles_each_shape else n_doubtful
+    steady = max(n_rows // 256, min(n_rows // 8, 256), min(n_rows, 8))
+    batch = steady if ops.compiles_each_shape else n_doubtful
     ranks = _ranks(ops, doubtful)
     for done in range(0, n_doubtful, batch):
         solved = solve(_rows_ranked(ops, ranks, done, n_doubtful, count=batch))

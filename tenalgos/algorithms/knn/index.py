@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from functools import partial
 
 import numpy as np
+from scipy import sparse
 
 from tenalgos.core.backend import Array, Backend, step
 from tenalgos.core.block import Block, points
@@ -71,9 +72,11 @@ class Index(Searcher):
 
     def search(self, queries: Array, k: int, limit: float = math.inf) -> Neighbors:
         ops, p = self.ops, self.metric.p
+        may_tie = self.metric.is_cosine and not sparse.issparse(queries)
+        probes = _all_directed(ops, queries) if may_tie else queries
 
         def in_block(ops: Backend, block: Block) -> Neighbors:
-            return k_nearest(ops, block, queries, limit, k=min(k, block.length), p=p)
+            return k_nearest(ops, block, probes, limit, k=min(k, block.length), p=p)
 
         found: Neighbors = self._rows.reduce(in_block, combine=partial(merge_nearest, ops, k=k))
         if self._renumbering is not None:
@@ -119,6 +122,14 @@ def _add_undirected(
     by_row = xp.argsort(rows, axis=1)
     keys, rows = (xp.take_along_axis(array, by_row, axis=1) for array in (keys, rows))
     return keep_nearest(ops, Neighbors(keys, rows), k)
+
+
+@step
+def _all_directed(ops: Backend, queries: Array) -> Array:
+    """Queries of zeros, such as padding, would tie with every row. Another stands in for them."""
+    xp, directed = ops.xp, has_direction(ops, queries)
+    first = xp.argmax(ops.cast(directed, xp.int32), axis=0, keepdims=True)
+    return xp.where(directed[:, None], queries, xp.take(queries, first, axis=0))
 
 
 @step

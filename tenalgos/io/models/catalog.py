@@ -18,7 +18,6 @@ from tenalgos.io.encoder import TableEncoder
 from tenalgos.io.models import adaboost, bayes, clusters, encoder, neighbors, svm, trees
 from tenalgos.io.models import fields as f
 from tenalgos.io.models.fields import Layout, Values
-from tenalgos.io.models.parameters import check_parameters
 
 # Files name these for good, so a class that is renamed keeps its entry.
 LAYOUTS: dict[str, tuple[type, Layout]] = {
@@ -82,7 +81,8 @@ def restore(record: Any, backend: BackendLike) -> Any:
     record = _RECORD(record, {})
     kind, layout = LAYOUTS[record["class"]]
     try:
-        check_parameters(record["class"], record["parameters"], _parameters(kind()))
+        for name in record["parameters"].keys() - _parameters(kind()):
+            raise ValueError(f"it has no parameter {name!r}")
         model = kind(**record["parameters"])
         if record["output"] is not None:
             f.require(hasattr(model, "set_output"), "it has no output to set")
