@@ -33,24 +33,34 @@ def precision_factors(ops: Backend, covariances: HostArray) -> HostArray:
 
     def task(some: slice) -> None:
         panels = aligned((-(-d // width) + 1, d, width), np.float64)
-        _factor_each(covariances[some], panels[:-1], panels[-1], factors[some])
+        n_turns = 2 * (len(panels) - 1)
+        for turns in threads.steps(slice(some.start * n_turns, some.stop * n_turns), d * d * width):
+            _factor(covariances, panels[:-1], panels[-1], factors, turns.start, turns.stop)
 
     threads.run(task, threads.ranges(m, d**3 + 512 * d * d, multiple=1))
     return factors
 
 
 @compiled
-def _factor_each(
-    covariances: HostArray, roots: HostArray, panel: HostArray, factors: HostArray
+def _factor(
+    covariances: HostArray,
+    roots: HostArray,
+    panel: HostArray,
+    factors: HostArray,
+    start: int,
+    stop: int,
 ) -> None:
+    """A matrix takes a turn for each panel of its root, and then one for each of its factor."""
     like, d = panel_zeros(panel), len(panel)
-    for j in range(len(covariances)):
-        for first in range(0, d, lanes(panel)):
-            end, root = min(first + lanes(panel), d), roots[first // lanes(panel)]
+    for turn in range(start, stop):
+        j, place = divmod(turn, 2 * len(roots))
+        first = place % len(roots) * lanes(panel)
+        if place < len(roots):
+            end, root = min(first + lanes(panel), d), roots[place]
             for row in range(end):
                 store(root, (row, 0), load_part(covariances[j], (row, first), like))
             _substitute(roots, root, 0, end, first)
-        for first in range(0, d, lanes(panel)):
+        else:
             columns = convert(lane_numbers(like), np.float64) + first
             for row in range(first, d):
                 store(panel, (row, 0), where(columns == row, like + 1, 0))

@@ -83,11 +83,24 @@ def _score(
     store_part(joint, (row, first), total + load_part(linear.offsets, first, like))
 
 
+@inline
+def _score_two(entries: Entries, row: int, linear: Linear, joint: HostArray) -> None:
+    """One row against one or two classes, for which a masked load would take the longest."""
+    (data, columns, bounds), last = entries, unsigned(joint.shape[1] - 1)
+    first = second = 0.0
+    for at in range(unsigned(bounds[row]), unsigned(bounds[row + 1])):
+        coefficients = linear.coefficients[unsigned(columns[at])]
+        first, second = first + coefficients[0] * data[at], second + coefficients[last] * data[at]
+    joint[row, 0], joint[row, last] = first + linear.offsets[0], second + linear.offsets[last]
+
+
 @compiled
 def _scores(entries: Entries, linear: Linear, start: int, stop: int, joint: HostArray) -> None:
     few, many, k = register_zeros(joint), panel_zeros(joint), joint.shape[1]
     for row in range(start, stop):
-        if k <= lanes_of(few):
+        if k <= 2:
+            _score_two(entries, row, linear, joint)
+        elif k <= lanes_of(few):
             _score(entries, row, linear, 0, few, joint)
         else:
             for first in range(0, k, lanes_of(many)):
