@@ -31,10 +31,10 @@ def uses(monkeypatch):
 
 @pytest.fixture
 def forced(monkeypatch, uses):
-    monkeypatch.setattr(levels, "_FEWEST_BYTES", 10)
+    monkeypatch.setattr(levels, "_FEWEST_INT8_FEATURES", 10)
     monkeypatch.setattr(levels, "_PROBES_THAT_REPAY_QUANTIZING", 0)
     monkeypatch.setattr(levels, "_LEAST_QUANTIZED_WORK", 0)
-    monkeypatch.setattr(centers, "_CENTERS_THAT_REPAY_BYTES", 1)
+    monkeypatch.setattr(centers, "_repay_bytes", lambda *_: True)
     monkeypatch.setattr(neighbors, "_RECHECKS_PER_NEIGHBOR", 0)
     monkeypatch.setattr(neighbors, "_account", lambda *_: True)
     return uses
@@ -84,6 +84,15 @@ def test_a_search_leaves_bytes_after_a_trial_if_they_do_not_pay(spread, n_querie
     assert sum(uses) == 8 + n_queries_by_bytes
 
 
+def test_single_queries_come_to_use_bytes_and_make_no_other_copy(uses, monkeypatch):
+    monkeypatch.setattr(levels, "_int16_level", None)
+    X = np.random.default_rng(0).standard_normal((41_000, 128), np.float32)
+    model = ta.NearestNeighbors(n_neighbors=10, backend=FUSED).fit(X[30:])
+    for query in X[:30]:
+        model.kneighbors([query])
+    assert len(uses) >= 24
+
+
 @pytest.mark.parametrize(("spread", "n_left"), [(1, 0), (1e-3, 2000)])
 def test_centres_that_bytes_cannot_tell_apart_go_to_the_next_level(spread, n_left, monkeypatch):
     def counted(*arguments):
@@ -92,7 +101,7 @@ def test_centres_that_bytes_cannot_tell_apart_go_to_the_next_level(spread, n_lef
 
     random, left = np.random.default_rng(0), []
     monkeypatch.setattr(centers, "assign_by_bytes", counted)
-    X = random.normal(random.normal(size=(2, 128)), spread, (1500, 2, 128)).reshape(-1, 128)
+    X = random.normal(random.normal(size=(2, 128)), spread, (1550, 2, 128)).reshape(-1, 128)
     block = as_block(FUSED, X[:2000].astype(np.float32))
     labels = centers.nearest_center(FUSED, block, X[2000:].astype(np.float32))
     np.testing.assert_array_equal(labels, cdist(*np.split(X.astype(np.float32), [2000])).argmin(1))

@@ -42,17 +42,18 @@ from tenalgos_numpy.simd import (
 )
 
 RUN = ROW_LANES  # words
+STEP, RESIDUAL = -2, -1  # from the end of a record
 _LARGEST_PAIR = 127  # of two neighbouring sizes; once rounded, 255 times this still fits int16
 _LONGEST_HALF = 178  # of a run's 32 low or high bytes; once rounded, its square fits int16
-_SHORTEST = 1e-15  # in units; a shorter row counts as zero
+_SHORTEST = 1e-15  # in units; a shorter row, whose squares could underflow, counts as zero
 _EPS32 = 2.0**-23
 
 
 @inline
 def layout(n_features: int) -> tuple[int, int]:
-    """Where a record's starts begin, and where its step is. The residual follows."""
+    """The words of a record's bytes, and of all of it."""
     n_words = (n_features + 3) // 4
-    return n_words, n_words + (n_words + RUN - 1) // RUN
+    return n_words, n_words + (n_words + RUN - 1) // RUN - STEP
 
 
 @inline
@@ -61,8 +62,12 @@ def slack(n_features: int) -> float:
     return (n_features / ROW_LANES + 64) * _EPS32
 
 
+def record_words(n_features: int) -> int:
+    return layout.py_func(n_features)[1]  # type: ignore[attr-defined, no-any-return]
+
+
 def new_records(n_rows: int, n_features: int) -> Quantized:
-    width = layout.py_func(n_features)[1] + 2  # type: ignore[attr-defined]
+    width = record_words(n_features)
     return Quantized(np.empty((n_rows, width), np.uint32), np.empty(n_rows, np.float32))
 
 
@@ -125,7 +130,7 @@ def encode_row(
     source: Source, frame: Frame, row: int, cells: HostArray, records: Quantized, place: int
 ) -> None:
     n_features, per_unit = source.values.shape[1], 1 / frame.unit
-    (n_words, step_at), record = layout(n_features), records.words[place]
+    (n_words, width), record = layout(n_features), records.words[place]
     for column in range(0, n_features, ROW_LANES):
         store(cells, column, offset_from(source, frame, row, column) * per_unit)
 
@@ -150,6 +155,6 @@ def encode_row(
         store_part(record[:n_words], first, reinterpret(words, np.int32))
         record[n_words + run] = _start(p + q, r + s)
     residual = np.sqrt(lane_sum(misses)) * step + slack(n_features) * length + 2 * _SHORTEST
-    record[step_at] = step.view(np.uint32)
-    record[step_at + 1] = np.float32(residual).view(np.uint32)
+    record[width + STEP] = step.view(np.uint32)
+    record[width + RESIDUAL] = np.float32(residual).view(np.uint32)
     records.lengths[place] = length if length < LONGEST else np.nan

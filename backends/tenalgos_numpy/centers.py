@@ -15,6 +15,7 @@ from tenalgos_numpy.levels import (
     byte_level,
     ceiling,
     floor,
+    frame_if_repaid,
     has_unbounded_probe,
     ladder,
     probe_count,
@@ -26,8 +27,9 @@ from tenalgos_numpy.simd import Vector, convert, fill, maximum, minimum, where
 from tenalgos_numpy.sweep import PROBES
 from tenalgos_numpy.tile import fill_panel, lanes, new_panel, panel_lengths, tile
 
-_CENTERS_THAT_REPAY_BYTES = 448
+_CENTERS_THAT_REPAY_BYTES, _CELLS_THAT_REPAY_BYTES = 448, 2**17
 _LEAST_EXPIRED = 1 / 4
+_STEPS_AT_ONCE = 8  # each makes its panels and levels anew
 _SPARE_IDS = 128  # two panels
 
 
@@ -51,12 +53,13 @@ def nearest_center(ops: Backend, block: Block, centers: HostArray) -> HostArray:
         _, margins, per_unit = before.leads
         margin_losses(before.centers, probes, per_unit, losses)
     leads, source = Leads(labels, margins, per_unit), source_of(block)
-    rungs = ladder(block, centers, 2, iterating=True)
+    frame = frame_if_repaid(block, len(probes), iterating=True)
+    rungs = ladder(block, centers, 2, frame)
     quickest, coarse = rungs[0](probes), None
-    if len(probes) >= _CENTERS_THAT_REPAY_BYTES and suits_bytes(len(quickest.frame.origin)):
-        coarse = byte_level(quickest.frame, NO_BYTES, probes)
+    if frame and suits_bytes(frame) and _repay_bytes(block.length, probes):
+        coarse = byte_level(frame, NO_BYTES, probes)
 
-    def task(part: slice) -> int:
+    def label(part: slice) -> int:
         count = part.stop - part.start
         if before is None:
             ids = np.arange(part.start, part.stop + _SPARE_IDS, dtype=np.int32)
@@ -72,16 +75,25 @@ def nearest_center(ops: Backend, block: Block, centers: HostArray) -> HostArray:
                 count = _assign(level, new_panel(level), ids, count, leads)
         return int(n_expired)
 
+    work = probes.size + 32 * probes.shape[1] + 256
+
+    def task(part: slice) -> int:
+        return sum(map(label, threads.steps(part, work / _STEPS_AT_ONCE, multiple=64)))
+
     # Late iterations skip so many rows that waking a thread may not pay. But any may skip none.
     share = max(before.n_expired / block.length, _LEAST_EXPIRED) if before else 1
-    work = share * (probes.size + 32 * probes.shape[1] + 256)
-    n_expired = sum(threads.run(task, threads.ranges(block.length, work)))
+    n_expired = sum(threads.run(task, threads.ranges(block.length, share * work)))
     if not block.scratch.budget.reused:
         return labels
     labels = block.scratch.budget.hold(labels)  # the caller keeps them too
     state = _State(frozen(probes.copy()), leads._replace(labels=labels), n_expired)
     block.scratch.keep("margins", state, margins.nbytes + probes.nbytes, is_copy=False)
     return labels
+
+
+def _repay_bytes(n_rows: int, centers: HostArray) -> bool:
+    fewest = _CENTERS_THAT_REPAY_BYTES
+    return min(n_rows, len(centers)) >= fewest and centers.size >= _CELLS_THAT_REPAY_BYTES
 
 
 @inline

@@ -10,7 +10,7 @@ import numpy as np
 
 from tenalgos.core.backend import HostArray
 from tenalgos_numpy import simd
-from tenalgos_numpy.byte_rows import RUN, layout
+from tenalgos_numpy.byte_rows import RESIDUAL, RUN, STEP, layout
 from tenalgos_numpy.jit import inline, unsigned
 from tenalgos_numpy.levels import Level
 from tenalgos_numpy.quantize import RADIUS, quantize_panel
@@ -19,6 +19,7 @@ from tenalgos_numpy.sweep import Scores, sweep_of
 
 N_FIGURES = 3
 _LENGTH, _SQUARE, _LEEWAY = range(1, N_FIGURES + 1)  # rows of the panel, from its end
+_OWN_SQUARE, _BY_STEP, _BY_LENGTH, _BY_RESIDUAL = range(4)  # a probe's terms
 
 _pair_products = sweep_of(inline(lambda total, x, y: simd.add_pair_products(total, x, y)))
 _byte_products = sweep_of(inline(lambda total, x, y: simd.add_byte_products(total, x, y)))
@@ -64,7 +65,7 @@ def finish_int16(panel: HostArray, level: Level, ids: HostArray, at: int) -> Non
 def _int16_score(dots: Vector, panel: HostArray, terms: HostArray) -> Vector:
     end, dots = len(panel), convert(dots, np.float32)
     along = fma(dots, _floats(panel, end - _LENGTH), _floats(panel, end - _LEEWAY))
-    return fma(along, terms[1], _floats(panel, end - _SQUARE) + terms[0])
+    return fma(along, terms[_BY_STEP], _floats(panel, end - _SQUARE) + terms[_OWN_SQUARE])
 
 
 def int16_tile(panel: HostArray, level: Level, first: int, p: float | None) -> Scores:
@@ -85,21 +86,25 @@ def int16_sizes(panel: HostArray, level: Level, lane: int, probe: int) -> tuple[
 
 def finish_bytes(panel: HostArray, level: Level, ids: HostArray, at: int) -> None:
     lengths = simd.take(level.row_lengths, ids, at, panel_zeros(panel))
-    _keep_figures(panel, level, lengths, lengths + _floats(panel, level.probes.shape[1] - 1))
+    _keep_figures(panel, level, lengths, lengths + _floats(panel, level.probes.shape[1] + RESIDUAL))
 
 
 @inline
 def _byte_score(dots: Vector, panel: HostArray, width: int, terms: HostArray) -> Vector:
-    end, steps, residuals = len(panel), _floats(panel, width - 2), _floats(panel, width - 1)
-    score = fma(residuals, terms[2], _floats(panel, end - _SQUARE) + terms[0])
-    score = fma(_floats(panel, end - _LEEWAY), terms[3], score)
-    return fma(convert(dots, np.float32) * steps, terms[1], score)
+    end, steps, residuals = (
+        len(panel),
+        _floats(panel, width + STEP),
+        _floats(panel, width + RESIDUAL),
+    )
+    score = fma(residuals, terms[_BY_LENGTH], _floats(panel, end - _SQUARE) + terms[_OWN_SQUARE])
+    score = fma(_floats(panel, end - _LEEWAY), terms[_BY_RESIDUAL], score)
+    return fma(convert(dots, np.float32) * steps, terms[_BY_STEP], score)
 
 
 def byte_tile(panel: HostArray, level: Level, first: int, p: float | None) -> Scores:
     which, n_words, width = _four(first), layout(len(level.frame.origin))[0], level.probes.shape[1]
     a = b = c = d = panel_zeros(panel)
-    for run in range(width - 2 - n_words):
+    for run in range(width + STEP - n_words):
         starts, stop = load(panel, (n_words + run, 0), a), min(run * RUN + RUN, n_words)
         e, f, g, h = _byte_products(panel, level.probes, which, run * RUN, stop, starts)
         a, b, c, d = add_run(a, e), add_run(b, f), add_run(c, g), add_run(d, h)
@@ -113,5 +118,5 @@ def byte_tile(panel: HostArray, level: Level, first: int, p: float | None) -> Sc
 
 def byte_sizes(panel: HostArray, level: Level, lane: int, probe: int) -> tuple[Any, Any]:
     x, y = _float(panel, len(panel) - _LENGTH, lane), np.float64(level.probe_lengths[probe])
-    residual = _float(panel, level.probes.shape[1] - 1, lane)
-    return x * x + y * y, residual * y - (x + residual) * level.terms[probe, 3] / 2
+    residual = _float(panel, level.probes.shape[1] + RESIDUAL, lane)
+    return x * x + y * y, residual * y - (x + residual) * level.terms[probe, _BY_RESIDUAL] / 2

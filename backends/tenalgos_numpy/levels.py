@@ -25,7 +25,7 @@ from tenalgos_numpy.sweep import PROBES
 
 FLOAT32_RUN = 64  # features that a float32 tile sums before it starts afresh
 _FEWEST_FEATURES, _MOST_FEATURES = 10, 2**16  # between which the quick levels pay
-_FEWEST_BYTES = 96
+_FEWEST_INT8_FEATURES = 96
 _LEAST_QUANTIZED_WORK = 2**19  # multiply-adds; fewer take less time than quantizing the probes
 _PROBES_PER_READ = 16  # reading the rows from memory takes as long as this many probes do
 _PROBES_THAT_REPAY_QUANTIZING = 96
@@ -100,15 +100,11 @@ Rung: TypeAlias = Callable[[HostArray], Level]  # from float64 probes
 
 
 def ladder(
-    block: Block, probes: HostArray, p: float, iterating: bool = False, may_copy: bool = True
+    block: Block, probes: HostArray, p: float, frame: Frame | None, may_copy: bool = True
 ) -> list[Rung]:
-    """The levels from int16 on that are worth trying for these probes, quickest first.
-
-    `iterating` says that a block which is reused at all will meet many more such probes.
-    """
-    source, rungs = source_of(block), list[Rung]()
-    if p == 2 and (frame := frame_if_repaid(block, len(probes), iterating)):
-        rungs += _int16_rungs(block, frame, len(probes), may_copy)
+    """The levels worth trying for these probes, quickest first; with a frame, from int16 on."""
+    source = source_of(block)
+    rungs = _int16_rungs(block, frame, len(probes), may_copy) if frame else []
     # Rounding float64 probes to float32 is harmless only for unit vectors.
     narrow = block.scale is not None or probes.dtype == np.float32
     if block.values.dtype == np.float32 and narrow and probes.shape[1] <= _MOST_FEATURES:
@@ -119,7 +115,10 @@ def ladder(
 
 
 def frame_if_repaid(block: Block, n_probes: int, iterating: bool = False) -> Frame | None:
-    """The frame of the block's quantized rows, once enough probes have come to repay them."""
+    """The frame of the block's quantized rows, once enough probes have come to repay them.
+
+    `iterating` says that a block which is reused at all will meet many more such probes.
+    """
     scratch, n_features = block.scratch, block.values.shape[1]
     suitable = HAS_INTEGER_PRODUCTS and _FEWEST_FEATURES <= n_features <= _MOST_FEATURES
     if not suitable or block.values.size * n_probes < _LEAST_QUANTIZED_WORK:
@@ -159,8 +158,8 @@ def repaid(block: Block, investment: str, n_probes: int, price: int) -> bool:
     return spent >= price
 
 
-def suits_bytes(n_features: int) -> bool:
-    return n_features >= _FEWEST_BYTES
+def suits_bytes(frame: Frame) -> bool:
+    return len(frame.origin) >= _FEWEST_INT8_FEATURES
 
 
 def byte_level(frame: Frame, rows: Quantized, probes: HostArray) -> Level:
@@ -168,7 +167,7 @@ def byte_level(frame: Frame, rows: Quantized, probes: HostArray) -> Level:
     slack = byte_rows.slack.py_func(probes.shape[1])  # type: ignore[attr-defined]
     error = Error(frame.unit**2, _EPS32, 1e-29, slack, 1.0, _MAX32)
     coded = byte_rows.as_bytes(Source(probes, NOTHING), frame, unsigned=True)
-    steps, residuals = coded.words[:, -2:].view(np.float32).T
+    steps, residuals = coded.words.view(np.float32).T[[byte_rows.STEP, byte_rows.RESIDUAL]]
     return _quantized_level(frame, rows, coded, error, steps, coded.lengths, residuals)
 
 

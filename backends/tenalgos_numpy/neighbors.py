@@ -10,7 +10,7 @@ from tenalgos.core.block import Block
 from tenalgos.core.memory import within_limit
 from tenalgos.kernels.nearest import Neighbors, merge_nearest
 from tenalgos_numpy import kdtree, threads
-from tenalgos_numpy.byte_rows import as_bytes
+from tenalgos_numpy.byte_rows import as_bytes, record_words
 from tenalgos_numpy.levels import (
     Rung,
     byte_level,
@@ -22,6 +22,7 @@ from tenalgos_numpy.levels import (
 )
 from tenalgos_numpy.pairwise import exact_keys
 from tenalgos_numpy.primitives import smallest
+from tenalgos_numpy.quantize import Frame
 from tenalgos_numpy.ranking import new_result
 from tenalgos_numpy.rowwise import Source, source_of, wide
 from tenalgos_numpy.scan import attempt, scan
@@ -32,6 +33,7 @@ _LOWEST_ORDER = 0.25  # below it, the tile's float32 root can overflow
 _BATCH_BYTES = 2**19  # queries that meet each panel; they should stay in the second-level cache
 _STATE_BYTES = 2**22
 _LEAST_SORTED = 64
+_QUERIES_PER_READ = 8  # bringing the rows into a panel takes as long as so many queries do
 _ROWS_PER_RECHECK = 400  # bytes save as much time on so many rows as one exact key takes
 _RECHECKS_PER_NEIGHBOR, _TRIAL_QUERIES = 10, 8
 _CACHED_KEYS, _MOST_KEY_BYTES = 2**17, 2**25
@@ -49,27 +51,23 @@ def k_nearest(
     if tree := tree_of(block, source, m, k):
         return search_tree(source, tree, queries, *wanted, new_result(m, k))
 
-    by_bytes = _byte_rung(block, queries, k, float(limit)) if p == 2 else []
-    rungs = by_bytes + ladder(block, queries, p, may_copy=not by_bytes)
+    frame = frame_if_repaid(block, m) if p == 2 else None
+    by_bytes = _byte_rung(block, frame, queries, k, float(limit)) if frame else []
+    rungs = by_bytes + ladder(block, queries, p, frame, may_copy=not by_bytes)
     found, cost = _scanned(ops, block, rungs, queries, k, wanted)
     if by_bytes:
-        _account(block, m, cost)
+        _account(block, m + _QUERIES_PER_READ, cost)
     return found
 
 
-def _byte_rung(block: Block, queries: HostArray, k: int, limit: float) -> list[Rung]:
+def _byte_rung(block: Block, frame: Frame, queries: HostArray, k: int, limit: float) -> list[Rung]:
     """Bytes cannot order rows that lie close together. They serve for as long as they pay."""
     source, (m, n_features), credit = source_of(block), queries.shape, block.scratch.get("credit")
     is_long = block.length >= _ROWS_PER_RECHECK * _RECHECKS_PER_NEIGHBOR * k
-    if not (is_long and suits_bytes(n_features) and (credit or 0) >= 0):
+    if not (is_long and suits_bytes(frame) and (credit or 0) >= 0):
         return []
-    if not (frame := frame_if_repaid(block, m)):
-        return []
-    if not (
-        copy := kept_copy(
-            block, "bytes", n_features * 9 // 8 + 20, partial(as_bytes, source, frame)
-        )
-    ):
+    row_bytes, make = 4 * record_words(n_features) + 4, partial(as_bytes, source, frame)
+    if not (copy := kept_copy(block, "bytes", row_bytes, make)):
         return []
     rung = partial(byte_level, frame, copy)
     if credit is None and m > 8 * _TRIAL_QUERIES:
@@ -102,11 +100,11 @@ def _scanned(
     source, (m, n_features), p = source_of(block), queries.shape, wanted[-1]
     pair_work = (n_features + 8) * (1 if p in (1, 2, np.inf) else 32)
     if m < 16 * threads.thread_count():  # too few queries to share out, so share out the rows
-        parts = threads.ranges(block.length, (m + 8) * pair_work)
+        parts = threads.ranges(block.length, (m + _QUERIES_PER_READ) * pair_work)
         each = [(part, new_result(m, k)) for part in parts]
         costs = threads.run(lambda own: scan(source, rungs, queries, own[0], *wanted, own[1]), each)
         found = reduce(partial(merge_nearest, ops, k=k), (found for _, found in each))
-        return found, sum(costs)
+        return found, max(costs)  # the parts run side by side
 
     whole, result = slice(0, block.length), new_result(m, k)
     batch = max(min(_BATCH_BYTES // (4 * n_features + 512), _STATE_BYTES // (64 * k)), 4)

@@ -13,7 +13,15 @@ from tenalgos.core.backend import Backend, HostArray
 from tenalgos.core.block import Block
 from tenalgos_numpy import simd, threads
 from tenalgos_numpy.jit import compiled, frozen, inline, unsigned
-from tenalgos_numpy.levels import Level, ceiling, floor, ladder, level_along_rows, probe_count
+from tenalgos_numpy.levels import (
+    Level,
+    ceiling,
+    floor,
+    frame_if_repaid,
+    ladder,
+    level_along_rows,
+    probe_count,
+)
 from tenalgos_numpy.rowwise import (
     Source,
     factor_at,
@@ -140,7 +148,8 @@ def _survey(
     probes = wide(candidates)
     # With so few probes, transposing float rows into a panel would take most of the time.
     is_wide = probes.shape[1] >= max(_FEWEST_FEATURES_ALONG, len(probes)) and block.scale is None
-    level, mark = ladder(block, candidates, 2, iterating=True)[0](probes), _mark
+    frame = frame_if_repaid(block, len(probes), iterating=True)
+    level, mark = ladder(block, candidates, 2, frame)[0](probes), _mark
     if is_wide and not len(level.row_lengths):
         level, mark = level_along_rows(source_of(block), candidates), _mark_along_rows
     width = simd.panel_lanes(level.probes.dtype)

@@ -226,7 +226,8 @@ def k_nearest_among_many_wide_rows(ops: Backend, dtype: str) -> None:
 
 @case(nearest_center, each=TYPES, heavy=True)
 def nearest_of_many_wide_centers(ops: Backend, dtype: str) -> None:
-    centers, X = wide_rivals(ops, 601, dtype)
+    centers, X = wide_rivals(ops, 1003, dtype)
+    X = np.tile(X, (5, 1))
     block = as_block(ops, X)
     for moved in (centers, centers + np.roll(centers - 100, 1, axis=0) / 300):
         labels = ops.to_host(nearest_center(ops, block, put(ops, moved)))

@@ -131,7 +131,7 @@ def test_a_task_is_the_same_however_often_it_is_passed_on():
     table = Remote.of(in_eight(X))
     rows = table.map(np.asarray).whole()
     labels = ta.KMeans(2, init=X[:2]).fit(X).predict(rows)
-    first, second = (dict(tasks_of(array)[0].dask) for array in (rows, labels))
+    first, second = (dict(tasks_of(array)[0].dask) for array in (rows, labels == 1))
     needs = [{key: get_dependencies(graph, key) for key in graph} for graph in (first, second)]
     assert needs[0].items() <= needs[1].items()
 

@@ -177,7 +177,8 @@ def tasks_of(collection: Any) -> list[Task]:
         array = collection.rechunk(split) if split else collection
         # Ours may hold tasks that are fused already. Fusing those again would give their names to
         # other tasks, which a scheduler that knows the first ones does not survive.
-        tasks = list(array.to_delayed(optimize_graph=not array.name.startswith(OUR_ARRAYS)).flat)
+        has_ours = any(str(layer).startswith(OUR_ARRAYS) for layer in array.dask.layers)
+        tasks = list(array.to_delayed(optimize_graph=not has_ours).flat)
     elif hasattr(type(collection), "simplify"):
         # A table's full optimisation joins files by how many columns are read. After a merge or a
         # sort, X and y of one table would then have their rows in different orders.
