@@ -236,3 +236,10 @@ def test_a_row_of_totals_is_refused_in_every_format(suffix, tmp_path):
 def test_parquets_text_takes_the_decimal_mark_that_other_columns_show(read_parquet, price, count):
     table = read_parquet({"price": [price, "5"], "count": ["985", count]})
     assert table.to_dict("list") == {"price": [706.74, 5], "count": [985, 2670]}
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet"])
+def test_labels_that_happen_to_add_up_to_the_last_are_data(kind, tmp_path):
+    table = pd.DataFrame({"kind": [*"xyxyxyxy"], "label": [1, -1, 1, -1, 1, -1, 1, 1]})
+    getattr(table, f"to_{kind}")(path := tmp_path / f"signs.{kind}", index=False)
+    assert read_table(path)["label"].tolist() == table["label"].tolist()

@@ -83,3 +83,23 @@ def test_wide_queries_are_never_made_dense():
     distances, _ = ta.NearestNeighbors(metric="l1").fit(rows).kneighbors(rows, 2)
     np.testing.assert_array_equal(distances[:, 0], 0)
     np.testing.assert_allclose(distances[0, 1], abs(rows[1:] - rows[[0] * 2_999]).sum(axis=1).min())
+
+
+@pytest.mark.parametrize(
+    ("name", "method"),
+    [
+        ("DecisionTreeClassifier", "predict_proba"),
+        ("KNeighborsRegressor", "predict"),
+        ("MultinomialNB", "predict_proba"),
+        ("SVC", "decision_function"),
+        ("LinearSVC", "decision_function"),
+    ],
+)
+def test_a_repeated_true_is_true(name, method, numpy_ops):
+    columns, bounds = [0, 0, 0, 1, 1, 2, 2, 2], [0, 2, 3, 4, 5, 7, 8]
+    X, y = sparse.csr_array((np.ones(8, bool), columns, bounds), (6, 40)), [1, 0, 0, 0, 1, 0]
+    found, expected = (
+        getattr(getattr(ta, name)(backend=numpy_ops).fit(rows, y), method)(rows)
+        for rows in (X, X.toarray())
+    )
+    np.testing.assert_allclose(found, expected, atol=1e-3)

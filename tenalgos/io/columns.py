@@ -146,16 +146,17 @@ def refuse_totals(tables: Parts, last_place: Callable[[], str]) -> None:
     last, is_sure = tables.each(lambda table: [table[at][-1].as_py() for at in numeric])[-1], False
     for at, cell in zip(numeric, last, strict=True):
         if cell is not None:
-            total, n_filled = tables.add_up(partial(_sum_and_count, at))
+            total, n_filled, n_as_large = tables.add_up(partial(_sum_and_counts, at, abs(cell)))
             if not math.isclose(cell, total - cell, rel_tol=1e-4):
                 return
-            is_sure |= n_filled - (cell != 0) >= _FEWEST_ROWS_TO_TOTAL
+            # Small numbers of both signs, such as labels, often add up to one of their own.
+            is_sure |= n_filled > _FEWEST_ROWS_TO_TOTAL and n_as_large == 1
     if is_sure:
         raise ValueError(f"{last_place()} holds the totals of the rows above it; delete it")
 
 
-def _sum_and_count(position: int, table: pa.Table) -> tuple[float, int]:
-    """Of the cells that are not 0."""
+def _sum_and_counts(position: int, size: float, table: pa.Table) -> tuple[float, ...]:
+    """The sum, and the numbers of cells that are not 0 and that are at least of this size."""
     cells = table[position].cast(pa.float64(), safe=False)
-    total, count = (pc.sum(x, min_count=0).as_py() for x in (cells, pc.not_equal(cells, 0)))
-    return total, count
+    terms = cells, pc.not_equal(cells, 0), pc.greater_equal(pc.abs(cells), float(size))
+    return tuple(pc.sum(each, min_count=0).as_py() for each in terms)
