@@ -25,14 +25,13 @@ from tenalgos_numpy.levels import (
 from tenalgos_numpy.rowwise import (
     Source,
     factor_at,
+    fused_key,
     optional,
     prefetch_row,
-    row_part,
     source_of,
     wide,
 )
 from tenalgos_numpy.simd import (
-    ROW_LANES,
     Vector,
     convert,
     fma,
@@ -40,16 +39,15 @@ from tenalgos_numpy.simd import (
     load_part,
     maximum,
     minimum,
-    row_zeros,
 )
 from tenalgos_numpy.sweep import PROBES
 from tenalgos_numpy.tile import (
     fill_from,
     first_bits,
     lanes,
+    list_bits,
     new_ids,
     new_panel,
-    next_bit,
     panel_lengths,
     tile,
 )
@@ -257,22 +255,12 @@ def _measure(
     """List the rows of a run that are marked for candidate j, with their keys. Returns how many."""
     count = 0
     for panel in range(first // marks.lanes, -(-min(first + _RUN, stop) // marks.lanes)):
-        bits = marks.bits[j, panel]
-        while bits:
-            lane, bits = next_bit(bits)
-            rows[count] = panel * marks.lanes + lane
-            count += 1
+        count = list_bits(marks.bits[j, panel], panel * marks.lanes, rows, count)
     for row in rows[: min(_AHEAD, count)]:
         prefetch_row(source.values, row)
     for i in range(count):
         prefetch_row(source.values, rows[min(i + _AHEAD, count - 1)])
-        squares = row_zeros()
-        for column in range(0, source.values.shape[1], ROW_LANES):
-            offset = row_part(source, rows[i], column) - load_part(
-                marks.candidates, (j, column), squares
-            )
-            squares = fma(offset, offset, squares)
-        keys[i] = lane_sum(squares)
+        keys[i] = fused_key(source, rows[i], marks.candidates, j)
     return count
 
 
