@@ -18,7 +18,7 @@ from sklearn.utils import all_estimators
 import tenalgos as ta
 from benchmarks import mining
 from benchmarks.measure import seconds
-from benchmarks.workload import Workload
+from benchmarks.workload import Workload, squared_distances
 
 _PEERS = dict(all_estimators())
 # Starts and refills of empty clusters differ, so after the fit the peer takes our model.
@@ -66,6 +66,7 @@ INPUTS: dict[str, Callable[[], tuple[Any, Any]]] = {
     "3,000 x 784 float32": partial(table, 3_000, 784, "float32", 10),
     "100,000 x 1": partial(table, 100_000, 1),
     "2,000,000 x 4 float32": partial(table, 2_000_000, 4, "float32"),
+    "10,000,000 x 1 float32": partial(table, 10_000_000, 1, "float32"),
     "20,000 x 20 in 100 classes": partial(table, 20_000, 20, classes=100),
     "200,000 x 37 int64": partial(table, 200_000, 37, "int64"),
     "20,000 x 20 Fortran": partial(_laid_out, np.asfortranarray),
@@ -181,6 +182,11 @@ def _same_partition(ours: Any, peers: list[Any]) -> None:
     _agree(np.diff(ours, prepend=0) == 0, [np.diff(peers[0], prepend=0) == 0])
 
 
+def _are_nearest(X: Any, centers: Any, ours: Any, peers: list[Any]) -> None:
+    """The peer's float32 products cannot tell close centres apart, so brute force judges."""
+    np.testing.assert_array_equal(ours[:500], squared_distances(X[:500], centers).argmin(axis=1))
+
+
 def _fits_as_well(X: Any, y: Any, ours: Any, peers: list[Any]) -> None:
     if hasattr(ours, "score"):
         mine, theirs = (model.score(X[:2_000], y[:2_000]) for model in (ours, peers[0]))
@@ -237,7 +243,10 @@ def estimator_rows(model: Model, data: str) -> Iterator[Row]:
     queries = X[: model.queries] if model.queries < len(y) else X
     for i, method in enumerate(model.methods.split()):
         targets = [y[: model.queries]] * (method == "score")
-        yield row(method, "", _same_partition if method == "apply" else _agree, queries, *targets)
+        check: Any = _same_partition if method == "apply" else _agree
+        if (model.name, method) == ("KMeans", "predict") and not sparse.issparse(X):
+            check = partial(_are_nearest, queries, ours.cluster_centers_)
+        yield row(method, "", check, queries, *targets)
         if i == 0:
             yield row(method, " of one row", partial(_agree, share=0), X[:1])
 
