@@ -6,7 +6,8 @@ BENCHMARK := env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE
 WORKERS ?= auto
 PYTEST := $(BIN)/pytest -q -n $(WORKERS)
 
-# The versions that the GPU backend is written for, and the tests that they are likeliest to break.
+# The reference card's software, on which `gpu-report` runs a checkout without installing it, and the
+# tests that it is likeliest to break.
 REFERENCE_PYTHON ?= python3.12
 REFERENCE_VENV := $(VENV)-reference
 REFERENCE_VERSIONS := numpy==2.5.2 jax==0.11.2 triton==3.6.0 'cupy-cuda12x==14.2.*'
@@ -36,8 +37,10 @@ test-install: $(VENV)/with-test $(VENV)/with-dev
 
 test-reference: $(VENV)/with-dev
 	$(BIN)/uv venv -q --allow-existing --no-python-downloads -p $(REFERENCE_PYTHON) $(REFERENCE_VENV)
-	$(BIN)/uv pip install -q -p $(REFERENCE_VENV) -e ".[test]" $(REFERENCE_VERSIONS)
-	$(REFERENCE_VENV)/bin/pytest -q -n $(WORKERS) $(REFERENCE_TESTS)
+	printf '%s\n' $(REFERENCE_VERSIONS) > $(REFERENCE_VENV)/versions.txt
+	$(BIN)/uv pip install -q -p $(REFERENCE_VENV) -r pyproject.toml --extra test \
+		--overrides $(REFERENCE_VENV)/versions.txt $(REFERENCE_VERSIONS)
+	PYTHONPATH=$(CURDIR):$(CURDIR)/backends $(REFERENCE_VENV)/bin/pytest -q -n $(WORKERS) $(REFERENCE_TESTS)
 
 test-bounds: export NUMBA_BOUNDSCHECK := 1
 test-bounds: $(VENV)/with-test

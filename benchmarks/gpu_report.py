@@ -24,7 +24,7 @@ from tenalgos import get_backend
 from tenalgos.conformance import CASES
 from tenalgos.core.backend import BackendError
 
-Say = Callable[[str], None]
+type Say = Callable[[str], None]
 
 _MOST_WORKERS = 8  # each holds a CUDA context
 _SHARES = {"start": 0.08, "conformance": 0.4, "workload": 0.15}  # of the budget, at most

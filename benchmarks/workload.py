@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-Arrays = tuple[Any, ...]
+type Arrays = tuple[Any, ...]
 
 
 class Peer(NamedTuple):

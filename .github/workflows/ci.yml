@@ -17,11 +17,7 @@ jobs:
       fail-fast: false
       matrix:
         # test-real-data is left out, since its data sets are not in the repository.
-        target: [test, lint, docs, test-install, test-triton]
-        python: ["3.11"]
-        include:
-          - target: test-reference
-            python: "3.12"
+        target: [test, lint, docs, test-install, test-triton, test-reference]
     steps:
       - uses: actions/checkout@v5
         with:
@@ -29,7 +25,9 @@ jobs:
           persist-credentials: false
       - uses: actions/setup-python@v6
         with:
-          python-version: ${{ matrix.python }}
+          python-version: | # the last is the default
+            3.12
+            3.15
           cache: pip
           cache-dependency-path: pyproject.toml
       - name: Install Weka and Graphviz, which judge the trees

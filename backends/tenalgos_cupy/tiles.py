@@ -1,10 +1,10 @@
 """Tile shapes and launch settings. They fit the registers and shared memory; none is tuned."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 from tenalgos_cupy.card import Card
 
-Tile: TypeAlias = dict[str, Any]
+type Tile = dict[str, Any]
 
 PAIRS: Tile = {"ROWS": 256, "warps": 8, "vector_loads": True}
 ALL_PAIRS: Tile = {"ROWS": 64, "PROBES": 64, "warps": 8}

@@ -61,7 +61,7 @@ def _summed(
         return seen
 
     cells.remember(block, threads.run(task, threads.ranges(n_parts, 16 * size * n_features, 1)))
-    return tables.sum(axis=0)[:, :, :n_features].swapaxes(0, 1)  # type: ignore[no-any-return]
+    return tables.sum(axis=0)[:, :, :n_features].swapaxes(0, 1)
 
 
 @inline

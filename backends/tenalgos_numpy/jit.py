@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Hashable
 from contextvars import ContextVar
 from functools import partial, wraps
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 from numba import njit
@@ -17,8 +17,6 @@ from tenalgos.core.backend import Backend, HostArray, Kernel
 from tenalgos.core.block import Block
 from tenalgos_numpy import threads
 from tenalgos_numpy.cache import KernelCache
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Kernels allocate nothing. Without reference counts, threads that share an array do not contend.
 OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
@@ -33,7 +31,7 @@ _may_compile: ContextVar[bool] = ContextVar("tenalgos_may_compile", default=True
 _uncached: set[Hashable] = set()
 
 
-def inline(function: Function) -> Function:
+def inline[Function: Callable[..., Any]](function: Function) -> Function:
     """A piece of compiled kernels."""
     return cast(Function, njit(forceinline=True, no_cpython_wrapper=True, **OPTIONS)(function))
 
@@ -51,7 +49,7 @@ def by_type(choose: Callable[[Any], Callable[..., Any]]) -> Callable[..., Any]:
     return function
 
 
-def compiled(function: Function) -> Function:
+def compiled[Function: Callable[..., Any]](function: Function) -> Function:
     """A kernel that Python calls. It releases the GIL, and its machine code is kept on disk."""
     dispatcher = njit(nogil=True, **OPTIONS)(function)
     dispatcher._cache = KernelCache(function)

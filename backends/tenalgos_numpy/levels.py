@@ -10,7 +10,7 @@ import math
 import sys
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -96,7 +96,7 @@ def cutoff(error: Error, key: Any) -> Any:
     return (key * (1 / error.unit) + error.absolute) * ((1 + error.relative) / (1 - error.relative))
 
 
-Rung: TypeAlias = Callable[[HostArray], Level]  # from float64 probes
+type Rung = Callable[[HostArray], Level]  # from float64 probes
 
 
 def ladder(

@@ -110,7 +110,7 @@ def spread(ops: Backend, links: block.Block, amounts: HostArray) -> HostArray:
         ]
         links.scratch.keep("matrices", parts, ones.nbytes)
     sums = threads.run(lambda part: [part @ row for row in amounts], parts)
-    return np.sum(sums, axis=0).reshape(amounts.shape)  # type: ignore[no-any-return]
+    return np.sum(sums, axis=0).reshape(amounts.shape)
 
 
 def out_weights(ops: Backend, links: block.Block, *, n_nodes: int) -> HostArray:

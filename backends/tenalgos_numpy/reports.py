@@ -16,7 +16,7 @@ from tenalgos_numpy.powers import log
 from tenalgos_numpy.simd import convert, load, maximum, panel_zeros, store, store_part, where
 from tenalgos_numpy.tile import lanes, new_ids, panel_for, transpose_from
 
-_REPORTS = get_args(Report)
+_REPORTS = get_args(Report.__value__)
 _JOINT, _BEST, _TOTAL, _POSTERIOR = map(_REPORTS.index, ("joint", "best", "total", "posterior"))
 
 

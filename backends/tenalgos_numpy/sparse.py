@@ -8,7 +8,7 @@ measured by differences. Zeros add nothing, so that gives the reference's bits.
 import math
 from collections.abc import Callable
 from functools import cache
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -27,8 +27,8 @@ from tenalgos_numpy.jit import frozen, unless_uncached
 from tenalgos_numpy.primitives import stable_order
 from tenalgos_numpy.sparse_keys import CANCELLED, Side
 
-Csr: TypeAlias = Any
-Use: TypeAlias = Callable[..., Any]
+type Csr = Any
+type Use = Callable[..., Any]
 
 _CELLS = 2**17  # of a batch of keys
 _FEW_CELLS = 4_000_000  # are made dense rather than wait for the compiler

@@ -1,6 +1,6 @@
 """Compiled pieces for the keys between sparse rows, whose entries are in feature order."""
 
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from tenalgos_numpy.jit import compiled, inline, unsigned
 
 CANCELLED = 2**-7  # a key below this share of the two rows' own keys is measured again
 _FACTORS = np.array([0.0, 1.0])  # quicker to look up than to convert
-_Merge: TypeAlias = Any  # of two rows: where each is and ends, and the key so far
+type _Merge = Any  # of two rows: where each is and ends, and the key so far
 
 
 class Side(NamedTuple):

@@ -1,14 +1,14 @@
 """The inner loop of every tile: a panel's features against those of four probes."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 from tenalgos.core.backend import HostArray
 from tenalgos_numpy.jit import inline, unsigned
 from tenalgos_numpy.simd import Vector, load, panel_zeros
 
 PROBES = 4
-Scores: TypeAlias = tuple[Vector, Vector, Vector, Vector]
+type Scores = tuple[Vector, Vector, Vector, Vector]
 
 
 def sweep_of(term: Callable[..., Vector]) -> Callable[..., Scores]:

@@ -12,11 +12,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import ContextVar, copy_context
 from functools import cache, partial
 from itertools import count
-from typing import Any, TypeVar
+from typing import Any
 
 from tenalgos.core.memory import within_limit
-
-Result = TypeVar("Result")
 
 _LEAST_WORK = 2**22  # multiply-adds or so; less is done before another thread wakes
 _MOST_WORK = 2**34  # a fraction of a second, so that Ctrl-C is answered soon
@@ -92,7 +90,7 @@ def parts(n_rows: int, least_rows: int, table_bytes: int) -> tuple[int, int]:
     return size, -(-n_rows // size)
 
 
-def run(task: Callable[[Any], Result], items: Sequence[Any]) -> list[Result]:
+def run[Result](task: Callable[[Any], Result], items: Sequence[Any]) -> list[Result]:
     """`task(item)` for each item, on the calling thread and as many others as help."""
     if len(items) == 1:
         return [task(items[0])]
@@ -132,7 +130,7 @@ def run(task: Callable[[Any], Result], items: Sequence[Any]) -> list[Result]:
     return results
 
 
-def uninterrupted(function: Callable[..., Result], *arguments: Any) -> Result:
+def uninterrupted[Result](function: Callable[..., Result], *arguments: Any) -> Result:
     """Call `function` off the thread that takes signals. Ctrl-C ends the wait, and abandons it."""
     outcome: Future[Result] = Future()
     failures: list[BaseException] = []

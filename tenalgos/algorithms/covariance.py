@@ -1,14 +1,14 @@
 """The four kinds of covariance, and their shapes for users and for kernels."""
 
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 
 from tenalgos.core.backend import Array, Backend, HostArray, step
 from tenalgos.kernels.gaussian import Gaussians, log_heights, precision_factors
 
-Kind: TypeAlias = Literal["full", "tied", "diag", "spherical"]
-KINDS: tuple[Kind, ...] = get_args(Kind)
+type Kind = Literal["full", "tied", "diag", "spherical"]
+KINDS: tuple[Kind, ...] = get_args(Kind.__value__)
 AXES = {
     "full": "n_components, n_features, n_features",
     "tied": "n_features, n_features",

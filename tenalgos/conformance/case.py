@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields
 from functools import cache, partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,8 +12,6 @@ from tenalgos.core.block import Block
 from tenalgos.core.rows import Rows
 from tenalgos.core.selection import backend_holding
 from tenalgos.core.transfer import to_host
-
-Check = TypeVar("Check", bound=Callable[..., None])
 
 
 class Case(NamedTuple):
@@ -32,7 +30,7 @@ class Case(NamedTuple):
 CASES: dict[str, Case] = {}
 
 
-def case(
+def case[Check: Callable[..., None]](
     *kernels: Kernel, each: Iterable[Any] = (), heavy: bool = False
 ) -> Callable[[Check], Check]:
     """Register `check(ops)`, or `check(ops, value)` for each of the values."""

@@ -53,7 +53,7 @@ def _mirrored(random: Random) -> HostArray:
     return values
 
 
-_Maker = Callable[[Random], HostArray]
+type _Maker = Callable[[Random], HostArray]
 _INPUTS: dict[str, tuple[_Maker, str]] = {
     "plain": (_plain, "float32"),
     "plain64": (_plain, "float64"),

@@ -72,7 +72,7 @@ def _expect_reports(ops: Backend, compute: Any, joint: HostArray) -> None:
         "posterior": special.softmax(joint, axis=1),
         "log_posterior": special.log_softmax(joint, axis=1),
     }
-    for report in get_args(Report):
+    for report in get_args(Report.__value__):
         actual = to_host(compute(report=report, dtype=ops.wide))[: len(joint)]
         if report == "best":
             expect_equal(actual, joint.argmax(axis=1))

@@ -220,7 +220,7 @@ def best_cuts_equal_brute_force(ops: Backend, variant: str) -> None:
     wanted = np.ones((level.values.shape[1], len(_SIZES)), bool)
     wanted[0, 3] = False
     all_limits = Limits(), Limits(rows=5, weight=3.0), Limits(1, 2.0, 0.125, 11.0)
-    for missing, limits in zip(get_args(Missing), all_limits, strict=True):
+    for missing, limits in zip(get_args(Missing.__value__), all_limits, strict=True):
         arguments = level.cases, level.lists, level.targets, nodes, limits, move(ops, wanted)
         options: dict[str, Any] = {"criterion": criterion, "missing": missing}
         gain, position, n_cuts, n_missing, *weights = map(

@@ -8,19 +8,18 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property, reduce, wraps
-from typing import Any, ClassVar, Literal, Self, TypeAlias, TypeVar, cast
+from typing import Any, ClassVar, Literal, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tenalgos.core.host_memory import free_host_bytes
 
-Array: TypeAlias = Any  # of any array API library; the standard ships no static type
-DType: TypeAlias = Any
-HostArray: TypeAlias = NDArray[Any]
-Kernel: TypeAlias = Callable[..., Any]
-KernelChoice: TypeAlias = Literal["auto", "portable", "fused"]
-Function = TypeVar("Function", bound=Kernel)
+type Array = Any  # of any array API library; the standard ships no static type
+type DType = Any
+type HostArray = NDArray[Any]
+type Kernel = Callable[..., Any]
+type KernelChoice = Literal["auto", "portable", "fused"]
 
 KERNELS: dict[str, Kernel] = {}
 
@@ -206,7 +205,7 @@ def add(first: Any, second: Any) -> Any:
     return leafwise(lambda a, b: a + b, first, second)
 
 
-def step(definition: Function) -> Function:
+def step[Function: Kernel](definition: Function) -> Function:
     """Mark array code that a backend may compile.
 
     A step is pure, reads nothing back from the device and has no shape that depends on values.
@@ -220,7 +219,7 @@ def step(definition: Function) -> Function:
     return cast(Function, run)
 
 
-def kernel(definition: Function) -> Function:
+def kernel[Function: Kernel](definition: Function) -> Function:
     """Mark the portable definition of an operation that a backend may replace.
 
     A replacement takes the same arguments and gives the same answer, or returns `NotImplemented`

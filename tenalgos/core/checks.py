@@ -6,7 +6,7 @@ Some wording is scikit-learn's, because its estimator checks and its users look 
 import math
 from collections.abc import Collection
 from numbers import Integral, Real
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,7 @@ from tenalgos.core.matrix import Matrix, are_sparse, canonical_csr, csr_of, is_s
 from tenalgos.core.selection import backend_holding, is_array, is_dask
 from tenalgos.core.transfer import to_host
 
-Random: TypeAlias = np.random.RandomState | np.random.Generator
+type Random = np.random.RandomState | np.random.Generator
 
 SMALLEST_MAGNITUDE, LARGEST_MAGNITUDE = 1e-130, 1e140
 

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from functools import partial, wraps
-from typing import Any, ClassVar, NamedTuple, Self, TypeVar, cast
+from typing import Any, ClassVar, NamedTuple, Self, cast
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone
@@ -21,9 +21,6 @@ from tenalgos.core.memory import chosen_limit, limited_to
 from tenalgos.core.selection import BackendLike, get_backend, is_array, is_dask, use_backend
 from tenalgos.core.transfer import Home, to_host
 
-Copy = TypeVar("Copy")
-Method = TypeVar("Method", bound=Callable[..., Any])
-
 
 class Call(NamedTuple):
     """One call of an estimator: where it runs, its checked input, and where results go."""
@@ -33,7 +30,7 @@ class Call(NamedTuple):
     home: Home
 
 
-def by_partition(method: Method) -> Method:
+def by_partition[Method: Callable[..., Any]](method: Method) -> Method:
     """Mark a method with a result for each row of X. For Dask input, the result is lazy."""
 
     @wraps(method)
@@ -134,7 +131,7 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
 
         return answer
 
-    def _on_device(self, ops: Backend, names: str, prepare: Callable[..., Copy]) -> Copy:
+    def _on_device[Copy](self, ops: Backend, names: str, prepare: Callable[..., Copy]) -> Copy:
         """`prepare(*attributes)`, done once for each backend and again if an attribute changes.
 
         Args:

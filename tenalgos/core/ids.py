@@ -7,14 +7,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import reduce
 from itertools import chain, count
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from tenalgos.core.backend import HostArray
 
-Check: TypeAlias = Callable[[int, list[Any]], list[Any]]
+type Check = Callable[[int, list[Any]], list[Any]]
 
 MOST_IDS = 2**31 - 1
 _PIECE, _GROUPS = 2**16, 2**9  # of numbers, and of lists of Python objects, that the cache holds

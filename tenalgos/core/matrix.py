@@ -6,7 +6,7 @@ import mmap
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,8 +17,8 @@ from tenalgos.core.memory import within_limit
 from tenalgos.core.selection import backend_holding, sparse_library
 from tenalgos.core.transfer import move
 
-Matrix: TypeAlias = Any  # a 2-D array of any library, a DataFrame, SciPy CSR or `Derived`
-Conversion: TypeAlias = Callable[[Matrix, int], Matrix]  # of rows, given the number of the first
+type Matrix = Any  # a 2-D array of any library, a DataFrame, SciPy CSR or `Derived`
+type Conversion = Callable[[Matrix, int], Matrix]  # of rows, given the number of the first
 
 _CONVERTED_WHOLE = 2**25  # bytes
 

@@ -14,14 +14,14 @@ from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 from types import ModuleType
-from typing import Any, NamedTuple, TypeAlias, get_args
+from typing import Any, NamedTuple, get_args
 
 import array_api_compat
 import numpy as np
 
 from tenalgos.core.backend import Backend, BackendError, KernelChoice
 
-BackendLike: TypeAlias = str | Backend | None
+type BackendLike = str | Backend | None
 
 _PREFIX = "tenalgos_"
 _SPARSE_MODULES = {"cupy": "cupyx.scipy.sparse", "jax": "jax.experimental.sparse"}
@@ -140,6 +140,6 @@ def _installed() -> list[str]:
 
 @cache
 def _with_kernels(backend: Backend, choice: Any) -> Backend:
-    if choice not in get_args(KernelChoice):
+    if choice not in get_args(KernelChoice.__value__):
         raise BackendError(f"TENALGOS_KERNELS={choice!r} is not one of auto, portable and fused.")
     return replace(backend, kernels=choice)

@@ -2,14 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar
 
 from tenalgos.core.backend import Array, Backend, DType, HostArray
 from tenalgos.core.transfer import Home
 
-PerBlock: TypeAlias = Any  # a value for each block, which stays beside it; only the source reads it
-OnBlock: TypeAlias = Callable[..., Any]  # function(ops, block, *state of that block)
-Combine: TypeAlias = Callable[[Any, Any], Any]
+type PerBlock = Any  # a value for each block, which stays beside it; only the source reads it
+type OnBlock = Callable[..., Any]  # function(ops, block, *state of that block)
+type Combine = Callable[[Any, Any], Any]
 
 
 class RowSource(ABC):

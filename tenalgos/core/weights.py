@@ -35,7 +35,7 @@ def in_units(weights: Any) -> tuple[Any, float]:
 def class_weights(codes: Any, weights: Any, n_classes: int) -> HostArray:
     """(n_classes,) the weight of the rows that have each code."""
     each = from_parts(lambda part, own: np.bincount(to_host(part), own, n_classes), codes, weights)
-    return np.sum(each, axis=0)  # type: ignore[no-any-return]
+    return np.sum(each, axis=0)
 
 
 def _checked(weights: Any, n_rows: int) -> HostArray:

@@ -13,7 +13,7 @@ from tenalgos.io.head import ColumnName, Head
 from tenalgos.io.rows import Row, column
 from tenalgos.io.text import SPACES
 
-Form = Literal["lists", "orders", "flags"]
+type Form = Literal["lists", "orders", "flags"]
 
 PRESENT = ["1", "1.0", "1,0", "true", "t", "yes", "y", "x"]
 ABSENT = ["0", "0.0", "0,0", "false", "f", "no", "n", *sorted({cell.lower() for cell in MISSING})]
@@ -35,7 +35,10 @@ class Plan(NamedTuple):
 
 
 def check_form(form: Form | None, item: ColumnName | None) -> None:
-    if check_choice(form or "orders", "form", get_args(Form)) == "flags" and item is not None:
+    if (
+        check_choice(form or "orders", "form", get_args(Form.__value__)) == "flags"
+        and item is not None
+    ):
         raise ValueError("item names a column of the form 'orders' or 'lists', not of 'flags'")
 
 

@@ -60,7 +60,7 @@ def integers_of(block: bytes, gaps: str, may_run: bool) -> tuple[pa.Array, HostA
         return None
     if np.any((data.take(stops - lengths) == _ZERO) & (lengths > 1)):
         return None
-    ends = np.flatnonzero(is_end) + 1
+    ends: HostArray = np.flatnonzero(is_end) + 1
     if not is_filled.all():
         stops, ends = stops.compress(is_filled), is_filled.cumsum(dtype=np.int32).take(ends - 1)
     # Each gap becomes a leading zero of the next number, so that nothing need be moved.

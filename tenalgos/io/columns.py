@@ -19,7 +19,7 @@ from tenalgos.io.parts import Held, Parts
 from tenalgos.io.rows import INDEX, Row, ragged
 
 AllowText = Collection[str | int] | bool
-Columns = dict[str | int, Typed]
+type Columns = dict[str | int, Typed]
 
 _FEWEST_ROWS_TO_TOTAL = 5  # fewer add up to the next row by chance
 _CELLS_AT_ONCE = 1 << 18

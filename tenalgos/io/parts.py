@@ -17,7 +17,7 @@ from tenalgos.core.table import as_table
 from tenalgos.io.joining import joined
 from tenalgos.io.sparse_table import SparseTable
 
-Function = Callable[..., Any]
+type Function = Callable[..., Any]
 
 _SLICE_BYTES, _FEWEST_SLICE_ROWS = 2**24, 256
 

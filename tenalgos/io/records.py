@@ -12,7 +12,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -30,8 +30,6 @@ PLAIN_COMMENT = r"^\s*[#%]([\s#%]|$)"  # unlike `#tag`, this is hardly an id
 _ERROR_CELL = r"^#(N/A|[A-Z/0]+[!?])"  # a spreadsheet's, such as #REF!
 _MOST_THREADS = 8  # one thread finds the lines, and keeps no more than these busy
 _UNIT = "\x1f"  # ASCII's own separator, which text does not hold
-
-T = TypeVar("T")
 
 
 class Records(NamedTuple):
@@ -75,7 +73,7 @@ class RecordFile:
     sep: str
     comments: bool | None  # whether a line like `#tag` is one; None refuses it
 
-    def map(self, convert: Callable[[Records], T], first_line: int) -> Iterator[T]:
+    def map[T](self, convert: Callable[[Records], T], first_line: int) -> Iterator[T]:
         """Convert the blocks in threads, and yield them in order. Few are held at once."""
         n_threads = min(pa.cpu_count(), _MOST_THREADS)
         pending: deque[Future[T]] = deque()

@@ -17,7 +17,7 @@ from tenalgos.io.columns import AllowText, all_typed, frame_of, text_columns
 from tenalgos.io.layout import Training, find_layout
 from tenalgos.io.rows import Row, find_decimal
 
-Cells = dict[int, dict[int, Any]]  # the values by row and column, as the sheet numbers them
+type Cells = dict[int, dict[int, Any]]  # the values by row and column, as the sheet numbers them
 
 # SyntaxError is the base of the XML parsers' errors.
 _DAMAGE = (

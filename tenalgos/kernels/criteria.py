@@ -6,12 +6,12 @@ target's mean), and `excess` is how much more of it the left side has than `mean
 """
 
 from collections.abc import Callable
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 from tenalgos.core.backend import Array, Backend
 
 # The Gini index is the squared error of the classes' indicators.
-Criterion: TypeAlias = Literal["squares", "entropy"]
+type Criterion = Literal["squares", "entropy"]
 
 LIGHTEST_SIDE = 1e-12  # of a node's weight; a lighter side counts as this, lest rounding dominate
 _TINY = 1e-30  # only keeps a logarithm finite where its factor is 0

@@ -3,13 +3,13 @@
 Mixtures and naive Bayes differ only in how they score; every scoring kernel ends here.
 """
 
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from tenalgos.core.backend import Array, Backend, DType, kernel, step
 
 # joint: the (n, k) scores themselves.  best: (n,) the first highest of each row.
 # total: (n,) log of the summed probabilities.  posterior, log_posterior: (n, k), normalised.
-Report: TypeAlias = Literal["joint", "best", "total", "posterior", "log_posterior"]
+type Report = Literal["joint", "best", "total", "posterior", "log_posterior"]
 
 
 def is_per_class(report: Report) -> bool:

@@ -1,6 +1,6 @@
 """The search for splits, over all open nodes of a level at once."""
 
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple
 
 from tenalgos.core.backend import Array, Backend, kernel, step
 from tenalgos.kernels.cases import (
@@ -16,7 +16,7 @@ from tenalgos.kernels.criteria import Criterion, gain_terms, tie_margin
 from tenalgos.kernels.segments import first_within, segment_max
 
 # Where the cases go whose value is missing. On the right, they may also be that whole side.
-Missing: TypeAlias = Literal["right", "left", "nowhere"]
+type Missing = Literal["right", "left", "nowhere"]
 
 
 class Nodes(NamedTuple):

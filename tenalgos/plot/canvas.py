@@ -1,7 +1,6 @@
 """What all pictures share: their axes, colours and titles. Lengths are in points."""
 
 from collections.abc import Sequence
-from typing import TypeAlias
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,7 +9,7 @@ from matplotlib.figure import Figure
 from tenalgos.core.backend import HostArray
 from tenalgos.plot.lettering import SIZE, Pen
 
-Pair: TypeAlias = Axes | Sequence[Axes] | None
+type Pair = Axes | Sequence[Axes] | None
 
 # Okabe and Ito's colours for colour-blind readers, with grey for their black.
 GREY = "#777777"

@@ -90,7 +90,7 @@ def summed(
         for start in range(0, n_rows, size)
     ]
     threads.run(lambda task: work(task, tables[task.start // size]), tasks)
-    return tables[0] if n_parts == 1 else tables.sum(axis=0)  # type: ignore[no-any-return]
+    return tables[0] if n_parts == 1 else tables.sum(axis=0)
 
 
 @inline

@@ -25,7 +25,7 @@ from tenalgos_numpy.simd import (
     where,
 )
 
-_Part = tuple[HostArray, HostArray, HostArray]  # sources, targets and optional weights
+type _Part = tuple[HostArray, HostArray, HostArray]  # sources, targets and optional weights
 
 _LEAST_EDGES = 2**16  # in a part
 _MOST_PARTS = 16

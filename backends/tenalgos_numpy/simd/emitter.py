@@ -1,14 +1,14 @@
 """The vector type, and how an operation on it is declared and turned into LLVM instructions."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias, cast
+from typing import Any, cast
 
 from llvmlite import ir
 from numba import config, types
 from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-Vector: TypeAlias = Any
+type Vector = Any
 INT32 = ir.IntType(32)
 
 

@@ -22,7 +22,7 @@ from tenalgos_numpy.simd import (
 from tenalgos_numpy.trees.gains import Buffers, Level, gains_at, may_reach, run_up, sum_gains
 from tenalgos_numpy.trees.sums import compiled_cases
 
-_SIDES = get_args(Missing)
+_SIDES = get_args(Missing.__value__)
 _RIGHT, _LEFT = _SIDES.index("right"), _SIDES.index("left")
 _SPARE = 64  # cells past the end of a buffer, so that whole vectors fit
 

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -20,8 +20,8 @@ from tenalgos.core.survey import survey
 from tenalgos.core.transfer import Home, move, to_host
 from tenalgos.core.weights import as_sample_weight, in_units
 
-Ballots: TypeAlias = Callable[[int], Array]  # from a round's number to its class for each row
-Seeds: TypeAlias = Callable[[], dict[str, int]]  # new values for the `random_state` parameters
+type Ballots = Callable[[int], Array]  # from a round's number to its class for each row
+type Seeds = Callable[[], dict[str, int]]  # new values for the `random_state` parameters
 
 
 class Examples(NamedTuple):

@@ -3,7 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Iterator
-from typing import Any, Literal, NamedTuple, Self, TypeAlias
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import clone
@@ -25,7 +25,7 @@ from tenalgos.core.targets import Classifier, as_labels, encode_labels, labels_a
 from tenalgos.core.transfer import Home, to_host
 from tenalgos.kernels.posterior import Report, summarize
 
-_Answer: TypeAlias = Report | Literal["decision"]
+type _Answer = Report | Literal["decision"]
 
 
 class _Tally(NamedTuple):

@@ -26,7 +26,7 @@ _CELLS_AT_ONCE = 2**21  # of candidates' items
 _BITS_PER_INCREMENT = 1024  # that are intersected in the time of counting one pair of one basket
 _CELLS_PER_PRODUCT = 64  # of a table of pairs, scanned in the time of one sparse product
 
-Counted = tuple[Level, HostArray]
+type Counted = tuple[Level, HostArray]
 
 
 def apriori(

@@ -76,7 +76,7 @@ class _Sorted:
         return (gains[at - 1], start + at) if gains[at - 1] > _cost(totals, *sides) else None
 
 
-def _mass(weights: HostArray) -> HostArray:
+def _mass(weights: HostArray | float) -> HostArray:
     weights = np.maximum(weights, 0)  # rounding may leave a little less
     return xlogy(weights, weights)  # type: ignore[no-any-return]
 

@@ -28,7 +28,7 @@ from tenalgos.kernels.classes import Linear, linear_scores, sparse_scores
 from tenalgos.kernels.primitives import dots
 from tenalgos.kernels.similarity import Support, decisions_of, pair_decisions, pairs_of_classes
 
-Ending = Callable[[Backend, Array], Array]  # from (rows, pairs) decision values to a result
+type Ending = Callable[[Backend, Array], Array]  # from (rows, pairs) decision values to a result
 
 _FLOAT64 = np.dtype(np.float64)
 _SPARE = 16  # vectors, in the room for a kernel's own copy of them

@@ -125,7 +125,7 @@ class Pruner:
         steps = np.zeros(self._tree.node_count + 1, int)
         steps[self._places[nodes]] = np.arange(1, len(nodes) + 1)
         steps[self._ends[nodes]] -= np.arange(1, len(nodes) + 1)
-        return steps.cumsum()[self._places] - 1  # type: ignore[no-any-return]
+        return steps.cumsum()[self._places] - 1
 
     def _tried(self, nodes: HostArray, branches: HostArray) -> tuple[HostArray, _Cases]:
         """The estimated errors of each branch on all its node's cases, and where those go."""

@@ -6,7 +6,7 @@ from tenalgos.core.backend import HostArray
 
 
 def starts_of(sizes: HostArray) -> HostArray:
-    return sizes.cumsum() - sizes  # type: ignore[no-any-return]
+    return sizes.cumsum() - sizes
 
 
 def members_of(starts: HostArray, sizes: HostArray) -> tuple[HostArray, HostArray]:

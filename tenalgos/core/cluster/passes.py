@@ -9,14 +9,14 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import reduce
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from tenalgos.core.backend import Backend, add
 from tenalgos.core.cluster.parcel import Parcel
 from tenalgos.core.source import Combine
 
-Task: TypeAlias = Any  # a `dask.delayed` value
-Place: TypeAlias = tuple[str, ...]  # the workers that hold a partition; none without a cluster
+type Task = Any  # a `dask.delayed` value
+type Place = tuple[str, ...]  # the workers that hold a partition; none without a cluster
 
 joined: Combine = operator.concat  # of lists, in row order
 

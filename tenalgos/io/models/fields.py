@@ -8,7 +8,7 @@ import math
 import sys
 from collections.abc import Callable, Collection, Mapping
 from numbers import Integral, Real
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,9 +17,9 @@ from scipy import sparse
 from tenalgos.core.selection import is_array
 from tenalgos.core.transfer import to_host
 
-Known: TypeAlias = dict[str, Any]  # the sizes and choices met so far
-Field: TypeAlias = Callable[[Any, Known], Any]
-Values: TypeAlias = dict[str, Any]
+type Known = dict[str, Any]  # the sizes and choices met so far
+type Field = Callable[[Any, Known], Any]
+type Values = dict[str, Any]
 
 
 class Layout(NamedTuple):
