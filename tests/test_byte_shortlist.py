@@ -1,5 +1,7 @@
 """The byte level of the NumPy kernels, forced onto inputs that would not get it by themselves."""
 
+import re
+
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
@@ -60,7 +62,9 @@ def test_hard_input(name, forced):
 
 
 @pytest.mark.parametrize("seed", range(30))
-def test_any_shape_and_any_spread_of_sizes(seed, forced):
+def test_any_shape_and_any_spread_of_sizes(seed, forced, monkeypatch):
+    if seed % 3 == 0:  # as with no room for a copy
+        monkeypatch.setattr(centers, "kept_bytes", lambda *_: None)
     random = np.random.default_rng(seed)
     n_rows, n_features, k = random.integers([150, 10, 1], [600, 300, 140])
     X = random.standard_t(1 + seed % 5, (n_rows, n_features)) * random.lognormal(size=(n_rows, 1))
@@ -106,6 +110,28 @@ def test_centres_that_bytes_cannot_tell_apart_go_to_the_next_level(spread, n_lef
     labels = centers.nearest_center(FUSED, block, X[2000:].astype(np.float32))
     np.testing.assert_array_equal(labels, cdist(*np.split(X.astype(np.float32), [2000])).argmin(1))
     assert sum(left) == pytest.approx(n_left, abs=100)
+
+
+def test_all_that_holds_with_vnni_and_the_matrix_unit_emulated(tmp_path):
+    arguments = [__file__, "-q", "-p", "tests.emulated_bytes", "-k", "hard_input or any_shape"]
+    code = f"import pytest; pytest.main({arguments})"
+    report = python(code, NUMBA_CACHE_DIR=str(tmp_path))
+    assert re.match(r"\d+ passed, \d+ deselected in", report.splitlines()[-1]), report
+
+
+def test_the_matrix_products_compile():
+    code = """
+import numba
+from tenalgos_numpy import simd
+@numba.njit("(uint32[:, ::1], uint32[:, ::1])", no_cpython_wrapper=True, _nrt=False)
+def multiply(panel, probes):
+    simd.claim_matrices()
+    simd.multiply_matrices(panel, 48, probes, 0)
+    simd.release_matrices()
+print(multiply.inspect_asm(multiply.signatures[0]))
+"""
+    features = "+avx2,+avx512f,+avx512bw,+amx-tile,+amx-int8"
+    assert "tdpbssd" in python(code, NUMBA_CPU_NAME="x86-64", NUMBA_CPU_FEATURES=features)
 
 
 @pytest.mark.parametrize(

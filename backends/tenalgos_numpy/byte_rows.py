@@ -3,9 +3,9 @@
 Each row is rounded to multiples of its own *step*, and records its *residual*: how far that moved
 it. A product of two rows is then off by at most each residual times the other's length.
 
-The CPU multiplies signed bytes by unsigned ones. So probes have 128 added, and a row records what
-takes that off again: a *start* for each run of words. Without VNNI, a run is summed in two int16,
-which may wrap on the way; the step is chosen so that each final sum fits.
+Vector units multiply signed bytes by unsigned ones. So probes have 128 added, and a row records
+what takes that off again: a *start* for each run of words. Without VNNI, a run is summed in two
+int16, which may wrap on the way; the step is chosen so that each final sum fits.
 
 A record is int32 words: the bytes, then the starts, the step and the residual. Word i of w has the
 features i, w + i, 2w + i and 3w + i.
@@ -22,6 +22,7 @@ from tenalgos_numpy.quantize import LONGEST, Frame, Quantized, offset_from
 from tenalgos_numpy.rowwise import Source
 from tenalgos_numpy.simd import (
     HAS_BYTE_DOTS,
+    MATRIX_SIDE,
     ROW_LANES,
     Vector,
     absolute,
@@ -43,7 +44,7 @@ from tenalgos_numpy.simd import (
 
 RUN = ROW_LANES  # words
 STEP, RESIDUAL = -2, -1  # from the end of a record
-_LARGEST_PAIR = 127  # of two neighbouring sizes; once rounded, 255 times this still fits int16
+_LARGEST_SIZE = 127  # of a byte or, without VNNI, of two: 255 times their sum must fit int16
 _LONGEST_HALF = 178  # of a run's 32 low or high bytes; once rounded, its square fits int16
 _SHORTEST = 1e-15  # in units; a shorter row, whose squares could underflow, counts as zero
 _EPS32 = 2.0**-23
@@ -76,16 +77,24 @@ def new_cells(n_features: int) -> HostArray:
     return aligned_zeros((n_features + 4 * ROW_LANES,), np.float32)
 
 
-def as_bytes(source: Source, frame: Frame, unsigned: bool = False) -> Quantized:
+def as_bytes(source: Source, frame: Frame) -> Quantized:
     n_rows, n_features = source.values.shape
     records = new_records(n_rows, n_features)
     threads.run(
         lambda part: _encode(source, frame, part.start, part.stop, new_cells(n_features), records),
         threads.ranges(n_rows, 64 * n_features),
     )
-    if unsigned:
-        records.words[:, : -(-n_features // 4)] ^= 0x80808080
     return Quantized(*map(frozen, records))
+
+
+def as_probes(records: HostArray, n_features: int, in_matrices: bool) -> HostArray:
+    """Only the bytes: unsigned or, for the matrix unit, signed and padded to whole squares."""
+    words = records[:, : -(-n_features // 4)]
+    if not in_matrices:
+        return frozen(words ^ 0x80808080)
+    padded = aligned_zeros(tuple(n + -n % MATRIX_SIDE for n in words.shape), words.dtype)
+    padded[: len(words), : words.shape[1]] = words
+    return frozen(padded)
 
 
 @compiled
@@ -126,6 +135,30 @@ def _start(low: Vector, high: Vector) -> Any:
 
 
 @inline
+def _length_and_step(cells: HostArray, n_words: int) -> tuple[Any, Any]:
+    """The step is the least with which nothing overflows."""
+    sizes = squares = convert(row_zeros(), np.float32)
+    longest = np.float32(0)
+    for first in range(0, n_words, RUN):
+        a, b, c, d = _quarters(cells, n_words, first)
+        low, high = fma(a, a, b * b), fma(c, c, d * d)
+        a, b, c, d, squares = (
+            absolute(a),
+            absolute(b),
+            absolute(c),
+            absolute(d),
+            squares + (low + high),
+        )
+        if HAS_BYTE_DOTS:
+            sizes = maximum(maximum(maximum(a, b), maximum(c, d)), sizes)
+        else:
+            sizes = maximum(maximum(a + b, c + d), sizes)
+            longest = max(longest, lane_sum(low), lane_sum(high))
+    step = max(-lane_min(0 - sizes) / _LARGEST_SIZE, np.sqrt(longest) / _LONGEST_HALF)
+    return np.sqrt(lane_sum(squares)), np.float32(step)
+
+
+@inline
 def encode_row(
     source: Source, frame: Frame, row: int, cells: HostArray, records: Quantized, place: int
 ) -> None:
@@ -134,15 +167,7 @@ def encode_row(
     for column in range(0, n_features, ROW_LANES):
         store(cells, column, offset_from(source, frame, row, column) * per_unit)
 
-    pairs = misses = convert(row_zeros(), np.float32)
-    squares = longest = np.float32(0)
-    for first in range(0, n_words, RUN):
-        a, b, c, d = _quarters(cells, n_words, first)
-        pairs = maximum(maximum(absolute(a) + absolute(b), absolute(c) + absolute(d)), pairs)
-        low, high = lane_sum(fma(a, a, b * b)), lane_sum(fma(c, c, d * d))
-        squares, longest = squares + (low + high), max(longest, low, high)
-    length = np.sqrt(squares)
-    step = np.float32(max(-lane_min(0 - pairs) / _LARGEST_PAIR, np.sqrt(longest) / _LONGEST_HALF))
+    (length, step), misses = _length_and_step(cells, n_words), convert(row_zeros(), np.float32)
     per_step = np.float32(1 / step if _SHORTEST < length < LONGEST else 0)
 
     for run, first in enumerate(range(0, n_words, RUN)):
@@ -155,6 +180,6 @@ def encode_row(
         store_part(record[:n_words], first, reinterpret(words, np.int32))
         record[n_words + run] = _start(p + q, r + s)
     residual = np.sqrt(lane_sum(misses)) * step + slack(n_features) * length + 2 * _SHORTEST
-    record[width + STEP] = step.view(np.uint32)
+    record[width + STEP] = np.float32(step).view(np.uint32)
     record[width + RESIDUAL] = np.float32(residual).view(np.uint32)
     records.lengths[place] = length if length < LONGEST else np.nan

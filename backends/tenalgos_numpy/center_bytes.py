@@ -1,8 +1,7 @@
 """The nearest of many centres, from a shortlist that byte products make.
 
 Bytes seldom tell the nearest centre from the next. So each centre whose floor is under the leader's
-key is measured by differences. A row is encoded whenever it is met, as that takes little time
-beside so many centres.
+key is measured by differences. Rows of which no copy is kept are encoded whenever they are met.
 """
 
 from typing import Any, NamedTuple
@@ -37,7 +36,7 @@ class _Work(NamedTuple):
     """For one panel."""
 
     cells: HostArray
-    records: Quantized
+    records: Quantized  # none, if the level has a copy of all rows
     in_order: HostArray  # the numbers of the lanes
     scores: HostArray  # (centres, lanes)
     lowest: HostArray  # (tiles, lanes)
@@ -53,8 +52,9 @@ def assign_by_bytes(
 ) -> int:
     """Label rows `ids[:count]`. Those left in doubt move to the front; returns how many."""
     (k, n_features), n_lanes = centers.shape, simd.panel_lanes(np.uint32)
-    records = new_records(n_lanes, n_features)
-    level = level._replace(rows=frozen(records.words), row_lengths=frozen(records.lengths))
+    records = new_records(0 if len(level.rows) else n_lanes, n_features)
+    if len(records.words):
+        level = level._replace(rows=frozen(records.words), row_lengths=frozen(records.lengths))
     work = _Work(
         new_cells(n_features),
         records,
@@ -75,7 +75,7 @@ def _score(panel: HostArray, level: Level, work: _Work) -> None:
     """Keep all floors, the lowest of each tile, and the centre with the lowest of all."""
     lowest = convert(fill(np.inf, panel_lengths(panel)), np.float32)
     label = fill(np.int32(0), lowest)
-    for j in range(0, len(level.probes), PROBES):
+    for j in range(0, probe_count(level), PROBES):
         a, b, c, d = tile(panel, level, j, None)
         store(work.scores, (j, 0), a)
         store(work.scores, (j + 1, 0), b)
@@ -125,14 +125,15 @@ def _assign(
         return count
     k, centers, like, n_doubtful = probe_count(level), fine.probes, simd.panel_zeros(panel), 0
     per_panel = lanes(panel) * k // _CENTERS_PER_RECHECK
-    allowance = _PANELS_ON_TRIAL * per_panel
+    allowance, encodes = _PANELS_ON_TRIAL * per_panel, len(work.records.words) > 0
     for at in range(0, count, lanes(panel)):
         for spare in range(count, at + lanes(panel)):
             ids[spare] = ids[at]
         for lane in range(lanes(panel)):
             prefetch_row(source.values, ids[min(at + lane + 2, count - 1)])
-            encode_row(source, level.frame, ids[at + lane], work.cells, work.records, lane)
-        fill_panel(panel, level, work.in_order, 0)
+            if encodes:
+                encode_row(source, level.frame, ids[at + lane], work.cells, work.records, lane)
+        fill_panel(panel, level, work.in_order if encodes else ids, 0 if encodes else at)
         _score(panel, level, work)
         for lane in range(lanes(panel)):
             work.best[lane] = fused_key(source, ids[at + lane], centers, work.label[lane])

@@ -1,5 +1,6 @@
 """The nearest centre of each row: rows whose margin has expired go down the ladder."""
 
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from tenalgos_numpy.levels import (
     floor,
     frame_if_repaid,
     has_unbounded_probe,
+    kept_bytes,
     ladder,
     probe_count,
     suits_bytes,
@@ -54,10 +56,10 @@ def nearest_center(ops: Backend, block: Block, centers: HostArray) -> HostArray:
         margin_losses(before.centers, probes, per_unit, losses)
     leads, source = Leads(labels, margins, per_unit), source_of(block)
     frame = frame_if_repaid(block, len(probes), iterating=True)
-    rungs = ladder(block, centers, 2, frame)
-    quickest, coarse = rungs[0](probes), None
+    coarse = None
     if frame and suits_bytes(frame) and _repay_bytes(block.length, probes):
-        coarse = byte_level(frame, NO_BYTES, probes)
+        coarse = byte_level(frame, kept_bytes(block, frame) or NO_BYTES, probes)
+    rungs = [cache(partial(rung, probes)) for rung in ladder(block, centers, 2, frame, not coarse)]
 
     def label(part: slice) -> int:
         count = part.stop - part.start
@@ -71,7 +73,7 @@ def nearest_center(ops: Backend, block: Block, centers: HostArray) -> HostArray:
             count = assign_by_bytes(source, coarse, probes, ids, count, leads)
         for rung in rungs:
             if count:
-                level = quickest if rung is rungs[0] else rung(probes)
+                level = rung()
                 count = _assign(level, new_panel(level), ids, count, leads)
         return int(n_expired)
 

@@ -10,11 +10,20 @@ import numpy as np
 
 from tenalgos.core.backend import HostArray
 from tenalgos_numpy import simd
-from tenalgos_numpy.byte_rows import RESIDUAL, RUN, STEP, layout
+from tenalgos_numpy.byte_rows import RESIDUAL, RUN, STEP
 from tenalgos_numpy.jit import inline, unsigned
 from tenalgos_numpy.levels import Level
 from tenalgos_numpy.quantize import RADIUS, quantize_panel
-from tenalgos_numpy.simd import Vector, add_run, convert, fma, load, panel_zeros, reinterpret
+from tenalgos_numpy.simd import (
+    MATRIX_SIDE,
+    Vector,
+    add_run,
+    convert,
+    fma,
+    load,
+    panel_zeros,
+    reinterpret,
+)
 from tenalgos_numpy.sweep import Scores, sweep_of
 
 N_FIGURES = 3
@@ -86,7 +95,7 @@ def int16_sizes(panel: HostArray, level: Level, lane: int, probe: int) -> tuple[
 
 def finish_bytes(panel: HostArray, level: Level, ids: HostArray, at: int) -> None:
     lengths = simd.take(level.row_lengths, ids, at, panel_zeros(panel))
-    _keep_figures(panel, level, lengths, lengths + _floats(panel, level.probes.shape[1] + RESIDUAL))
+    _keep_figures(panel, level, lengths, lengths + _floats(panel, level.rows.shape[1] + RESIDUAL))
 
 
 @inline
@@ -101,13 +110,49 @@ def _byte_score(dots: Vector, panel: HostArray, width: int, terms: HostArray) ->
     return fma(convert(dots, np.float32) * steps, terms[_BY_STEP], score)
 
 
-def byte_tile(panel: HostArray, level: Level, first: int, p: float | None) -> Scores:
-    which, n_words, width = _four(first), layout(len(level.frame.origin))[0], level.probes.shape[1]
+@inline
+def _vector_dots(panel: HostArray, level: Level, first: int) -> Scores:
+    which, n_words = _four(first), level.probes.shape[1]
     a = b = c = d = panel_zeros(panel)
-    for run in range(width + STEP - n_words):
+    for run in range(level.rows.shape[1] + STEP - n_words):
         starts, stop = load(panel, (n_words + run, 0), a), min(run * RUN + RUN, n_words)
         e, f, g, h = _byte_products(panel, level.probes, which, run * RUN, stop, starts)
         a, b, c, d = add_run(a, e), add_run(b, f), add_run(c, g), add_run(d, h)
+    return a, b, c, d
+
+
+@inline
+def _matrix_dots(panel: HostArray, level: Level, first: int) -> Scores:
+    """Tiles must come in order: every fourth leaves in the panel what the next three need."""
+    kept, place = len(panel) - N_FIGURES - MATRIX_SIDE, first & (MATRIX_SIDE - 1)
+    if place == 0:
+        if first == 0:
+            simd.claim_matrices()
+        simd.multiply_matrices(panel, kept, level.probes, first)
+        if first + MATRIX_SIDE == len(level.probes):
+            simd.release_matrices()
+    (a, b, c, d), like = _four(kept + place), panel_zeros(panel)
+    return (
+        load(panel, (a, 0), like),
+        load(panel, (b, 0), like),
+        load(panel, (c, 0), like),
+        load(panel, (d, 0), like),
+    )
+
+
+@inline
+def _either_dots(panel: HostArray, level: Level, first: int) -> Scores:
+    if level.in_matrices:
+        return _matrix_dots(panel, level, first)
+    return _vector_dots(panel, level, first)
+
+
+_byte_dots = _either_dots if simd.HAS_BYTE_MATRICES else _vector_dots
+
+
+def byte_tile(panel: HostArray, level: Level, first: int, p: float | None) -> Scores:
+    which, width = _four(first), level.rows.shape[1]
+    a, b, c, d = _byte_dots(panel, level, first)
     return (
         _byte_score(a, panel, width, level.terms[which[0]]),
         _byte_score(b, panel, width, level.terms[which[1]]),
@@ -118,5 +163,5 @@ def byte_tile(panel: HostArray, level: Level, first: int, p: float | None) -> Sc
 
 def byte_sizes(panel: HostArray, level: Level, lane: int, probe: int) -> tuple[Any, Any]:
     x, y = _float(panel, len(panel) - _LENGTH, lane), np.float64(level.probe_lengths[probe])
-    residual = _float(panel, level.probes.shape[1] + RESIDUAL, lane)
+    residual = _float(panel, level.rows.shape[1] + RESIDUAL, lane)
     return x * x + y * y, residual * y - (x + residual) * level.terms[probe, _BY_RESIDUAL] / 2

@@ -20,12 +20,13 @@ from tenalgos_numpy import byte_rows
 from tenalgos_numpy.jit import frozen, inline
 from tenalgos_numpy.quantize import RADIUS, Frame, Quantized, frame_of, quantize
 from tenalgos_numpy.rowwise import NOTHING, Source, source_of, wide
-from tenalgos_numpy.simd import HAS_INTEGER_PRODUCTS
+from tenalgos_numpy.simd import HAS_INTEGER_PRODUCTS, may_use_matrices
 from tenalgos_numpy.sweep import PROBES
 
 FLOAT32_RUN = 64  # features that a float32 tile sums before it starts afresh
 _FEWEST_FEATURES, _MOST_FEATURES = 10, 2**16  # between which the quick levels pay
 _FEWEST_INT8_FEATURES = 96
+_FEWEST_MATRIX_PROBES = 9
 _LEAST_QUANTIZED_WORK = 2**19  # multiply-adds; fewer take less time than quantizing the probes
 _PROBES_PER_READ = 16  # reading the rows from memory takes as long as this many probes do
 _PROBES_THAT_REPAY_QUANTIZING = 96
@@ -61,6 +62,7 @@ class Level(NamedTuple):
     probe_lengths: HostArray = _NO_LENGTHS
     terms: HostArray = frozen(np.empty((0, 0), np.float32))  # of a score, for each probe
     frame: Frame = Frame(NOTHING, 1.0)  # of quantized probes
+    in_matrices: bool = False  # whether the probes are bytes for the matrix unit
 
 
 @inline
@@ -162,13 +164,23 @@ def suits_bytes(frame: Frame) -> bool:
     return len(frame.origin) >= _FEWEST_INT8_FEATURES
 
 
+def kept_bytes(block: Block, frame: Frame) -> Quantized | None:
+    row_bytes = 4 * byte_rows.record_words(len(frame.origin)) + 4
+    return kept_copy(
+        block, "bytes", row_bytes, partial(byte_rows.as_bytes, source_of(block), frame)
+    )
+
+
 def byte_level(frame: Frame, rows: Quantized, probes: HostArray) -> Level:
     """Its `product` is the most by which the rows' product can be off: see `byte_rows`."""
     slack = byte_rows.slack.py_func(probes.shape[1])  # type: ignore[attr-defined]
     error = Error(frame.unit**2, _EPS32, 1e-29, slack, 1.0, _MAX32)
-    coded = byte_rows.as_bytes(Source(probes, NOTHING), frame, unsigned=True)
+    coded = byte_rows.as_bytes(Source(probes, NOTHING), frame)
     steps, residuals = coded.words.view(np.float32).T[[byte_rows.STEP, byte_rows.RESIDUAL]]
-    return _quantized_level(frame, rows, coded, error, steps, coded.lengths, residuals)
+    level = _quantized_level(frame, rows, coded, error, steps, coded.lengths, residuals)
+    in_matrices = len(probes) >= _FEWEST_MATRIX_PROBES and may_use_matrices()
+    words = byte_rows.as_probes(level.probes, probes.shape[1], in_matrices)
+    return level._replace(probes=words, in_matrices=in_matrices)
 
 
 def _quantized_level(

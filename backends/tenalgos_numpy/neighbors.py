@@ -10,12 +10,11 @@ from tenalgos.core.block import Block
 from tenalgos.core.memory import within_limit
 from tenalgos.kernels.nearest import Neighbors, merge_nearest
 from tenalgos_numpy import kdtree, threads
-from tenalgos_numpy.byte_rows import as_bytes, record_words
 from tenalgos_numpy.levels import (
     Rung,
     byte_level,
     frame_if_repaid,
-    kept_copy,
+    kept_bytes,
     ladder,
     repaid,
     suits_bytes,
@@ -25,7 +24,7 @@ from tenalgos_numpy.primitives import smallest
 from tenalgos_numpy.quantize import Frame
 from tenalgos_numpy.ranking import new_result
 from tenalgos_numpy.rowwise import Source, source_of, wide
-from tenalgos_numpy.scan import attempt, scan
+from tenalgos_numpy.scan import Wanted, attempt, scan
 from tenalgos_numpy.tree_search import search_tree
 
 _QUERIES_THAT_REPAY_A_TREE = 256
@@ -45,7 +44,7 @@ def k_nearest(
     if p < _LOWEST_ORDER:
         return NotImplemented
     source, m = source_of(block), len(queries)
-    wanted = block.start, float(limit), float(p)
+    wanted = Wanted(block.start, float(limit), float(p))
     if limit == np.inf and p in (1, 2, np.inf) and _is_large_share(k, *source.values.shape):
         return _by_sorting(ops, block, queries, k, float(p))
     if tree := tree_of(block, source, m, k):
@@ -62,18 +61,17 @@ def k_nearest(
 
 def _byte_rung(block: Block, frame: Frame, queries: HostArray, k: int, limit: float) -> list[Rung]:
     """Bytes cannot order rows that lie close together. They serve for as long as they pay."""
-    source, (m, n_features), credit = source_of(block), queries.shape, block.scratch.get("credit")
+    source, m, credit = source_of(block), len(queries), block.scratch.get("credit")
     is_long = block.length >= _ROWS_PER_RECHECK * _RECHECKS_PER_NEIGHBOR * k
     if not (is_long and suits_bytes(frame) and (credit or 0) >= 0):
         return []
-    row_bytes, make = 4 * record_words(n_features) + 4, partial(as_bytes, source, frame)
-    if not (copy := kept_copy(block, "bytes", row_bytes, make)):
+    if not (copy := kept_bytes(block, frame)):
         return []
     rung = partial(byte_level, frame, copy)
     if credit is None and m > 8 * _TRIAL_QUERIES:
         trial = wide(queries[:: m // _TRIAL_QUERIES])
-        wanted = slice(0, block.length), 0, limit, 2.0, new_result(len(trial), k)
-        if not _account(block, len(trial), attempt(source, rung(trial), trial, *wanted)[1]):
+        search = slice(0, block.length), Wanted(0, limit, 2.0), new_result(len(trial), k)
+        if not _account(block, len(trial), attempt(source, rung(trial), trial, *search)[1]):
             return []
     return [rung]
 
@@ -94,15 +92,15 @@ def _scanned(
     rungs: list[Rung],
     queries: HostArray,
     k: int,
-    wanted: tuple[int, float, float],
+    wanted: Wanted,
 ) -> tuple[Neighbors, int]:
     """The nearest rows, and what the first level cost beyond its tiles, in exact keys."""
-    source, (m, n_features), p = source_of(block), queries.shape, wanted[-1]
+    source, (m, n_features), p = source_of(block), queries.shape, wanted.p
     pair_work = (n_features + 8) * (1 if p in (1, 2, np.inf) else 32)
     if m < 16 * threads.thread_count():  # too few queries to share out, so share out the rows
         parts = threads.ranges(block.length, (m + _QUERIES_PER_READ) * pair_work)
         each = [(part, new_result(m, k)) for part in parts]
-        costs = threads.run(lambda own: scan(source, rungs, queries, own[0], *wanted, own[1]), each)
+        costs = threads.run(lambda own: scan(source, rungs, queries, own[0], wanted, own[1]), each)
         found = reduce(partial(merge_nearest, ops, k=k), (found for _, found in each))
         return found, max(costs)  # the parts run side by side
 
@@ -112,7 +110,7 @@ def _scanned(
 
     def task(some: slice) -> int:
         found = Neighbors(*(array[some] for array in result))
-        return scan(source, rungs, queries[some], whole, *wanted, found)
+        return scan(source, rungs, queries[some], whole, wanted, found)
 
     batches = threads.even_ranges(m, n_tasks * -(-m // (n_tasks * batch)), multiple=4)
     return result, sum(threads.run(task, batches))

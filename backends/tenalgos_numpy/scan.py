@@ -23,6 +23,12 @@ from tenalgos_numpy.tile import fill_from, lanes, new_ids, new_panel, next_bit, 
 _RUN = 1024  # rows visited in order
 
 
+class Wanted(NamedTuple):
+    first_row: int  # the number that the source's first row has in the results
+    limit: float  # of the keys
+    p: float
+
+
 class _Search(NamedTuple):
     """The state of a batch of queries, a row for each."""
 
@@ -44,9 +50,7 @@ def scan(
     rungs: list[Rung],
     queries: HostArray,
     part: slice,
-    first_row: int,
-    limit: float,
-    p: float,
+    wanted: Wanted,
     found: Neighbors,
 ) -> int:
     """Fill `found` with the nearest among the rows in `part`, on this thread.
@@ -55,10 +59,10 @@ def scan(
     """
     queries, n_rows = wide(queries), part.stop - part.start
     level, may_give_up = rungs[0](queries), len(rungs) > 1
-    left, cost = attempt(source, level, queries, part, first_row, limit, p, found, may_give_up)
+    left, cost = attempt(source, level, queries, part, wanted, found, may_give_up)
     for some in threads.steps(slice(0, len(left)), n_rows * queries.shape[1], multiple=64):
         rest = ranking.new_result(len(again := left[some]), found.keys.shape[1])
-        scan(source, rungs[1:], queries[again], part, first_row, limit, p, rest)
+        scan(source, rungs[1:], queries[again], part, wanted, rest)
         found.keys[again], found.rows[again] = rest
     return cost
 
@@ -68,9 +72,7 @@ def attempt(
     level: Level,
     queries: HostArray,
     part: slice,
-    first_row: int,
-    limit: float,
-    p: float,
+    wanted: Wanted,
     found: Neighbors,
     may_give_up: bool = True,
 ) -> tuple[HostArray, int]:
@@ -92,7 +94,7 @@ def attempt(
     )
     scores = np.empty((PROBES, panel.shape[1]), score_type)
     span = part.start, part.stop, _scattering_stride(-(-n_rows // _RUN))
-    _scan(source, level, panel, new_ids(panel), scores, span, first_row, limit, p, search, found)
+    _scan(source, level, panel, new_ids(panel), scores, span, wanted, search, found)
     left = np.flatnonzero(search.allowance < 0)
     return left, int((m + len(left)) * allowance - search.allowance.sum())
 
@@ -161,13 +163,12 @@ def _scan(
     ids: HostArray,
     scores: HostArray,
     span: tuple[int, int, int],
-    first_row: int,
-    limit: float,
-    p: float,
+    wanted: Wanted,
     search: _Search,
     found: Neighbors,
 ) -> None:
     (start, stop, stride), m, cutoffs = span, len(search.queries), search.cutoffs
+    first_row, limit, p = wanted
     for j in range(m):
         ranking.clear(search.keys[j], search.rows[j], search.k, limit)
         ranking.clear(search.ceilings[j], search.ceiling_rows[j], search.k, limit)

@@ -29,7 +29,7 @@ def panel_for(n_features: int, dtype: Any) -> HostArray:
 
 
 def new_panel(level: Level) -> HostArray:
-    return panel_for(level.rows.shape[1], level.probes.dtype)
+    return panel_for(level.rows.shape[1] + simd.MATRIX_SIDE * level.in_matrices, level.probes.dtype)
 
 
 def _by_precision(

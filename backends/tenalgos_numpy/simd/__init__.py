@@ -50,6 +50,7 @@ from tenalgos_numpy.simd.arithmetic import (
 from tenalgos_numpy.simd.emitter import Vector
 from tenalgos_numpy.simd.host import (
     HAS_BYTE_DOTS,
+    HAS_BYTE_MATRICES,
     HAS_INTEGER_PRODUCTS,
     N_REGISTERS,
     REGISTER_BITS,
@@ -60,10 +61,19 @@ from tenalgos_numpy.simd.host import (
     register_lanes,
 )
 from tenalgos_numpy.simd.integers import add_byte_products, add_pair_products, add_run
+from tenalgos_numpy.simd.matrices import (
+    MATRIX_SIDE,
+    claim_matrices,
+    may_use_matrices,
+    multiply_matrices,
+    release_matrices,
+)
 
 __all__ = [
     "HAS_BYTE_DOTS",
+    "HAS_BYTE_MATRICES",
     "HAS_INTEGER_PRODUCTS",
+    "MATRIX_SIDE",
     "N_REGISTERS",
     "REGISTER_BITS",
     "ROW_LANES",
@@ -75,6 +85,7 @@ __all__ = [
     "aligned",
     "aligned_zeros",
     "cell_bytes",
+    "claim_matrices",
     "compress",
     "convert",
     "count_ones",
@@ -92,7 +103,9 @@ __all__ = [
     "look_up",
     "lowest_bit",
     "maximum",
+    "may_use_matrices",
     "minimum",
+    "multiply_matrices",
     "pair_zeros",
     "panel_lanes",
     "panel_zeros",
@@ -101,6 +114,7 @@ __all__ = [
     "register_lanes",
     "register_zeros",
     "reinterpret",
+    "release_matrices",
     "rint",
     "row_squares",
     "row_zeros",

@@ -16,6 +16,7 @@ _FEATURES = (binding.get_host_cpu_features().flatten() if _TARGET is None else _
 REGISTER_BITS = 512 if "+avx512bw" in _FEATURES else 256 if "+avx2" in _FEATURES else 128
 HAS_INTEGER_PRODUCTS = "+avx2" in _FEATURES  # elsewhere they are no quicker than float32
 HAS_BYTE_DOTS = "+avx512vnni" in _FEATURES or "+avxvnni" in _FEATURES  # VNNI
+HAS_BYTE_MATRICES = "+amx-int8" in _FEATURES and REGISTER_BITS == 512
 ROW_LANES = 16  # of the float64 vectors that run along one row
 N_REGISTERS = 32 if REGISTER_BITS == 512 or "+neon" in _FEATURES else 16
 _PANEL_REGISTERS = N_REGISTERS // 8
