@@ -169,7 +169,7 @@ def test_an_index_out_of_place_is_named(name, field, at, value, cause, path):
         ("parameters", {"init": {"$array": "model.fitted.labels_"}}, "array value is malformed"),
         ("parameters", {"init": {"$pickle": "cos"}}, "tag is unknown"),
         ("parameters", {}, "nothing uses its array 'model.parameters.init'"),
-        ("parameters", {"init": json.loads("[" * 700 + "]" * 700)}, "nested too deeply"),
+        ("parameters", {"init": json.loads("[" * 1500 + "]" * 1500)}, "nested too deeply"),
         ("fitted", None, "not fitted"),
     ],
 )
@@ -186,7 +186,7 @@ def test_a_generator_cannot_read_past_its_state(path):
     model, arrays = container.read(path)
     model["$model"]["parameters"]["random_state"]["$random_state"]["state"]["pos"] = 10**6
     container.write(path, model, arrays)
-    with refused(path, "position is out of range"):
+    with refused(path, "position must be between"):
         ta.load(path)
 
 
