@@ -510,6 +510,12 @@ def test_small_jobs_do_not_wait_for_numba():
     assert python("-c", script, TENALGOS_KERNELS="auto").stdout.endswith("False\n")
 
 
+def test_a_command_leaves_out_the_parts_of_scipy_that_it_does_not_use():
+    result = python("-X", "importtime", "-m", "tenalgos", "nb", "sample:iris", "--label", "-1")
+    assert "sklearn.base" in result.stderr
+    assert "scipy.stats" not in result.stderr
+
+
 def test_a_bad_sparse_cell_is_named():
     write("train", SIDES + "1 1:1 3:inf\n")
     assert "column '3' is infinite in data row 9" in error("svm train")

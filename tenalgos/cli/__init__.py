@@ -52,7 +52,14 @@ for _function in (
     app.command()(command(_function))
 
 
+def _may_wait(importer: str | None, imported: str, names: object) -> bool:
+    """scikit-learn imports much of SciPy that no command uses: a third of a small job."""
+    return (importer or "").startswith("sklearn.") and imported.partition(".")[0] == "scipy"
+
+
 def main() -> None:
+    sys.set_lazy_imports_filter(_may_wait)
+    sys.set_lazy_imports("all")
     # Collecting among the libraries' modules, as they load and at exit, is a tenth of a small job.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
