@@ -20,7 +20,7 @@ class Tests(NamedTuple):
     link_bounds: Array  # (nodes + 1,) where each node's links start
     link_keys: Array  # node x stride + code, ascending, in the index type; at least one
     link_nodes: Array  # where each link leads
-    stride: int  # at least 2 more than any linked code
+    stride: int  # at least 2 more than any linked code, and 1 if there is none
 
 
 class _Keyed(NamedTuple):
@@ -45,7 +45,9 @@ def descend(ops: Backend, block: Block, tests: Tests, cases: Cases | None) -> Ar
     nodes = ops.full(rows.shape, 0, ops.xp.int32) if cases is None else cases.nodes
     n_steps = 1  # which is all that a growing tree needs
     while True:
-        nodes, is_moving = _steps(ops, values, tests, rows, nodes, n_steps=n_steps)
+        nodes, is_moving = _steps(
+            ops, values, tests, rows, nodes, n_steps=n_steps, links=tests.stride > 1
+        )
         if not is_moving:
             return nodes
         n_steps = _STEPS
@@ -86,7 +88,14 @@ def _cells(ops: Backend, values: Array, rows: Array, features: Array) -> Array:
 
 @step
 def _steps(
-    ops: Backend, values: Array, tests: Tests, rows: Array, nodes: Array, *, n_steps: int
+    ops: Backend,
+    values: Array,
+    tests: Tests,
+    rows: Array,
+    nodes: Array,
+    *,
+    n_steps: int,
+    links: bool,
 ) -> tuple[Array, Array]:
     xp, rows = ops.xp, ops.cast(rows, ops.index)
     for _ in range(n_steps):
@@ -94,12 +103,15 @@ def _steps(
         columns = ops.cast(xp.maximum(feature, 0), ops.index)
         value = ops.cast(_cells(ops, values, rows, columns), ops.wide)
         is_known, is_category = ~xp.isnan(value), xp.isnan(threshold)
-        code = ops.cast(xp.where(is_known & is_category & (feature >= 0), value, 0.0), ops.index)
-        key = ops.cast(nodes, ops.index) * tests.stride + xp.minimum(code, tests.stride - 1)
-        link, is_linked = _find(ops, tests.link_keys, key)
-        by_value = xp.take(tests.first, nodes) + ops.cast(value > threshold, xp.int32)
-        following = xp.where(is_category, xp.take(tests.link_nodes, link), by_value)
-        is_known &= ~is_category | is_linked
-        following = xp.where(is_known, following, xp.take(tests.missing, nodes))
+        following = xp.take(tests.first, nodes) + ops.cast(value > threshold, xp.int32)
+        if links:
+            code = ops.cast(
+                xp.where(is_known & is_category & (feature >= 0), value, 0.0), ops.index
+            )
+            key = ops.cast(nodes, ops.index) * tests.stride + xp.minimum(code, tests.stride - 1)
+            link, is_linked = _find(ops, tests.link_keys, key)
+            following = xp.where(is_category, xp.take(tests.link_nodes, link), following)
+            is_category &= ~is_linked
+        following = xp.where(is_known & ~is_category, following, xp.take(tests.missing, nodes))
         before, nodes = nodes, xp.where(feature < 0, nodes, following)
     return nodes, xp.any((nodes != before) & (xp.take(tests.feature, nodes) >= 0))

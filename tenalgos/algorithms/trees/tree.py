@@ -29,7 +29,7 @@ class Links(NamedTuple):
     def on_device(self, ops: Backend, first_child: HostArray, n_nodes: int) -> tuple[Any, ...]:
         """The last four fields of `Tests`."""
         (node, code, branch), size = self, ops.coarse(len(self.node) + 1)
-        stride = 2 + (int(code.max()) if len(code) else 0)
+        stride = 2 + int(code.max(initial=-1))
         bounds, following = np.zeros(n_nodes + 1, np.int32), np.zeros(size, np.int32)
         keys = np.full(size, n_nodes * stride)
         if len(node):
