@@ -13,6 +13,7 @@ from tenalgos.kernels.distance import all_keys
 
 _SAMPLE = 31
 _FLOAT32_FEATURES = 2**16  # beyond this, float32's slack would separate nothing
+_ROUGH_FEATURES = 8  # with fewer, neighbours are too close for float32
 
 
 class Centered(NamedTuple):
@@ -58,8 +59,10 @@ def _underflow(ops: Backend, dtype: DType, n_features: int) -> float:
     return 8 * n_features * float(ops.xp.finfo(dtype).smallest_normal)
 
 
-def _product_type(ops: Backend, block: Block) -> DType:
-    return block.values.dtype if block.values.shape[1] <= _FLOAT32_FEATURES else ops.wide
+def _product_type(ops: Backend, block: Block, rough: bool = False) -> DType:
+    if (n_features := block.values.shape[1]) > _FLOAT32_FEATURES:
+        return ops.wide
+    return ops.xp.float32 if rough and n_features >= _ROUGH_FEATURES else block.values.dtype
 
 
 @kernel
@@ -104,7 +107,7 @@ def group_floors(
     Padding counts as infinitely far, and the last group may be short. With `rough`, a backend
     may give lower floors if that is much quicker.
     """
-    xp, dtype = ops.xp, _product_type(ops, block)
+    xp, dtype = ops.xp, _product_type(ops, block, rough)
     n_queries, n_features = queries.shape
     origin = origin_of(ops, block)
     probes = center(ops, queries, origin, dtype) if p == 2 else ops.cast(queries, ops.wide)
