@@ -20,16 +20,27 @@ def _order_by_digits(ops: Backend, values: Array) -> Array:
     n_bits, places = 8 * values.itemsize, ops.arange(values.shape[1])
     bits = jnp.where(values == 0, 0, values.view(f"int{n_bits}")).astype(jnp.int64)
     keys = jnp.where(bits < 0, bits ^ (2 ** (n_bits - 1) - 1), bits)
-    order = jnp.broadcast_to(places, values.shape)
-    for digits in [keys] if n_bits == 32 else [keys ^ 2**31, keys >> 32]:
-        packed = jnp.take_along_axis(digits, order, axis=1) << 32 | places
-        order = jnp.take_along_axis(order, jnp.sort(packed, stable=False) & 2**32 - 1, axis=1)
-    return order
+
+    def by_digits() -> Array:
+        order = jnp.broadcast_to(places, values.shape)
+        for digits in [keys] if n_bits == 32 else [keys ^ 2**31, keys >> 32]:
+            packed = jnp.take_along_axis(digits, order, axis=1) << 32 | places
+            order = jnp.take_along_axis(order, jnp.sort(packed, stable=False) & 2**32 - 1, axis=1)
+        return order
+
+    if n_bits == 32:
+        return by_digits()
+    # One sort does, unless values differ only in the bits that the places take.
+    mask = (1 << len(places).bit_length()) - 1
+    order = jnp.sort(keys & ~mask | places, stable=False) & mask
+    ordered = jnp.take_along_axis(keys, order, axis=1)
+    return jax.lax.cond((ordered[:, :-1] <= ordered[:, 1:]).all(), lambda: order, by_digits)
 
 
 def _top(values: Array, k: int) -> Array:
-    # top_k tells -0.0 from 0.0, which must tie.
-    return jax.lax.top_k(jnp.where(values == 0, 0.0, -values), k)[1]
+    columns = jax.lax.top_k(jnp.where(values == 0, 0.0, -values), k)[1]  # -0.0 must tie with 0.0
+    # If XLA sees the caller slice these, it sorts whole rows in place of selecting.
+    return jax.lax.optimization_barrier(columns)  # type: ignore[no-untyped-call]
 
 
 @step
