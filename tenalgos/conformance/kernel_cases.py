@@ -16,7 +16,14 @@ from tenalgos.conformance.case import (
 )
 from tenalgos.conformance.inputs import HARD, hard_input, wide_rivals
 from tenalgos.core.backend import Array, Backend, HostArray
-from tenalgos.core.block import Block, inverse_norms, largest_magnitude, ordered_sum
+from tenalgos.core.block import (
+    Block,
+    Entries,
+    inverse_norms,
+    largest_magnitude,
+    ordered_sum,
+    row_of_each,
+)
 from tenalgos.kernels.clusters import (
     candidate_gains,
     closest_keys,
@@ -27,10 +34,11 @@ from tenalgos.kernels.clusters import (
 from tenalgos.kernels.distance import all_keys, pair_keys
 from tenalgos.kernels.metric import metric_named
 from tenalgos.kernels.nearest import as_block as whole_block
-from tenalgos.kernels.nearest import k_nearest, nearest_center
-from tenalgos.kernels.pairwise import distance_matrix, within_radius
+from tenalgos.kernels.nearest import k_nearest, nearest_center, nearest_in_groups
+from tenalgos.kernels.pairwise import distance_matrix, may_be_within, within_radius
 from tenalgos.kernels.primitives import scatter_add, smallest
-from tenalgos.kernels.shortlist import group_floors, guess_centers
+from tenalgos.kernels.revise import flagged
+from tenalgos.kernels.shortlist import group_floors, guess_centers, origin_of, sample_of
 
 ORDERS = 1, 2, np.inf, 3, 1.5, 0.5
 TYPES = "float32", "float64"
@@ -94,6 +102,34 @@ def smallest_of_values_that_float32_cannot_tell_apart(ops: Backend, n_close: int
     values[:, -n_close:] = held(ops, 1 + 1e-12 * random.integers(9, size=(3, n_close)))
     expected = np.argsort(values, axis=1, kind="stable")[:, :4]
     expect_equal(smallest(ops, put(ops, values), k=4), expected)
+
+
+@case(smallest)
+def smallest_of_values_that_differ_in_the_last_bits(ops: Backend) -> None:
+    values = held(ops, 1 + 2.0**-52 * np.random.default_rng(0).integers(90, size=(3, 501)))
+    expected = np.argsort(values, axis=1, kind="stable")[:, :400]
+    expect_equal(smallest(ops, put(ops, values), k=400), expected)
+
+
+@case(flagged, each=[0, 1, 700])
+def flagged_rows_come_in_order(ops: Backend, n_flagged: int) -> None:
+    flags = np.random.default_rng(0).permutation(3001) < n_flagged
+    found = [row for rows in flagged(ops, put(ops, flags)) for row in ops.to_host(rows).tolist()]
+    expected = np.flatnonzero(flags).tolist()
+    require(found == expected + expected[-1:] * (len(found) - n_flagged), "The rows differ.")
+
+
+@case(row_of_each, each=[5, 8])
+def entries_skip_empty_rows(ops: Backend, n_entries: int) -> None:
+    cells, bounds = put(ops, np.zeros(n_entries, np.int32)), np.array([0, 0, 2, 2, 2, 5, 5, 5])
+    rows = row_of_each(ops, Entries(cells, cells, put(ops, bounds.astype(np.int32))))
+    expect_equal(rows, [1, 1, 4, 4, 4, 6, 6, 6][:n_entries])
+
+
+@case(origin_of, each=["plain", "binary", "outliers"])
+def the_origin_is_a_median(ops: Backend, name: str) -> None:
+    block = as_block(ops, hard_input(ops, name)[0])
+    expect_equal(origin_of(ops, block), np.median(ops.to_host(sample_of(ops, block)), axis=0))
 
 
 @case(ordered_sum, each=[1, 50])
@@ -217,6 +253,17 @@ def k_nearest_is_exact(ops: Backend, name: str) -> None:
     _expect_keys(ops, found.keys, np.sort(keys, axis=1)[:, :5])
 
 
+@case(k_nearest, nearest_in_groups, each=[1, 2, np.inf])
+def k_nearest_of_many_rows_and_features(ops: Backend, p: float) -> None:
+    """Long sums show any that are fused or out of order."""
+    X = held(ops, np.random.default_rng(0).lognormal(size=(201, 77)))
+    for queries in (X[:1] + 1, X[:40] + 1):
+        found = k_nearest(ops, as_block(ops, X), put(ops, queries), np.inf, k=150, p=p)
+        keys = reference.keys(queries, X, p)
+        expect_nearest(ops, found.rows, keys)
+        _expect_keys(ops, found.keys, np.sort(keys, axis=1)[:, :150], p)
+
+
 @case(k_nearest, each=TYPES, heavy=True)
 def k_nearest_among_many_wide_rows(ops: Backend, dtype: str) -> None:
     X, queries = wide_rivals(ops, 12_007, dtype)
@@ -246,10 +293,10 @@ def k_nearest_of_any_order(ops: Backend, p: float) -> None:
 def k_nearest_in_few_dimensions(ops: Backend, p: float) -> None:
     """Enough rows and queries for a spatial index, half of them on a grid and many the same."""
     random = np.random.default_rng(0)
-    values = random.normal(size=(9400, 3)) * [1, 10, 0.1]
+    values = random.normal(size=(12_400, 3)) * [1, 10, 0.1]
     values[::2], values[::7] = values[::2].round(), 1
     for dtype in TYPES:
-        X, queries = np.split(held(ops, values.astype(dtype)), [9001])
+        X, queries = np.split(held(ops, values.astype(dtype)), [12_001])
         found = k_nearest(ops, as_block(ops, X), put(ops, queries), np.inf, k=7, p=p)
         expect_nearest(ops, found.rows, reference.keys(queries, X, p), exactly=p != 3)
 
@@ -307,7 +354,7 @@ def distance_matrix_sums_many_features(ops: Backend, name: str) -> None:
     expect_close(ops, found, reference.distances(X, 0 * X, name), within=1e-5)
 
 
-@case(within_radius, each=["plain", "offset64", "grid"])
+@case(within_radius, may_be_within, each=["plain", "offset64", "grid"])
 def within_radius_equals_brute_force(ops: Backend, name: str) -> None:
     X, probes = hard_input(ops, name)
     block = as_block(ops, X)
@@ -318,6 +365,8 @@ def within_radius_equals_brute_force(ops: Backend, name: str) -> None:
         radius = (float(steps[len(steps) // 3]) + float(steps[len(steps) // 3 + 1])) / 2
         found = within_radius(ops, block, put(ops, probes), radius, metric=metric_named(metric))
         inside = expected <= radius
+        near = may_be_within(ops, block, put(ops, probes), radius, metric=metric_named(metric))
+        require(ops.to_host(near)[:, : len(X)][inside].all(), "A near pair was ruled out.")
         expect_equal(found.counts, inside.sum(axis=1))
         expect_equal(found.rows, inside.nonzero()[1] + block.start)
         expect_close(ops, put(ops, found.distances), expected[inside], within=1e-15)

@@ -80,6 +80,7 @@ def with_cells(block: Block, cells: Array) -> Block:
     return block._replace(values=values, scratch=Scratch(block.scratch.budget))
 
 
+@kernel
 def row_of_each(ops: Backend, entries: Entries) -> Array:
     """The row of each entry. Padding goes to the last."""
     places = ops.arange(entries.data.shape[0], entries.bounds.dtype)

@@ -12,7 +12,7 @@ from tenalgos.kernels.revise import revise
 from tenalgos.kernels.shortlist import group_floors, guess_centers
 
 _LEAST_QUERY_BYTES = 2**12  # keeps a batch of queries narrow enough for tall tiles of rows
-_SPARE_GROUPS = 2  # in the first round, which alone is rough
+SPARE_GROUPS = 2  # in the first round, which alone is rough
 
 
 class Neighbors(NamedTuple):
@@ -49,13 +49,14 @@ def k_nearest(
     A place that no row with a key up to `limit` fills has the key infinity, and any row.
     """
     n_rows, n_features = block.values.shape
-    width = k + _SPARE_GROUPS
+    width = k + SPARE_GROUPS
     # Larger groups leave fewer floors to select from, and more rows to recheck.
     size = 1 << int(math.log2(max(n_rows / (width * n_features), 1)) / 2)
-    return _search(ops, block, queries, limit, k, p, size, width)
+    return nearest_in_groups(ops, block, queries, limit, k, p, size, width)
 
 
-def _search(
+@kernel
+def nearest_in_groups(
     ops: Backend,
     block: Block,
     queries: Array,
@@ -77,7 +78,7 @@ def _search(
 
     def more_widely(unsettled: Array) -> Neighbors:
         again = ops.xp.take(queries, unsettled, axis=0)
-        return _search(ops, block, again, limit, k, p, size, 8 * width)
+        return nearest_in_groups(ops, block, again, limit, k, p, size, 8 * width)
 
     found: Neighbors = revise(ops, Neighbors(keys, rows), doubtful, more_widely)
     return found
@@ -100,21 +101,28 @@ def _shortlist(
     if complete:
         groups = xp.broadcast_to(ops.arange(width), (n_queries, width))
     else:
-        floors = group_floors(ops, block, queries, size=size, p=p, rough=width <= k + _SPARE_GROUPS)
+        floors = group_floors(ops, block, queries, size=size, p=p, rough=width <= k + SPARE_GROUPS)
         ranked = ops.cast(smallest(ops, floors, k=width + 1), ops.index)
         floor_of_rest = xp.take_along_axis(floors, ranked[:, width:], axis=1)[:, 0]
         groups = xp.sort(ranked[:, :width], axis=1)  # in row order, for the tie rule
 
     rows = xp.reshape(groups[:, :, None] * size + ops.arange(size), (n_queries, -1))
-    real = rows < block.length
-    partners = ops.arange(n_queries * width * size) // (width * size)
-    keys = pair_keys(ops, block, xp.reshape(xp.where(real, rows, 0), (-1,)), queries, partners, p=p)
-    keys = xp.reshape(keys, rows.shape)
-    keys = xp.where(real & (keys <= limit), keys, xp.inf)
-    keys, rows = keep_nearest(ops, Neighbors(keys, rows + block.start), k)
+    keys, rows = nearest_among(ops, block, queries, rows, limit, k=k, p=p)
     if complete:
         return keys, rows, ops.full((n_queries,), False, xp.bool)
     return keys, rows, xp.minimum(keys[:, -1], limit) >= ops.cast(floor_of_rest, ops.wide)
+
+
+def nearest_among(
+    ops: Backend, block: Block, queries: Array, rows: Array, limit: float, *, k: int, p: float
+) -> Neighbors:
+    """`k_nearest` among each query's (m, c) ascending `rows`, of which some may be past the end."""
+    xp, real = ops.xp, rows < block.length
+    partners = ops.arange(math.prod(rows.shape)) // rows.shape[1]
+    keys = pair_keys(ops, block, xp.reshape(xp.where(real, rows, 0), (-1,)), queries, partners, p=p)
+    keys = xp.reshape(keys, rows.shape)
+    keys = xp.where(real & (keys <= limit), keys, xp.inf)
+    return keep_nearest(ops, Neighbors(keys, rows + block.start), k)
 
 
 def keep_nearest(ops: Backend, found: Neighbors, k: int) -> Neighbors:

@@ -62,7 +62,7 @@ def _by_product(
         keys = left.values @ (-2 * right.values).T + norms
         return xp.reshape(keys, (-1,)), xp.reshape((keys < share * norms) & real[:, None], (-1,))
 
-    rows_per_tile = max(ops.tile_rows(8 * max(probes.shape)), 64)
+    rows_per_tile = max(ops.tile_rows(8 * max(probes.shape)), 256)
     return ops.map_tiles(of_tile, rows_per_tile, block.values, block.scale, is_data(ops, block))  # type: ignore[no-any-return]
 
 
@@ -90,14 +90,21 @@ def stacked_distance_matrices(
 
 
 @kernel
+def may_be_within(
+    ops: Backend, block: Block, probes: Array, radius: float, *, metric: Metric
+) -> Array:
+    """(m, rows) flags of all pairs that are at most `radius` apart, and of few others."""
+    rough = distance_matrix(ops, block, probes, metric=metric, dtype=block.values.dtype)
+    return (rough <= radius * _INEXACTNESS + float(ops.xp.finfo(rough.dtype).smallest_normal)).T
+
+
+@kernel
 def within_radius(
     ops: Backend, block: Block, probes: Array, radius: float, *, metric: Metric
 ) -> Near:
     """The block's rows that are at most `radius` from each of the (m, d) probes."""
-    rough = distance_matrix(ops, block, probes, metric=metric, dtype=block.values.dtype)
-    reach = radius * _INEXACTNESS + float(ops.xp.finfo(rough.dtype).smallest_normal)
-    near = ops.to_host(rough <= reach)[: block.length]
-    partners, rows = np.divmod(np.flatnonzero(near.T), block.length)
+    near = ops.to_host(may_be_within(ops, block, probes, radius, metric=metric))
+    partners, rows = np.divmod(np.flatnonzero(near[:, : block.length]), block.length)
     pairs = repeated_up(ops, rows), repeated_up(ops, partners)
     keys = pair_keys(ops, block, pairs[0], probes, pairs[1], p=metric.p)
     exact = _exact_distances(ops, keys, block.scale, probes, *pairs, metric=metric)

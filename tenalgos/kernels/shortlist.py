@@ -26,6 +26,7 @@ def sample_of(ops: Backend, block: Block) -> Array:
     return points_at(ops, block, ops.arange(_SAMPLE) * block.length // _SAMPLE)
 
 
+@kernel
 @step
 def origin_of(ops: Backend, block: Block) -> Array:
     """A point amid the rows: the median of a sample, which outliers cannot drag away."""
