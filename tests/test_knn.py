@@ -142,3 +142,20 @@ def test_many_neighbors_with_ties_equal_brute_force(metric, n_features):
         np.testing.assert_array_equal(distances, each[rows])
     nearest = expected.argsort(axis=1, kind="stable")[:, :700]
     np.testing.assert_array_equal(model.kneighbors(X[:400], 700)[1], nearest)
+
+
+@pytest.mark.parametrize(
+    ("metric", "unit", "radius"),
+    [("euclidean", 1e-30, 3e-32), ("euclidean", 1e30, 3e28), ("cosine", 1, 1e-7)],
+)
+def test_boxes_on_jax_give_the_answers_of_numpy(metric, unit, radius):
+    """Enough rows for a second round of boxes, and keys that float32 cannot hold."""
+    rows = np.random.default_rng(0).normal(size=(30_001, 2))
+    rows[::2], rows[1] = rows[::2].round(1), 1e6
+    ours, theirs = (
+        ta.NearestNeighbors(metric=metric, radius=radius, backend=backend).fit(unit * rows)
+        for backend in ("jax", "numpy")
+    )
+    for method in ("kneighbors", "radius_neighbors"):
+        found, expected = (getattr(model, method)(unit * rows[:120]) for model in (ours, theirs))
+        np.testing.assert_equal(*([list(part) for part in pair] for pair in (found, expected)))

@@ -2,15 +2,29 @@
 
 import math
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from tenalgos.core import block, survey
 from tenalgos.core.backend import Array, Backend, Kernel, step
-from tenalgos.kernels import cases, edges, gaussian, itemsets, primitives, segments
+from tenalgos.kernels import (
+    cases,
+    distance,
+    edges,
+    gaussian,
+    itemsets,
+    nearest,
+    pairwise,
+    primitives,
+    revise,
+    segments,
+    shortlist,
+)
 from tenalgos.kernels import margins as portable_margins
-from tenalgos_jax import diagonal, margins, partition, sorting
+from tenalgos_jax import diagonal, differences, margins, neighbors, partition, radius, sorting
 from tenalgos_jax.edges import out_weights, spread
 
 
@@ -31,17 +45,18 @@ def put_rows(ops: Backend, array: Array, places: Array, rows: Array) -> Array:
     return array.at[places].set(rows)
 
 
+def flagged(ops: Backend, flags: Array) -> Any:
+    """On the CPU the flags are at hand, and XLA would count them fifty times more slowly."""
+    if ops.has_own_memory:
+        return NotImplemented
+    rows, batch = np.flatnonzero(ops.to_host(flags)), revise.steady_batch(len(flags))
+    padded = np.concat([rows, rows[-1:].repeat(-len(rows) % batch)])
+    return map(ops.from_host, padded.reshape(-1, batch))
+
+
 @step
 def popcount(ops: Backend, words: Array) -> Array:
     return jax.lax.population_count(words)
-
-
-@step
-def ordered_sum(ops: Backend, terms: Array) -> Array:
-    # XLA would reorder a reduction, and fuse the caller's products into these additions. It does
-    # neither across a loop, and it keeps a loop of more than one turn.
-    columns = jnp.pad(terms.T, ((0, 1), (0, 0)))
-    return jax.lax.scan(lambda total, column: (total + column, None), columns[-1], columns)[0]
 
 
 @step
@@ -59,6 +74,26 @@ def cell_range(ops: Backend, rows: block.Block) -> Array:
 
 
 @step
+def largest_magnitude(ops: Backend, values: Array) -> Array:
+    lowest, highest, has_missing = cell_range(ops, nearest.as_block(values))
+    return jnp.where(has_missing > 0, jnp.inf, jnp.maximum(jnp.abs(lowest), highest))
+
+
+@step
+def row_of_each(ops: Backend, entries: block.Entries) -> Array:
+    starts = jnp.zeros(len(entries.data), jnp.int32).at[entries.bounds[1:-1]].add(1, mode="drop")
+    return jnp.cumsum(starts, dtype=jnp.int32)
+
+
+@step
+def origin_of(ops: Backend, rows: block.Block) -> Array:
+    """By ranks, which XLA counts ten times faster than it sorts."""
+    sample = shortlist.sample_of(ops, rows)
+    ranks = jax.lax.scan(lambda ranks, row: (ranks + (row < sample), None), 0 * sample, sample)[0]
+    return jnp.where(ranks <= len(sample) // 2, sample, -jnp.inf).max(axis=0)
+
+
+@step
 def precision_factors(ops: Backend, covariances: Array) -> Array:
     roots = jnp.linalg.cholesky(covariances).mT  # NaN where it fails
     identities = jnp.broadcast_to(ops.identity(roots.shape[1]), roots.shape)
@@ -69,8 +104,16 @@ NATIVE: dict[Kernel, Kernel] = {
     primitives.scatter_add: scatter_add,
     primitives.smallest: sorting.smallest,
     primitives.put_rows: put_rows,
+    revise.flagged: flagged,
+    distance.all_keys: differences.all_keys,
+    pairwise.may_be_within: radius.may_be_within,
+    shortlist.origin_of: origin_of,
+    block.row_of_each: row_of_each,
+    block.largest_magnitude: largest_magnitude,
+    nearest.k_nearest: neighbors.k_nearest,
+    nearest.nearest_in_groups: neighbors.nearest_in_groups,
     itemsets.popcount: popcount,
-    block.ordered_sum: ordered_sum,
+    block.ordered_sum: differences.ordered_sum,
     survey.cell_range: cell_range,
     gaussian.precision_factors: precision_factors,
     gaussian.gaussian_scores: diagonal.gaussian_scores,
