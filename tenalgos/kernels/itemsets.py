@@ -145,11 +145,11 @@ def _add_pairs(
     *,
     count: int,
 ) -> Array:
-    xp, (n_rows, width), numbers = ops.xp, counts.shape, first + ops.arange(count)
-    pairs = xp.minimum(numbers, ends[-1] - 1)
-    left = xp.searchsorted(ends, pairs, side="right") - 1
-    right = left + 1 + pairs - xp.take(ends, left)
+    xp, (n_rows, width), pairs = ops.xp, counts.shape, first + ops.arange(count)
+    left = row_of_each(ops, Entries(pairs, pairs, xp.clip(ends - first, 0, count)))
+    is_pair = pairs < ends[-1]
+    right = xp.where(is_pair, left + 1 + pairs - xp.take(ends, left), left)
     row, column = (xp.take(baskets.columns, entries) - start for entries in (left, right))
-    ones = ops.cast(numbers == pairs, xp.float32)[:, None]
-    sums = scatter_add(ops, row * width + column, ones, n_bins=n_rows * width)
+    cells, ones = xp.where(is_pair, row * width + column, 0), ops.cast(is_pair, xp.float32)
+    sums = scatter_add(ops, cells, ones[:, None], n_bins=n_rows * width)
     return counts + xp.reshape(ops.cast(sums, xp.int32), counts.shape)
