@@ -187,6 +187,11 @@ def _are_nearest(X: Any, centers: Any, ours: Any, peers: list[Any]) -> None:
     np.testing.assert_array_equal(ours[:500], squared_distances(X[:500], centers).argmin(axis=1))
 
 
+def _agree_in_floats(method: Callable[[Any], Any], X: Any, ours: Any, peers: list[Any]) -> None:
+    """The peer's full mixtures give other answers for integers than for the same floats."""
+    _agree(ours, [method(X.astype(float))])
+
+
 def _fits_as_well(X: Any, y: Any, ours: Any, peers: list[Any]) -> None:
     if hasattr(ours, "score"):
         mine, theirs = (model.score(X[:2_000], y[:2_000]) for model in (ours, peers[0]))
@@ -246,6 +251,8 @@ def estimator_rows(model: Model, data: str) -> Iterator[Row]:
         check: Any = _same_partition if method == "apply" else _agree
         if (model.name, method) == ("KMeans", "predict") and not sparse.issparse(X):
             check = partial(_are_nearest, queries, ours.cluster_centers_)
+        if model.name == "GaussianMixture":
+            check = partial(_agree_in_floats, getattr(theirs, method), queries)
         yield row(method, "", check, queries, *targets)
         if i == 0:
             yield row(method, " of one row", partial(_agree, share=0), X[:1])
