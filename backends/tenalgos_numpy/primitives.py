@@ -8,7 +8,7 @@ from scipy import sparse
 
 from tenalgos.core import block
 from tenalgos.core.backend import Backend, HostArray, Kernel
-from tenalgos.kernels import distance, edges, gaussian, itemsets, primitives, segments
+from tenalgos.kernels import cases, distance, edges, gaussian, itemsets, primitives, segments
 from tenalgos_numpy import threads
 
 _SCIPY_METRICS = {1: "cityblock", 2: "sqeuclidean", math.inf: "chebyshev"}
@@ -26,19 +26,32 @@ def scatter_add(ops: Backend, bins: HostArray, values: HostArray, *, n_bins: int
     return sums
 
 
-def stable_order(values: HostArray) -> HostArray:
-    """A stable argsort of each row, from NumPy's vector sorts, which are several times as quick."""
+def along_rows(values: HostArray, columns: HostArray) -> Any:
+    """`take_along_axis`, in a third of its time."""
+    return values.take(columns + values.shape[1] * np.arange(len(values))[:, None])
+
+
+def stable_order(values: HostArray) -> Any:
+    """A stable argsort of each row, from NumPy's vector sort, which is several times as quick.
+
+    Each value's place stands in for its last bits. A merge mends the few that those would order.
+    """
     if values.shape[1] < _SHORTEST_VECTOR_SORT:
         return np.argsort(values, axis=1, kind="stable")
-    order, ordered = np.argsort(values, axis=1), np.sort(values, axis=1)
-    if (rises := ordered[:, 1:] != ordered[:, :-1]).all():
-        return order
-    order[:, 1:] += rises.cumsum(axis=1) << 32
+    order = np.add(values, 0.0, dtype=np.float64).view(np.int64)  # with no -0
+    last_bits = (1 << values.shape[1].bit_length()) - 1
+    order ^= order >> 63 & 2**63 - 1  # so that negative floats ascend as integers too
+    order &= ~last_bits
+    order |= np.arange(values.shape[1])
     order.sort(axis=1)
-    return order & 2**32 - 1
+    order &= last_bits
+    ordered = along_rows(values, order)
+    if (ordered[:, :-1] <= ordered[:, 1:]).all():
+        return order
+    return along_rows(order, ordered.argsort(axis=1, kind="stable"))
 
 
-def smallest(ops: Backend, values: HostArray, *, k: int) -> HostArray:
+def smallest(ops: Backend, values: HostArray, *, k: int) -> Any:
     if values.shape[1] <= 4 * k:
         return stable_order(values)[:, :k]
     # A partition is quick but breaks ties anyhow, so it only supplies the k-th value.
@@ -48,9 +61,9 @@ def smallest(ops: Backend, values: HostArray, *, k: int) -> HostArray:
         below, equal = values < last, values == last
         room = k - np.count_nonzero(below, axis=1, keepdims=True)
         taken = below | (equal & (np.cumsum(equal, axis=1, dtype=np.int32) <= room))
-    columns = (np.flatnonzero(taken) % values.shape[1]).reshape(-1, k)
-    order = stable_order(np.take_along_axis(values, columns, axis=1))
-    return np.take_along_axis(columns, order, axis=1)
+    cells = np.flatnonzero(taken).reshape(-1, k)
+    ordered = along_rows(cells, stable_order(values.take(cells)))
+    return ordered - values.shape[1] * np.arange(len(values))[:, None]
 
 
 def put_rows(ops: Backend, array: HostArray, places: HostArray, rows: HostArray) -> HostArray:
@@ -138,6 +151,7 @@ def segment_max(ops: Backend, values: HostArray, owners: HostArray, bounds: Host
 NATIVE: dict[Kernel, Kernel] = {
     primitives.scatter_add: scatter_add,
     primitives.smallest: smallest,
+    cases.stable_order: lambda ops, values: stable_order(values),
     primitives.put_rows: put_rows,
     primitives.dots: dots,
     segments.segment_max: segment_max,
