@@ -6,6 +6,7 @@ from scipy.spatial.distance import cdist
 from sklearn import neighbors
 
 import tenalgos as ta
+from tenalgos.conformance import reference
 
 random = np.random.default_rng(0)
 X, Q = random.normal(size=(600, 11)), random.normal(size=(120, 11))
@@ -159,3 +160,25 @@ def test_boxes_on_jax_give_the_answers_of_numpy(metric, unit, radius):
     for method in ("kneighbors", "radius_neighbors"):
         found, expected = (getattr(model, method)(unit * rows[:120]) for model in (ours, theirs))
         np.testing.assert_equal(*([list(part) for part in pair] for pair in (found, expected)))
+
+
+@pytest.mark.parametrize(
+    ("n_features", "dtype", "metric"),
+    [
+        (1, "float64", "euclidean"),
+        (2, "float32", "manhattan"),
+        (40, "float32", "euclidean"),
+        (40, "float64", "cosine"),
+        (40, "float32", "chebyshev"),
+    ],
+)
+@pytest.mark.parametrize("share", [0.02, 0.4])
+def test_radius_by_tree_or_shortlist_is_exact(n_features, dtype, metric, share, numpy_ops):
+    X = np.random.default_rng(0).normal(size=(2_001, n_features)).astype(dtype)
+    expected = reference.distances(X[:303], X, metric)
+    radius = np.quantile(expected, share, method="lower")  # a pair lies on the boundary
+    model = ta.NearestNeighbors(metric=metric, backend=numpy_ops).fit(X)
+    distances, rows = model.radius_neighbors(X[:303], radius)
+    np.testing.assert_array_equal(list(map(len, rows)), (expected <= radius).sum(axis=1))
+    np.testing.assert_array_equal(np.concatenate(rows), (expected <= radius).nonzero()[1])
+    np.testing.assert_array_equal(np.concatenate(distances), expected[expected <= radius])

@@ -114,11 +114,11 @@ def _score_rows(tree: Tree, first: int, stop: int, query: HostArray, p: float, w
 
 
 @inline
-def mark_within(
-    tree: Tree, query: HostArray, limit: float, p: float, walk: Any, marks: HostArray, keys: Any
-) -> None:
-    """Set a bit and the key of each row whose key is at most `limit`; p is 1, 2 or infinity."""
-    step, walk.keys[0] = 0, limit
+def list_within(
+    tree: Tree, query: HostArray, limit: float, p: float, walk: Any, keys: HostArray, rows: Any
+) -> Any:
+    """List and count the rows whose key is at most `limit`; p is 1, 2 or infinity."""
+    step, count, walk.keys[0] = 0, unsigned(0), limit
     _step_to(tree, walk.n_top, walk.n_top, query, p, walk, step)
     while step >= 0:
         floors = load(walk.floors, (step, 0), row_zeros())
@@ -136,9 +136,9 @@ def mark_within(
             bits = _score_rows(tree, first, tree.spans[node, 1], query, p, walk)
             while bits:
                 lane, bits = next_bit(bits)
-                row = unsigned(tree.rows[unsigned(first + lane)])
-                keys[row] = walk.scores[unsigned(lane)]
-                marks[row >> unsigned(6)] |= unsigned(1) << (row & unsigned(63))
+                keys[count] = walk.scores[unsigned(lane)]
+                rows[count], count = tree.rows[unsigned(first + lane)], count + unsigned(1)
+    return count
 
 
 @inline

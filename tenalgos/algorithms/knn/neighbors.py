@@ -281,5 +281,5 @@ class NearestNeighbors(NeighborSearch):
 def _as_lists(values: HostArray, counts: HostArray) -> HostArray:
     """An object array of views."""
     ends = np.cumsum(counts).tolist()
-    lists = (values[start:end] for start, end in zip([0, *ends], ends, strict=False))
+    lists = map(values.__getitem__, map(slice, [0, *ends], ends))
     return np.fromiter(lists, dtype=object, count=len(counts))
