@@ -103,3 +103,42 @@ def test_a_repeated_true_is_true(name, method, numpy_ops):
         for rows in (X, X.toarray())
     )
     np.testing.assert_allclose(found, expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine"])
+@pytest.mark.parametrize("share", [0.02, 0.5])
+def test_few_and_many_neighbors_have_the_bits_of_dense_rows(metric, share, numpy_ops):
+    cells = X.toarray()[:600]
+    cells[:, 3], cells[::2, 690], cells[5], cells[300:305] = (
+        np.linspace(-1, 1, 600),
+        0.3,
+        0,
+        cells[7],
+    )
+    radius = np.quantile(ta.pairwise_distances(cells[:21], cells, metric), share)
+
+    def answers(data):
+        model = ta.NearestNeighbors(metric=metric, backend=numpy_ops).fit(data)
+        near = model.radius_neighbors(data[:21], radius, sort_results=True)
+        return *map(np.concatenate, near), *model.kneighbors(data[:21], int(600 * share))
+
+    for found, expected in zip(answers(sparse.csr_array(cells)), answers(cells), strict=True):
+        np.testing.assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine"])
+def test_distances_to_more_dense_rows_than_the_cache_holds(metric, numpy_ops):
+    found = ta.pairwise_distances(X[:50], X.toarray(), metric, backend=numpy_ops)
+    expected = ta.pairwise_distances(X[:50].toarray(), X.toarray(), metric)
+    np.testing.assert_allclose(found, expected, rtol=1e-10)
+
+
+def test_columns_that_were_renumbered_in_place_are_sorted_again(numpy_ops):
+    rows = X[:60].copy()
+    assert rows.has_canonical_format
+    rows.indices[:] = 699 - rows.indices
+    found, expected = (
+        ta.NearestNeighbors(backend=numpy_ops).fit(data).kneighbors()[0]
+        for data in (rows, rows.toarray())
+    )
+    np.testing.assert_array_equal(found, expected)

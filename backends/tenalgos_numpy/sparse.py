@@ -2,7 +2,8 @@
 
 A key is the sum of the two rows' own keys, which are those to the origin, and of a term for each
 feature that they share. Sparse rows cannot be centred, so where that sum has cancelled the key is
-measured by differences. Zeros add nothing, so that gives the reference's bits.
+measured by differences. Zeros add nothing, so that gives the reference's bits. Where a search would
+need many such keys, it takes them all from `sparse_sweep`.
 """
 
 import math
@@ -16,21 +17,25 @@ from scipy import sparse
 from tenalgos.core import block as block_kernels
 from tenalgos.core.backend import Backend, HostArray, Kernel
 from tenalgos.core.block import Block, Entries, points, points_at
+from tenalgos.core.matrix import slice_rows
 from tenalgos.core.memory import Scratch
 from tenalgos.kernels import clusters, distance, nearest, pairwise
 from tenalgos.kernels.classes import Linear
 from tenalgos.kernels.metric import NO_DIRECTION_KEY, Metric, has_direction
 from tenalgos.kernels.primitives import dots
-from tenalgos_numpy import sparse_keys, threads
+from tenalgos_numpy import radius as lists
+from tenalgos_numpy import sparse_keys, sparse_sweep, threads
 from tenalgos_numpy.entries import sparse_class_sums, sparse_scores
 from tenalgos_numpy.jit import frozen, unless_uncached
-from tenalgos_numpy.primitives import stable_order
+from tenalgos_numpy.primitives import along_rows, smallest, stable_order
 from tenalgos_numpy.sparse_keys import CANCELLED, Side
 
 type Csr = Any
 type Use = Callable[..., Any]
 
 _CELLS = 2**17  # of a batch of keys
+_SWEPT_SHARE = 1 / 12  # of the pairs; a sweep does all in the time that these take to merge
+_SAMPLED_PAIRS, _FEWEST_PROBES = 251, 64
 _FEW_CELLS = 4_000_000  # are made dense rather than wait for the compiler
 
 
@@ -45,7 +50,12 @@ def _side(rows: Any, p: float) -> Side:
         bounds = cells.searchsorted(n_features * np.arange(m + 1))
         columns = cells - n_features * np.arange(m).repeat(np.diff(bounds))
         rows = sparse.csr_array((rows.take(cells), columns, bounds), rows.shape)
-    sparse_keys.own_keys(entries := _entries(rows), float(p), keys := np.empty(rows.shape[0]))
+    (data, _, bounds) = entries = _entries(rows)
+    keys = np.empty(rows.shape[0])
+    threads.run(
+        lambda some: sparse_keys.own_keys(data, bounds[some.start :], float(p), keys[some]),
+        threads.ranges(len(keys), 8 * len(data) / len(keys) + 64),
+    )
     return Side(entries, keys, float(p))
 
 
@@ -53,11 +63,15 @@ def _by_feature(rows: Any) -> Entries:
     return _entries(sparse.csc_array(rows))
 
 
+def _tiles(rows: Csr) -> sparse_sweep.Tiles:
+    return sparse_sweep.tiles_of(_entries(rows))
+
+
 def _kept(ops: Backend, block: Block, make: Callable[..., Any], *options: Any) -> Any:
     """`make(the block's points, *options)`."""
     if (made := block.scratch.get(key := (make, *options))) is None:
         made = make(points(ops, block.values, block.scale), *options)
-        block.scratch.keep(key, made, 12 * block.values.nnz + 8 * sum(block.values.shape))
+        block.scratch.keep(key, made, 13 * block.values.nnz + 8 * sum(block.values.shape))
     return made
 
 
@@ -110,7 +124,8 @@ def _to_probes(ops: Backend, block: Block, probes: Any, p: float, use: Use) -> l
 
     def mended(some: slice, keys: HostArray, own: HostArray) -> Any:
         keys += left.keys[some, None]
-        cancelled = np.flatnonzero(keys < CANCELLED * left.keys[some, None] + CANCELLED * own)
+        # A key can only cancel between rows of about the same length.
+        cancelled = np.flatnonzero(keys < 2.5 * CANCELLED * left.keys[some, None])
         if len(cancelled):
             rows, partners = np.divmod(cancelled, len(own))
             keys[rows, partners] = _exact_keys(left, some.start + rows, right(), partners)
@@ -119,19 +134,28 @@ def _to_probes(ops: Backend, block: Block, probes: Any, p: float, use: Use) -> l
     return _by_products(ops, left, probes, mended)
 
 
-def _from_queries(ops: Backend, block: Block, queries: Any, p: float, choose: Use) -> list[Any]:
-    """`choose(some queries, their keys to all rows, a way to exact ones)`, with results joined."""
-    left, right = _side(queries, p), _kept(ops, block, _side, p)
+def _from_queries(ops: Backend, block: Block, left: Side, share: float, choose: Use) -> list[Any]:
+    """`choose(some queries, their keys to all rows, a way to exact ones or None if they are)`.
+
+    Args:
+        share: Of the keys, about how many must be exact.
+    """
+    m, group = len(left.keys), sparse_sweep.QUERIES
+    if share * min(m, group) > _SWEPT_SHARE * group:
+        tiles, size = _kept(ops, block, _tiles), max(2 * _CELLS // block.length, group)
+
+        def swept(some: slice) -> Any:
+            keys = sparse_sweep.all_keys(tiles, block.length, left.rows, some, left.p)
+            return choose(some, keys, None)
+
+        return threads.run(swept, threads.even_ranges(m, -(-m // size), multiple=group))
+
+    right = _kept(ops, block, _side, left.p)
 
     def use(some: slice, near: HostArray) -> Any:
-        def exactly(flags: HostArray) -> tuple[HostArray, HostArray, HostArray]:
-            owners, rows = np.divmod(np.flatnonzero(flags), block.length)
-            return owners, block.start + rows, _exact_keys(left, some.start + owners, right, rows)
+        return choose(some, near, lambda at, rows: _exact_keys(left, some.start + at, right, rows))
 
-        return choose(some, near, exactly)
-
-    parts = _by_shared_features(left, right, _kept(ops, block, _by_feature), use)
-    return list(map(np.concatenate, zip(*parts, strict=True)))
+    return _by_shared_features(left, right, _kept(ops, block, _by_feature), use)
 
 
 def _error(block: Block) -> float:
@@ -156,32 +180,43 @@ def nearest_center(ops: Backend, block: Block, centers: HostArray) -> HostArray:
 def k_nearest(
     ops: Backend, block: Block, queries: Any, limit: float, *, k: int, p: float
 ) -> nearest.Neighbors:
-    def lowest(some: slice, near: HostArray, exactly: Use) -> tuple[HostArray, HostArray]:
+    def lowest(some: slice, near: HostArray, exactly: Use | None) -> tuple[HostArray, HostArray]:
+        if not exactly:
+            rows = smallest(ops, near, k=k)
+            return along_rows(near, rows), rows
         last = near.min(axis=1) if k == 1 else np.partition(near, k - 1, axis=1)[:, k - 1]
-        owners, rows, keys = exactly(near <= (last * (1 + _error(block)))[:, None])
-        firsts = owners.searchsorted(np.arange(len(near)))
+        flags = near <= (last * (1 + _error(block)))[:, None]
+        owners, rows = np.divmod(np.flatnonzero(flags), block.length)
+        keys, firsts = exactly(owners, rows), owners.searchsorted(np.arange(len(near)))
         by_key = stable_order(keys[None])[0]
         by_owner = owners[by_key].astype(np.min_scalar_type(len(near))).argsort(kind="stable")
         best = by_key[by_owner[firsts[:, None] + np.arange(k)]]
-        return np.where(keys[best] <= limit, keys[best], np.inf), rows[best]
+        return keys[best], rows[best]
 
-    return nearest.Neighbors(*_from_queries(ops, block, queries, p, lowest))
+    parts = _from_queries(ops, block, _side(queries, p), k / block.length, lowest)
+    keys, rows = map(np.concatenate, zip(*parts, strict=True))
+    keys[keys > limit] = np.inf
+    return nearest.Neighbors(keys, rows + block.start)
 
 
 def within_radius(ops: Backend, block: Block, probes: Any, radius: float, *, metric: Metric) -> Any:
+    left, limit = _side(probes, metric.p), metric.key_above(radius)
     has_own = has_direction(ops, probes)
 
-    def inside(some: slice, near: HostArray, exactly: Use) -> pairwise.Near:
-        owners, rows, keys = exactly(near <= metric.key_above(radius) * (1 + _error(block)))
-        directed = None
+    def inside(some: slice, near: HostArray, exactly: Use | None) -> pairwise.Near:
+        m, every = len(near), np.arange(block.length, dtype=np.int32)
+        found = lists.Listed(np.full(m, block.length), near.reshape(-1), np.tile(every, m))
+        found, directed = found.at_most(limit * (1 + _error(block))), None
+        owners = np.arange(m).repeat(found.counts)
+        if exactly:
+            found = found._replace(keys=exactly(owners, found.rows))
         if block.scale is not None:
-            directed = (block.scale[rows - block.start] > 0) & has_own[some][owners]
-        kept = (distances := metric.distances(ops, keys, directed)) <= radius
-        return pairwise.Near(
-            np.bincount(owners[kept], None, len(near)), distances[kept], rows[kept]
-        )
+            directed = (block.scale[found.rows] > 0) & has_own[some][owners]
+        return found.within(ops, float(radius), metric, directed)
 
-    return pairwise.Near(*_from_queries(ops, block, probes, metric.p, inside))
+    turns, right = np.arange(_SAMPLED_PAIRS), _kept(ops, block, _side, metric.p)
+    sample = _exact_keys(left, turns % len(left.keys), right, turns * block.length // len(turns))
+    return lists.joined(block, _from_queries(ops, block, left, (sample <= limit).mean(), inside))
 
 
 def pair_keys(
@@ -202,10 +237,15 @@ def distance_matrix(
 ) -> HostArray:
     distances = np.empty((block.length, probes.shape[0]), dtype)
 
-    def store(some: slice, keys: HostArray) -> None:
-        distances[some] = metric.distances(ops, keys)
+    def task(few: slice) -> None:
+        def store(some: slice, keys: HostArray) -> None:
+            distances[some, few] = metric.distances(ops, keys)
 
-    _to_probes(ops, block, probes, metric.p, store)
+        _to_probes(ops, block, slice_rows(probes, few.start, few.stop), metric.p, store)
+
+    # Dense probes are transposed, and then looked up for each cell, so they should fit the cache.
+    n_parts = 1 if sparse.issparse(probes) else -(-probes.size // _CELLS)
+    threads.run(task, threads.even_ranges(probes.shape[0], n_parts, _FEWEST_PROBES))
     if block.scale is not None:
         distances[block.scale == 0] = distances[:, ~has_direction(ops, probes)] = (
             NO_DIRECTION_KEY / 2
@@ -249,12 +289,13 @@ def candidate_gains(
 
 
 def inverse_norms(ops: Backend, values: Csr) -> HostArray:
-    lengths = np.sqrt(_side(values, 2).keys)
+    rows, origin = np.arange(values.shape[0]), _side(np.zeros((1, 1)), 2)
+    lengths = np.sqrt(_exact_keys(_side(values, 2), rows, origin, 0 * rows))
     return 1 / np.where(lengths > 0, lengths, np.inf)
 
 
-def _largest(cells: HostArray) -> Any:
-    return np.maximum(cells.max(initial=0), -cells.min(initial=0))
+def _largest(ops: Backend, values: Csr) -> Any:
+    return block_kernels.largest_magnitude(ops, values.data[:, None]) if values.data.size else 0
 
 
 def _dense(data: Any) -> Any:
@@ -292,6 +333,6 @@ _COMPILED: dict[Kernel, Kernel] = {
     clusters.candidate_gains: candidate_gains,
 }
 SPARSE: dict[Kernel, Kernel] = {
-    block_kernels.largest_magnitude: lambda ops, values: _largest(values.data),
+    block_kernels.largest_magnitude: _largest,
     **{kernel: _or_dense(kernel, replacement) for kernel, replacement in _COMPILED.items()},
 }

@@ -6,6 +6,7 @@ import numpy as np
 
 from tenalgos.core.backend import HostArray
 from tenalgos.core.block import Entries
+from tenalgos_numpy import simd
 from tenalgos_numpy.jit import compiled, inline, unsigned
 
 CANCELLED = 2**-7  # a key below this share of the two rows' own keys is measured again
@@ -15,7 +16,7 @@ type _Merge = Any  # of two rows: where each is and ends, and the key so far
 
 class Side(NamedTuple):
     rows: Entries  # in float64
-    keys: HostArray  # between each row and the origin
+    keys: HostArray  # between each row and the origin, summed in any order
     p: float  # 1 or 2
 
     @property
@@ -33,13 +34,18 @@ def _term(difference: float, p: float) -> float:
     return difference * difference if p == 2 else abs(difference)
 
 
+@inline
+def terms(differences: simd.Vector, p: float) -> simd.Vector:
+    return differences * differences if p == 2 else simd.absolute(differences)
+
+
 @compiled
-def own_keys(rows: Entries, p: float, keys: HostArray) -> None:
+def own_keys(data: HostArray, bounds: HostArray, p: float, keys: HostArray) -> None:
     for row in range(len(keys)):
-        (start, stop), total = _span(rows, row), 0.0
-        for at in range(start, stop):
-            total += _term(rows.data[at], p)
-        keys[row] = total
+        cells, total = data[bounds[row] : bounds[row + 1]], simd.register_zeros(data)
+        for at in range(0, len(cells), simd.lanes_of(total)):
+            total = total + terms(simd.load_part(cells, at, total), p)
+        keys[row] = simd.lane_sum(total)
 
 
 @inline
