@@ -17,6 +17,15 @@ def assert_same_fit(ours, theirs):
     assert (ours.inertia_, ours.n_iter_) == (pytest.approx(theirs.inertia_), theirs.n_iter_)
 
 
+def test_a_far_start_does_not_blur_the_tolerance(numpy_ops):
+    def fit(init, **options):
+        return ta.KMeans(4, init=init, backend=numpy_ops, **options).fit(X)
+
+    far = X[:4] + 1e12
+    whole, resumed = fit(far), fit(fit(far, max_iter=1).cluster_centers_)
+    assert whole.n_iter_ == 1 + resumed.n_iter_ > 3
+
+
 def test_a_case_worked_by_hand(numpy_ops):
     model = ta.KMeans(2, init=[[0], [1]], backend=numpy_ops).fit([[0], [1], [10], [13]])
     assert model.cluster_centers_.tolist() == [[0.5], [11.5]]

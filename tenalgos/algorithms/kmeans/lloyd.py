@@ -21,6 +21,8 @@ from tenalgos.kernels.metric import has_direction
 from tenalgos.kernels.nearest import nearest_center
 from tenalgos.kernels.primitives import dots, smallest
 
+_MOST_CANCELLED = 100  # inertia over the rows' squares; with more, their variance is found again
+
 
 class Assignment(NamedTuple):
     centers: Array  # (k, d) as the kernels measure from them: of unit length, if the rows are
@@ -56,12 +58,17 @@ def lloyd(
     move_to_means = partial(_move_to_means, ops, spherical=rows.unit_length)
     current, inertias = assign(rows, weights, centers), []
     n_iter, settled, converged, inertia_at_refill = 0, False, False, math.inf
+    variance, is_measured = 0.0, False
     with Progress("k-means iterations", max_iter, verbose) as progress:
         while n_iter < max_iter and not converged:
             n_iter += 1
             moved, report = move_to_means(centers, current.centers, current.totals)
-            shift, variance, inertia, n_filled = ops.to_host(report).tolist()
+            shift, inertia, n_filled = ops.to_host(report).tolist()
             inertias.append(inertia)
+            if not is_measured:
+                spread = _spread(ops, current.centers, current.totals)
+                squares, variance = ops.to_host(spread).tolist()
+                is_measured = inertia <= _MOST_CANCELLED * squares
             refill = None
             # Where rounding alone parts rows from centres, refills would go on without gain.
             if n_filled < centers.shape[0] and inertia < inertia_at_refill:
@@ -118,27 +125,32 @@ def _move_to_means(
 ) -> tuple[Array, Array]:
     """New centres, and a report in one array, so that it takes one read.
 
-    It holds their squared move, the rows' mean variance, the inertia before the move, and how many
-    clusters have rows.
+    It holds their squared move, the inertia before the move, and how many clusters have rows.
     """
-    xp, (weight, residual, inertia) = ops.xp, totals
-    filled = weight > 0
-    offsets = residual / xp.where(filled, weight, xp.inf)[:, None]
-    means = ops.cast(centers, ops.wide) + offsets
-
-    # The law of total variance gives the tolerance its scale without a pass over the rows.
-    total_weight = xp.sum(weight)
-    apart = means - weight @ means / total_weight
-    squares = xp.sum(inertia + weight * dots(ops, apart, apart) - dots(ops, residual, offsets))
-    variance = xp.abs(squares) / (total_weight * centers.shape[1])
-
+    xp, filled = ops.xp, totals.weight > 0
+    means = ops.cast(centers, ops.wide) + _offsets(ops, totals)
     n_filled = xp.sum(ops.cast(filled, ops.wide))
     if spherical:
         means = unit_vectors(ops, means)
         filled = filled & has_direction(ops, means)  # opposite rows leave no mean direction
     moved = xp.where(filled[:, None], ops.cast(means, stored.dtype), stored)
     moves = ops.cast(moved, ops.wide) - stored
-    return moved, xp.stack([xp.sum(dots(ops, moves, moves)), variance, xp.sum(inertia), n_filled])
+    return moved, xp.stack([xp.sum(dots(ops, moves, moves)), xp.sum(totals.inertia), n_filled])
+
+
+@step
+def _spread(ops: Backend, centers: Array, totals: Totals) -> Array:
+    """The rows' squares about their mean, and their mean variance, by the law of total variance."""
+    xp, (weight, residual, inertia), offsets = ops.xp, totals, _offsets(ops, totals)
+    means, total_weight = ops.cast(centers, ops.wide) + offsets, xp.sum(weight)
+    apart = means - weight @ means / total_weight
+    squares = xp.sum(inertia + weight * dots(ops, apart, apart) - dots(ops, residual, offsets))
+    return xp.abs(xp.stack([squares, squares / (total_weight * centers.shape[1])]))
+
+
+def _offsets(ops: Backend, totals: Totals) -> Array:
+    """From each centre to the mean of its rows."""
+    return totals.residual / ops.xp.where(totals.weight > 0, totals.weight, ops.xp.inf)[:, None]
 
 
 @step
