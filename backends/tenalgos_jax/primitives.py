@@ -27,10 +27,32 @@ from tenalgos.kernels import margins as portable_margins
 from tenalgos_jax import diagonal, differences, margins, neighbors, partition, radius, sorting
 from tenalgos_jax.edges import out_weights, spread
 
+_FEWEST_LOOPED_FEATURES = 64  # with fewer, a turn of the loop costs more than it saves
+
 
 @step
 def scatter_add(ops: Backend, bins: Array, values: Array, *, n_bins: int) -> Array:
     return jax.ops.segment_sum(values.astype(ops.wide), bins, n_bins)
+
+
+def sum_terms(
+    ops: Backend, terms_of: Kernel, rows: int, bins: Array, *arrays: Array, n_bins: int
+) -> Any:
+    """On the CPU, a loop over the rows spares storing the terms for a scatter."""
+    if ops.has_own_memory or len(bins) == 0 or arrays[0].shape[1] < _FEWEST_LOOPED_FEATURES:
+        return NotImplemented
+
+    def terms_at(row: Any) -> Any:
+        return terms_of(*jax.tree.map(lambda array: array[row][None], (bins, *arrays)))
+
+    def with_row(row: Array, sums: Any) -> Any:
+        def added(table: Array, terms: Array) -> Array:
+            return table.at[bins[row]].add(terms[0], mode="promise_in_bounds")
+
+        return jax.tree.map(added, sums, terms_at(row))
+
+    zeros = jax.tree.map(lambda terms: jnp.zeros((n_bins, terms.shape[1]), ops.wide), terms_at(0))
+    return jax.lax.fori_loop(0, len(bins), with_row, zeros)
 
 
 @step
@@ -102,6 +124,7 @@ def precision_factors(ops: Backend, covariances: Array) -> Array:
 
 NATIVE: dict[Kernel, Kernel] = {
     primitives.scatter_add: scatter_add,
+    primitives.sum_terms: sum_terms,
     primitives.smallest: sorting.smallest,
     primitives.put_rows: put_rows,
     revise.flagged: flagged,

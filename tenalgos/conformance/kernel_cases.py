@@ -36,7 +36,7 @@ from tenalgos.kernels.metric import metric_named
 from tenalgos.kernels.nearest import as_block as whole_block
 from tenalgos.kernels.nearest import k_nearest, nearest_center, nearest_in_groups
 from tenalgos.kernels.pairwise import distance_matrix, may_be_within, within_radius
-from tenalgos.kernels.primitives import scatter_add, smallest
+from tenalgos.kernels.primitives import scatter_add, smallest, sum_terms
 from tenalgos.kernels.revise import flagged
 from tenalgos.kernels.shortlist import group_floors, guess_centers, origin_of, sample_of
 
@@ -75,6 +75,19 @@ def scatter_add_passes_the_float32_ceiling(ops: Backend) -> None:
     n = 17_000_000
     bins, ones = put(ops, np.zeros(n, np.int32)), put(ops, np.ones((n, 1), np.float32))
     expect_equal(scatter_add(ops, bins, ones, n_bins=1), [[n]])
+
+
+@case(sum_terms, each=[3, 70])
+def terms_are_summed_by_bin(ops: Backend, width: int) -> None:
+    def terms_of(bins: Array, values: Array, absent: None) -> tuple[Array, Array]:
+        return values, values[:, :1] * ops.cast(bins, ops.wide)[:, None]
+
+    random = np.random.default_rng(0)
+    bins, values = random.integers(0, 5, 101, np.int32), random.integers(-9, 9, (101, width))
+    sums = sum_terms(ops, terms_of, 32, put(ops, bins), put(ops, values * 1.0), None, n_bins=6)
+    expected = (bins == np.arange(6)[:, None]) @ values
+    expect_equal(sums[0], expected)
+    expect_equal(sums[1], expected[:, :1] * np.arange(6)[:, None])
 
 
 @case(smallest, each=[1, 7, 3001])

@@ -6,7 +6,7 @@ from tenalgos.core.backend import Array, Backend, DType, kernel, step
 from tenalgos.core.block import Block, Entries, is_data, row_of_each
 from tenalgos.kernels.clusters import row_weights
 from tenalgos.kernels.posterior import Report, reported
-from tenalgos.kernels.primitives import scatter_add
+from tenalgos.kernels.primitives import scatter_add, sum_terms
 
 
 class ClassMoments(NamedTuple):
@@ -32,17 +32,16 @@ def class_moments(
     """The block's share of each class's moments about its row of the (k, d) `origins`."""
     xp, (k, n_features) = ops.xp, origins.shape
 
-    def of_tile(values: Array, weights: Array, labels: Array) -> ClassMoments:
+    def terms_of(labels: Array, values: Array, weights: Array) -> ClassMoments:
         missing = xp.isnan(values)
         apart = xp.where(
             missing, 0.0, ops.cast(values, ops.wide) - xp.take(origins, labels, axis=0)
         )
         weighted = weights[:, None] * apart
-        terms = xp.where(missing, 0.0, weights[:, None]), weighted, weighted * apart
-        return ClassMoments(*(scatter_add(ops, labels, term, n_bins=k) for term in terms))
+        return ClassMoments(xp.where(missing, 0.0, weights[:, None]), weighted, weighted * apart)
 
-    rows = max(ops.tile_rows(32 * n_features), 1 << (k - 1).bit_length())
-    return ops.sum_tiles(of_tile, rows, block.values, row_weights(ops, block, weights), labels)  # type: ignore[no-any-return]
+    rows, weights = ops.tile_rows(32 * n_features), row_weights(ops, block, weights)
+    return sum_terms(ops, terms_of, rows, labels, block.values, weights, n_bins=k)  # type: ignore[no-any-return]
 
 
 @kernel
@@ -52,11 +51,11 @@ def class_sums(
 ) -> Array:
     """(k, d) weighted sums of each class's rows."""
 
-    def of_tile(values: Array, weights: Array, labels: Array) -> Array:
-        return scatter_add(ops, labels, weights[:, None] * ops.cast(values, ops.wide), n_bins=k)
+    def terms_of(labels: Array, values: Array, weights: Array) -> Array:
+        return weights[:, None] * ops.cast(values, ops.wide)
 
-    rows = max(ops.tile_rows(64 * block.values.shape[1]), 1 << (k - 1).bit_length())
-    return ops.sum_tiles(of_tile, rows, block.values, row_weights(ops, block, weights), labels)
+    rows, weights = ops.tile_rows(64 * block.values.shape[1]), row_weights(ops, block, weights)
+    return sum_terms(ops, terms_of, rows, labels, block.values, weights, n_bins=k)
 
 
 @kernel

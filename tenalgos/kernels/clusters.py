@@ -6,7 +6,7 @@ from tenalgos.core.backend import Array, Backend, kernel, step
 from tenalgos.core.block import Block, is_data, widen
 from tenalgos.kernels.distance import all_keys, block_keys, pair_keys
 from tenalgos.kernels.nearest import nearest_center
-from tenalgos.kernels.primitives import scatter_add
+from tenalgos.kernels.primitives import sum_terms
 
 
 class Totals(NamedTuple):
@@ -31,15 +31,13 @@ def cluster_totals(
     xp, (k, n_features) = ops.xp, centers.shape
     centers = ops.cast(centers, ops.wide)
 
-    def of_tile(values: Array, scale: Array | None, weights: Array, labels: Array) -> Array:
+    def terms_of(labels: Array, values: Array, scale: Array | None, weights: Array) -> Array:
         residuals = widen(ops, values, scale) - xp.take(centers, labels, axis=0)
         squares = xp.sum(residuals * residuals, axis=1, keepdims=True)
-        terms = xp.concat([xp.ones_like(squares), squares, residuals], axis=1)
-        return scatter_add(ops, labels, weights[:, None] * terms, n_bins=k)
+        return weights[:, None] * xp.concat([xp.ones_like(squares), squares, residuals], axis=1)
 
-    rows_per_tile = max(ops.tile_rows(32 * n_features), 1 << (k - 1).bit_length())
-    weights = row_weights(ops, block, weights)
-    sums = ops.sum_tiles(of_tile, rows_per_tile, block.values, block.scale, weights, labels)
+    rows, weights = ops.tile_rows(32 * n_features), row_weights(ops, block, weights)
+    sums = sum_terms(ops, terms_of, rows, labels, block.values, block.scale, weights, n_bins=k)
     return Totals(sums[:, 0], sums[:, 2:], sums[:, 1])
 
 

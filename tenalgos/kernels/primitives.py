@@ -1,6 +1,9 @@
 """Operations that the array API lacks. Each backend has a library call for them."""
 
-from tenalgos.core.backend import Array, Backend, kernel, step
+from functools import partial
+from typing import Any
+
+from tenalgos.core.backend import Array, Backend, Kernel, kernel, leafwise, step
 
 
 @kernel
@@ -13,6 +16,21 @@ def scatter_add(ops: Backend, bins: Array, values: Array, *, n_bins: int) -> Arr
         return ops.cast(bins == all_bins, ops.wide) @ ops.cast(values, ops.wide)
 
     return ops.sum_tiles(of_tile, ops.tile_rows(8 * n_bins), bins, values)
+
+
+@kernel
+def sum_terms(
+    ops: Backend, terms_of: Kernel, rows: int, bins: Array, *arrays: Array, n_bins: int
+) -> Any:
+    """Within a step, `scatter_add` of `terms_of(bins, *arrays)`, made for `rows` rows at a time.
+
+    The first array is the matrix of rows. The terms are a wide matrix or a tuple of them.
+    """
+
+    def of_tile(bins: Array, *tiles: Array) -> Any:
+        return leafwise(partial(scatter_add, ops, bins, n_bins=n_bins), terms_of(bins, *tiles))
+
+    return ops.sum_tiles(of_tile, max(rows, 1 << (n_bins - 1).bit_length()), bins, *arrays)
 
 
 @kernel
