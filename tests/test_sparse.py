@@ -1,10 +1,15 @@
 """Sparse input gives the result of its dense form."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import sparse
 
 import tenalgos as ta
+from tenalgos.conformance import reference
+from tenalgos.core import rows as rows_module
+from tenalgos.core.matrix import dense
 
 X = sparse.random_array((900, 700), density=0.015, format="csr", rng=0)
 
@@ -21,6 +26,53 @@ def test_kmeans(init, dtype):
     rows, model = X.astype(dtype), ta.KMeans(5, init=init, n_init=1, max_iter=4, random_state=0)
     expected = model.fit(rows.toarray()).cluster_centers_
     np.testing.assert_allclose(model.fit(rows).cluster_centers_, expected, atol=1e-7)
+
+
+@pytest.fixture(params=["jax", "numpy"])
+def on_entries(request, monkeypatch):
+    """A backend that holds very sparse rows as `Entries`, in several blocks."""
+    monkeypatch.setattr(rows_module, "dense", _few_dense_rows)
+    return replace(ta.get_backend(request.param), kernels="portable", block_bytes=2**15)
+
+
+def _few_dense_rows(matrix, dtype):
+    assert not sparse.issparse(matrix) or matrix.shape[0] <= 41  # the picks of k-means||
+    return dense(matrix, dtype)
+
+
+def _with_copies_and_an_offset(dtype):
+    rows = sparse.random_array((500, 900), density=0.006, rng=0).toarray()
+    rows[:40], rows[40:45], rows[100:200, 3] = rows[50], 0, 1e5
+    return rows.astype(dtype)
+
+
+@pytest.mark.parametrize(
+    ("metric", "dtype", "init"),
+    [
+        ("euclidean", "float64", "k-means++"),
+        ("cosine", "float32", "k-means||"),
+        ("euclidean", "float32", np.outer([0, 1e6, 2e6, 3e6], np.ones(900))),
+    ],
+    ids=["greedy", "cosine", "empty clusters"],
+)
+def test_kmeans_on_entries(metric, dtype, init, on_entries):
+    rows, weights = _with_copies_and_an_offset(dtype), np.arange(500) % 3
+    options = {"init": init, "max_iter": 3, "metric": metric, "random_state": 0}
+    expected = ta.KMeans(4, **options).fit(rows, None, weights)
+    model = ta.KMeans(4, **options, backend=on_entries).fit(sparse.csr_array(rows), None, weights)
+    np.testing.assert_allclose(model.cluster_centers_, expected.cluster_centers_, 1e-6, 1e-9)
+    np.testing.assert_allclose(model.inertia_, expected.inertia_, rtol=1e-6)
+    expected.cluster_centers_ = model.cluster_centers_
+    np.testing.assert_array_equal(model.predict(sparse.csr_array(rows)), expected.predict(rows))
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_distances_from_entries(metric, on_entries):
+    rows = _with_copies_and_an_offset("float64")
+    found = ta.pairwise_distances(sparse.csr_array(rows), rows[::7], metric, backend=on_entries)
+    np.testing.assert_allclose(found, reference.distances(rows, rows[::7], metric), rtol=1e-10)
+    with pytest.raises(ValueError, match="NaN at row 499, column 7"):
+        ta.KMeans(2, backend=on_entries).fit(sparse.csr_array(([np.nan], ([499], [7]))))
 
 
 def test_an_empty_cluster_is_refilled():

@@ -21,6 +21,7 @@ from tenalgos.core.matrix import slice_rows
 from tenalgos.core.memory import Scratch
 from tenalgos.kernels import clusters, distance, nearest, pairwise
 from tenalgos.kernels.classes import Linear
+from tenalgos.kernels.either_layout import CANCELLED
 from tenalgos.kernels.metric import NO_DIRECTION_KEY, Metric, has_direction
 from tenalgos.kernels.primitives import dots
 from tenalgos_numpy import radius as lists
@@ -28,7 +29,7 @@ from tenalgos_numpy import sparse_keys, sparse_sweep, threads
 from tenalgos_numpy.entries import sparse_class_sums, sparse_scores
 from tenalgos_numpy.jit import frozen, unless_uncached
 from tenalgos_numpy.primitives import along_rows, smallest, stable_order
-from tenalgos_numpy.sparse_keys import CANCELLED, Side
+from tenalgos_numpy.sparse_keys import Side
 
 type Csr = Any
 type Use = Callable[..., Any]

@@ -6,10 +6,10 @@ import numpy as np
 
 from tenalgos.core.backend import HostArray
 from tenalgos.core.block import Entries
+from tenalgos.kernels.either_layout import CANCELLED
 from tenalgos_numpy import simd
 from tenalgos_numpy.jit import compiled, inline, unsigned
 
-CANCELLED = 2**-7  # a key below this share of the two rows' own keys is measured again
 _FACTORS = np.array([0.0, 1.0])  # quicker to look up than to convert
 type _Merge = Any  # of two rows: where each is and ends, and the key so far
 

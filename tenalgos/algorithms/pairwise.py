@@ -13,8 +13,9 @@ from tenalgos.core.memory import check_result_fits
 from tenalgos.core.rows import Rows
 from tenalgos.core.selection import BackendLike, get_backend
 from tenalgos.core.transfer import Home
+from tenalgos.kernels.either_layout import distance_matrix
 from tenalgos.kernels.metric import Metric, metric_named
-from tenalgos.kernels.pairwise import distance_matrix, stacked_distance_matrices
+from tenalgos.kernels.pairwise import stacked_distance_matrices
 
 _SMALL_PROBLEM = 2**16  # differences; below this, problems of a batch share one array operation
 
@@ -60,7 +61,9 @@ def distances_between(
     ops: Backend, home: Home, X: Matrix, Y: Matrix, metric: Metric, dtype: DType
 ) -> Array:
     """(n, m) distances between two checked matrices, in `dtype`, as an array of the caller's."""
-    left = metric.rows(ops, X, result_bytes=12 * Y.shape[0], once=True)
+    left = metric.rows(
+        ops, X, result_bytes=12 * Y.shape[0], may_be_entries=metric.p == 2, once=True
+    )
     right = metric.rows(ops, Y, name="Y", may_stay_sparse=left.stays_sparse)
 
     def of_block(ops: Backend, block: Block) -> Array:

@@ -13,8 +13,8 @@ from tenalgos.core.backend import Backend, HostArray
 def _word_counts(ops: Backend) -> HostArray:
     """Mostly rows with no word in common, so ties; also empty rows, copies and near-copies."""
     random = np.random.default_rng(0)
-    counts = np.zeros((130, 250))
-    counts[np.arange(130)[:, None], random.integers(0, 250, (130, 3))] = [0.1, 0.2, 0.7]
+    counts = np.zeros((130, 400))
+    counts[np.arange(130)[:, None], random.integers(0, 400, (130, 3))] = [0.1, 0.2, 0.7]
     counts[[4, 50]], counts[10:14], counts[20:30, 7] = 0, counts[9], 1e6
     return held(ops, counts)
 

@@ -25,7 +25,7 @@ class Block(NamedTuple):
 
     Attributes:
         values: (rows, d), float32 or float64. Dense, unless the backend `keeps_sparse` rows;
-            `Entries` from `SparseRows`.
+            `Entries` from `SparseRows`, or from `Rows` that may be such.
         scale: None, or (rows,) wide factors by which kernels multiply the rows. This is how the
             cosine metric gets unit vectors without a float64 copy of the input.
         length: How many rows are data. Any after them are padding, all zero.
@@ -86,6 +86,36 @@ def row_of_each(ops: Backend, entries: Entries) -> Array:
     places = ops.arange(entries.data.shape[0], entries.bounds.dtype)
     rows = ops.xp.searchsorted(entries.bounds, places, side="right") - 1
     return ops.xp.minimum(rows, entries.shape[0] - 1)
+
+
+def longest_row(ops: Backend, entries: Entries) -> int:
+    """At least as many entries as any row has."""
+    return ops.coarse(max(int(ops.xp.max(ops.xp.diff(entries.bounds))), 1))
+
+
+def packed_rows(ops: Backend, entries: Entries, rows: Array, width: int) -> tuple[Array, Array]:
+    """The wide values and the columns of the given rows, padded to `width` with zeros."""
+    xp, (data, columns, bounds) = ops.xp, entries
+    places = xp.take(bounds, rows)[:, None] + ops.arange(width)
+    is_own = places < xp.take(bounds, rows + 1)[:, None]
+    flat = xp.reshape(xp.where(is_own, places, 0), (-1,))
+    data, columns = (xp.reshape(xp.take(array, flat), places.shape) for array in (data, columns))
+    return xp.where(is_own, ops.cast(data, ops.wide), 0.0), columns
+
+
+def inverse_lengths(ops: Backend, values: Array) -> Array:
+    """`inverse_norms` of dense rows or of `Entries`, whose missing zeros change no bit."""
+    if not isinstance(values, Entries):
+        return inverse_norms(ops, values)
+    return _packed_inverse_norms(ops, values, width=longest_row(ops, values))
+
+
+@step
+def _packed_inverse_norms(ops: Backend, entries: Entries, *, width: int) -> Array:
+    def of_tile(rows: Array) -> Array:
+        return inverse_norms(ops, packed_rows(ops, entries, rows, width)[0])
+
+    return ops.map_tiles(of_tile, ops.tile_rows(32 * width), ops.arange(entries.shape[0]))
 
 
 @kernel

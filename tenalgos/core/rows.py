@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from tenalgos.core.backend import Array, Backend, HostArray, step
-from tenalgos.core.block import Block, inverse_norms, largest_magnitude, points
+from tenalgos.core.block import Block, inverse_lengths, inverse_norms, largest_magnitude, points
 from tenalgos.core.checks import SMALLEST_MAGNITUDE, check_magnitude, refuse_non_finite
 from tenalgos.core.local_source import LocalSource, Span
 from tenalgos.core.matrix import (
@@ -27,6 +27,7 @@ from tenalgos.core.matrix import (
 from tenalgos.core.memory import Budget, Scratch, chosen_limit, limit_for
 from tenalgos.core.selection import backend_holding, is_array
 from tenalgos.core.source import MatrixSource
+from tenalgos.core.sparse_rows import entries_on
 from tenalgos.core.transfer import host_dtype, move, to_host, with_padding
 
 _BEYOND_ONE_COPY = 96 * 2**20  # what may be kept between passes, on top of one copy of the input
@@ -48,6 +49,7 @@ class Rows(LocalSource, MatrixSource):
         unit_length: Serve each row divided by its length, for the cosine metric.
         result_bytes: What the caller computes for each row; blocks shrink to keep it small.
         may_stay_sparse: Only the Euclidean and Manhattan kernels will see the blocks.
+        may_be_entries: Only the kernels of `either_layout` will see them.
         once: The caller makes a single pass, so nothing is worth keeping.
         unchecked: Make no pass to check the cells; the caller will `survey` each block.
         searched: The caller keeps nothing for each row, so a block may take most of the limit.
@@ -63,6 +65,7 @@ class Rows(LocalSource, MatrixSource):
         unit_length: bool = False,
         result_bytes: int = 0,
         may_stay_sparse: bool = False,
+        may_be_entries: bool = False,
         once: bool = False,
         unchecked: bool = False,
         searched: bool = False,
@@ -75,13 +78,11 @@ class Rows(LocalSource, MatrixSource):
         self._matrix = backend_holding(matrix).sliceable(matrix)
         self._host_dtype = host_dtype(self.dtype, ops.xp)
         self._row_bytes = self.n_features * self._host_dtype.itemsize
-        self.stays_sparse = (
-            may_stay_sparse
-            and sparse.issparse(matrix)
-            and self.n_features < 2**31
-            and ops.keeps_sparse(matrix.nnz / math.prod(matrix.shape))
-        )
-        if self.stays_sparse:
+        is_sparse = sparse.issparse(matrix) and self.n_features < 2**31
+        density = matrix.nnz / math.prod(matrix.shape) if is_sparse else 1.0
+        self.stays_sparse = may_stay_sparse and is_sparse and ops.keeps_sparse(density)
+        self._as_entries = may_be_entries and not self.stays_sparse and ops.takes_entries(density)
+        if self.stays_sparse or self._as_entries:
             self._row_bytes = 12 * matrix.nnz // self.n_rows + 8
         self._in_place = self._is_usable_in_place()
         most_rows, budget = self._plan(result_bytes, once, searched)
@@ -112,6 +113,7 @@ class Rows(LocalSource, MatrixSource):
             self.name,
             unit_length=self.unit_length,
             may_stay_sparse=self.stays_sparse,
+            may_be_entries=self._as_entries,
             searched=self._searched,
         )
 
@@ -128,11 +130,15 @@ class Rows(LocalSource, MatrixSource):
         part = slice_rows(self._matrix, span.start, span.stop)
         if self.stays_sparse:
             return canonical_csr(part, self.dtype)
+        if self._as_entries:
+            part = canonical_csr(part, self._host_dtype)
+            return entries_on(self.ops, part.data, part.indices, part.indptr, self.dtype)
         return self._load(dense(part, self._host_dtype), self.dtype)
 
     def _blocks(self) -> Iterator[Block]:
         is_sent = self.ops.has_own_memory and backend_holding(self._matrix).xp is np
-        return self._reading_ahead() if is_sent and len(self) > 1 else super()._blocks()
+        reads_ahead = is_sent and len(self) > 1 and not self._as_entries
+        return self._reading_ahead() if reads_ahead else super()._blocks()
 
     def _reading_ahead(self) -> Iterator[Block]:
         """The blocks, each of which travels to the device while the one before is worked on."""
@@ -205,14 +211,20 @@ class Rows(LocalSource, MatrixSource):
         return most_rows, Budget(left, n_rows, reused=True, is_strict=True, for_copies=kept)
 
     def _checked_magnitude(self, ops: Backend, block: Block) -> float:
-        largest = float(largest_magnitude(ops, block.values))
+        cells = block.values.data[:, None] if self._as_entries else block.values
+        largest = float(largest_magnitude(ops, cells))
         if not math.isfinite(largest):
-            values = block.values if self.stays_sparse else ops.to_host(block.values)
+            start = block.start - self._first_row
+            part = slice_rows(self._matrix, start, start + block.length)
+            is_sparse = sparse.issparse(part)
+            values = (
+                canonical_csr(part, self._host_dtype) if is_sparse else ops.to_host(block.values)
+            )
             refuse_non_finite(values, self.name, block.start)
         return largest
 
     def _checked_scale(self, ops: Backend, block: Block) -> Array:
-        scale = inverse_norms(ops, block.values)
+        scale = inverse_lengths(ops, block.values)
         if self.dtype != ops.xp.float32 and _has_tiny_length(ops, scale):
             # Such a row is all zeros, or else its squares underflowed.
             factors = ops.to_host(scale)[: block.length]

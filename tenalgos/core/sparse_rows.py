@@ -5,13 +5,13 @@ from itertools import pairwise
 import numpy as np
 from scipy import sparse
 
-from tenalgos.core.backend import Array, Backend, HostArray
+from tenalgos.core.backend import Array, Backend, DType, HostArray
 from tenalgos.core.block import Block, Entries, has_repeats
 from tenalgos.core.local_source import LocalSource, Span
 from tenalgos.core.matrix import Matrix, canonical_csr, float_type
 from tenalgos.core.memory import Budget, Scratch, room_to_keep, within_limit
 from tenalgos.core.selection import backend_holding
-from tenalgos.core.transfer import host_dtype, move, to_host
+from tenalgos.core.transfer import host_dtype, load, move, to_host
 
 _ENTRY_BYTES = 16  # its value and column, and what a kernel makes of them
 
@@ -68,24 +68,31 @@ class SparseRows(LocalSource):
         bounds = self._bounds[span.start : span.stop + 1]
         some, bounds = slice(int(bounds[0]), int(bounds[-1])), bounds - bounds[0]
         data, columns = self._matrix.data[some], self._matrix.indices[some]
-        entries, length = self._entries(data, columns, bounds), span.stop - span.start
+        entries, length = (
+            entries_on(self.ops, data, columns, bounds, self.dtype),
+            span.stop - span.start,
+        )
         # Looking is much quicker than sorting, and rows that are unsorted seldom have repeats.
         if self._may_repeat and has_repeats(self.ops, entries, d=self.n_features):
             part = sparse.csr_array(
                 (to_host(data), to_host(columns), bounds), (length, self.n_features)
             )
             part = canonical_csr(part, host_dtype(self.dtype, self.ops.xp))
-            entries = self._entries(part.data, part.indices, part.indptr)
+            entries = entries_on(self.ops, part.data, part.indices, part.indptr, self.dtype)
         return entries
 
-    def _entries(self, data: Array, columns: Array, bounds: HostArray) -> Entries:
-        ops, length = self.ops, len(bounds) - 1
-        if data.shape[0] == 0:  # kernels need not allow for empty arrays
-            data = columns = np.zeros(1, np.int32)
-        if ops.padded(length) > length:
-            bounds = np.pad(bounds, (0, ops.padded(length) - length), "edge")
-        return Entries(
-            self._load(data, self.dtype),
-            self._load(columns, ops.xp.int32),
-            move(ops, bounds, ops.index),
-        )
+
+def entries_on(
+    ops: Backend, data: Array, columns: Array, bounds: HostArray, dtype: DType
+) -> Entries:
+    """The arrays of CSR rows on the device, padded as it likes."""
+    if data.shape[0] == 0:  # kernels need not allow for empty arrays
+        data = columns = np.zeros(1, np.int32)
+    length, n_entries = len(bounds) - 1, ops.padded(data.shape[0])
+    if ops.padded(length) > length:
+        bounds = np.pad(bounds, (0, ops.padded(length) - length), "edge")
+    return Entries(
+        load(ops, data, dtype, n_entries),
+        load(ops, columns, ops.xp.int32, n_entries),
+        move(ops, bounds, ops.index),
+    )

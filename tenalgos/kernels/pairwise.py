@@ -43,7 +43,7 @@ def distance_matrix(
         keys = revise(ops, *_by_product(ops, block, probes, tolerance=tolerance), exactly)
     else:
         keys = block_keys(ops, block, probes, p=metric.p)
-    return _finish(ops, keys, block.scale, probes, metric=metric, dtype=dtype)
+    return as_distances(ops, keys, block.scale, probes, metric=metric, dtype=dtype)
 
 
 @step
@@ -67,7 +67,7 @@ def _by_product(
 
 
 @step
-def _finish(
+def as_distances(
     ops: Backend, keys: Array, scale: Array, probes: Array, *, metric: Metric, dtype: DType
 ) -> Array:
     directed = (scale > 0)[:, None] & has_direction(ops, probes) if metric.is_cosine else None

@@ -83,7 +83,7 @@ def _no_gate(monkeypatch):
     monkeypatch.setenv("TENALGOS_KERNELS", "portable")
 
 
-@pytest.mark.parametrize("name", FAMILIES.values())
+@pytest.mark.parametrize("name", [*FAMILIES.values(), "sparse_kmeans_is_exact:cosine"])
 def test_portable_kernels(name):
     CASES[name].run(replace(OPS, kernels="portable"))
 

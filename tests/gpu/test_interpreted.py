@@ -203,3 +203,8 @@ def test_very_wide_rows_are_left_to_the_portable_shortlists(ops):
     assert guess_centers(ops, as_block(X), as_block(X))[0].tolist() == [0, 1, 2]
     assert group_floors(ops, as_block(X), X, size=1, p=2).argmin(axis=1).tolist() == [0, 1, 2]
     assert not ops.launches
+
+
+def test_kmeans_on_sparse_rows(ops):
+    CASES["sparse_kmeans_is_exact:cosine"].run(ops)
+    assert "_sparse_scores" in ops.launches

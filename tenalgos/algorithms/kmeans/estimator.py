@@ -23,8 +23,8 @@ from tenalgos.core.selection import BackendLike, is_dask
 from tenalgos.core.source import MatrixSource, PerBlock
 from tenalgos.core.weights import as_sample_weight, in_units
 from tenalgos.kernels.clusters import row_weights
+from tenalgos.kernels.either_layout import nearest_center
 from tenalgos.kernels.metric import Metric, has_direction, metric_named
-from tenalgos.kernels.nearest import nearest_center
 
 _EQUAL_INERTIA = 1 - 1e-9  # of starts that reach one clustering, the first is kept on any backend
 
@@ -92,7 +92,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         with self._fitting(X) as call:
             k = checks.check_groups(self.n_clusters, "n_clusters", call.X.shape[0])
             self._metric = self._checked_metric()
-            rows = self._metric.rows(call.ops, call.X)
+            rows = self._rows(call.ops, call.X)
             weights = _Weights.of(rows, call.X, sample_weight)
             best = self._best_of_starts(call, X, rows, weights.by_block)
             self._keep(call, rows, weights, best)
@@ -114,7 +114,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
         is_first = not self.__sklearn_is_fitted__()
         with self._fitting(X, reset=is_first) as call:
             ops, self._metric = call.ops, self._checked_metric()
-            rows = self._metric.rows(ops, call.X)
+            rows = self._rows(ops, call.X)
             weights = _Weights.of(rows, call.X, sample_weight)
             if is_first:
                 if isinstance(self.init, str):
@@ -146,7 +146,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
     def predict(self, X: Any) -> Array:
         """(n,) the exact nearest centre of each row."""
         with self._predicting(X) as (ops, matrix, home):
-            rows = self._metric.rows(ops, matrix, once=True)
+            rows = self._rows(ops, matrix, once=True)
             centers = self._centers(ops)
             centers = unit_vectors(ops, centers) if rows.unit_length else centers
             return rows.collect(
@@ -165,10 +165,13 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the inertia of X about the fitted centres, so that higher is better."""
         with self._predicting(X, reduces=True) as (ops, matrix, _):
-            rows = self._metric.rows(ops, matrix, once=True)
+            rows = self._rows(ops, matrix, once=True)
             weights = _Weights.of(rows, matrix, sample_weight)
             squares = ops.xp.sum(assign(rows, weights.by_block, self._centers(ops)).totals.inertia)
             return -weights.inertia(self._metric, float(squares))
+
+    def _rows(self, ops: Backend, matrix: Matrix, once: bool = False) -> MatrixSource:
+        return self._metric.rows(ops, matrix, may_be_entries=True, once=once)
 
     def _checked_metric(self) -> Metric:
         checks.check_choice(self.algorithm, "algorithm", ["lloyd", "elkan"])

@@ -15,10 +15,9 @@ from tenalgos.core.block import Block, inverse_norms, widen
 from tenalgos.core.progress import Progress
 from tenalgos.core.source import MatrixSource, PerBlock
 from tenalgos.core.transfer import move
-from tenalgos.kernels.clusters import Totals, cluster_totals, row_weights
-from tenalgos.kernels.distance import pair_keys
+from tenalgos.kernels.clusters import Totals, row_weights
+from tenalgos.kernels.either_layout import cluster_totals, nearest_center, pair_keys
 from tenalgos.kernels.metric import has_direction
-from tenalgos.kernels.nearest import nearest_center
 from tenalgos.kernels.primitives import dots, smallest
 
 _MOST_CANCELLED = 100  # inertia over the rows' squares; with more, their variance is found again

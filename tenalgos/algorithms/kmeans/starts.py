@@ -19,14 +19,13 @@ from tenalgos.core.checks import Random
 from tenalgos.core.progress import Progress
 from tenalgos.core.source import MatrixSource, PerBlock
 from tenalgos.core.transfer import move
-from tenalgos.kernels.clusters import (
+from tenalgos.kernels.clusters import row_weights, running_mass
+from tenalgos.kernels.either_layout import (
     candidate_gains,
     closest_keys,
     gain_bounds,
-    row_weights,
-    running_mass,
+    nearest_center,
 )
-from tenalgos.kernels.nearest import nearest_center
 from tenalgos.kernels.primitives import scatter_add
 
 _PARALLEL_ROUNDS = 5
