@@ -75,6 +75,19 @@ def test_distances_from_entries(metric, on_entries):
         ta.KMeans(2, backend=on_entries).fit(sparse.csr_array(([np.nan], ([499], [7]))))
 
 
+@pytest.mark.parametrize(("metric", "k"), [("euclidean", 3), ("cosine", 1), ("euclidean", 70)])
+def test_neighbors_among_entries(metric, k, on_entries):
+    rows = _with_copies_and_an_offset("float32")
+    ours, theirs = (
+        ta.NearestNeighbors(n_neighbors=k, metric=metric, backend=backend).fit(data)
+        for backend, data in (
+            (replace(on_entries, block_bytes=2**20), sparse.csr_array(rows)),
+            (None, rows),
+        )
+    )
+    np.testing.assert_array_equal(ours.kneighbors(rows[::7]), theirs.kneighbors(rows[::7]))
+
+
 def test_an_empty_cluster_is_refilled():
     model = ta.KMeans(3, init=np.outer([0, 50, 60], np.ones(700)), max_iter=1)
     np.testing.assert_array_equal(model.fit(X).labels_, model.fit(X.toarray()).labels_)

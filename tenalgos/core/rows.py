@@ -81,8 +81,8 @@ class Rows(LocalSource, MatrixSource):
         is_sparse = sparse.issparse(matrix) and self.n_features < 2**31
         density = matrix.nnz / math.prod(matrix.shape) if is_sparse else 1.0
         self.stays_sparse = may_stay_sparse and is_sparse and ops.keeps_sparse(density)
-        self._as_entries = may_be_entries and not self.stays_sparse and ops.takes_entries(density)
-        if self.stays_sparse or self._as_entries:
+        self.holds_entries = may_be_entries and not self.stays_sparse and ops.takes_entries(density)
+        if self.stays_sparse or self.holds_entries:
             self._row_bytes = 12 * matrix.nnz // self.n_rows + 8
         self._in_place = self._is_usable_in_place()
         most_rows, budget = self._plan(result_bytes, once, searched)
@@ -113,7 +113,7 @@ class Rows(LocalSource, MatrixSource):
             self.name,
             unit_length=self.unit_length,
             may_stay_sparse=self.stays_sparse,
-            may_be_entries=self._as_entries,
+            may_be_entries=self.holds_entries,
             searched=self._searched,
         )
 
@@ -130,14 +130,14 @@ class Rows(LocalSource, MatrixSource):
         part = slice_rows(self._matrix, span.start, span.stop)
         if self.stays_sparse:
             return canonical_csr(part, self.dtype)
-        if self._as_entries:
+        if self.holds_entries:
             part = canonical_csr(part, self._host_dtype)
             return entries_on(self.ops, part.data, part.indices, part.indptr, self.dtype)
         return self._load(dense(part, self._host_dtype), self.dtype)
 
     def _blocks(self) -> Iterator[Block]:
         is_sent = self.ops.has_own_memory and backend_holding(self._matrix).xp is np
-        reads_ahead = is_sent and len(self) > 1 and not self._as_entries
+        reads_ahead = is_sent and len(self) > 1 and not self.holds_entries
         return self._reading_ahead() if reads_ahead else super()._blocks()
 
     def _reading_ahead(self) -> Iterator[Block]:
@@ -211,7 +211,7 @@ class Rows(LocalSource, MatrixSource):
         return most_rows, Budget(left, n_rows, reused=True, is_strict=True, for_copies=kept)
 
     def _checked_magnitude(self, ops: Backend, block: Block) -> float:
-        cells = block.values.data[:, None] if self._as_entries else block.values
+        cells = block.values.data[:, None] if self.holds_entries else block.values
         largest = float(largest_magnitude(ops, cells))
         if not math.isfinite(largest):
             start = block.start - self._first_row

@@ -6,19 +6,20 @@ name the nearest probe, the row is made dense and measured by differences.
 """
 
 import math
-from collections.abc import Callable
-from functools import partial, wraps
+from collections.abc import Callable, Iterator
+from functools import partial, reduce, wraps
 from typing import Any, NamedTuple
 
-from tenalgos.core.backend import Array, Backend, DType, Kernel, step, tiles
+from tenalgos.core.backend import Array, Backend, DType, Kernel, leafwise, step, tiles
 from tenalgos.core.block import Block, Entries, is_data, longest_row, packed_rows, row_of_each
+from tenalgos.core.memory import within_limit
 from tenalgos.kernels import clusters, distance, nearest, pairwise
 from tenalgos.kernels.classes import Linear, sparse_class_sums, sparse_scores
 from tenalgos.kernels.clusters import Totals, row_weights
 from tenalgos.kernels.metric import Metric, metric_named
-from tenalgos.kernels.primitives import dots, scatter_add
+from tenalgos.kernels.primitives import dots, scatter_add, smallest
 from tenalgos.kernels.revise import revise
-from tenalgos.kernels.shortlist import slack_of
+from tenalgos.kernels.shortlist import slack_of, underflow
 
 CANCELLED = 2**-7  # a key below this share of |x|² + |y|² is measured again
 _PRODUCTS_PER_KEY = 64  # of dense rows, in the time that one exact key takes
@@ -51,6 +52,11 @@ def _unless_dense(dense: Kernel) -> Callable[[Kernel], Kernel]:
     return decorate
 
 
+def _most_bytes(ops: Backend) -> int:
+    """Of temporary arrays."""
+    return within_limit(ops.block_bytes, share=1 / 8)
+
+
 @step
 def _points(ops: Backend, block: Block) -> _Points:
     data, rows = ops.cast(block.values.data, ops.wide), row_of_each(ops, block.values)
@@ -59,25 +65,28 @@ def _points(ops: Backend, block: Block) -> _Points:
     return _Points(block.values._replace(data=data), norms[:, 0])
 
 
-def _on_dense_rows(
-    ops: Backend, block: Block, function: Kernel, n_features: int, rows: Array, *arrays: Array
-) -> Array:
-    """`function(a dense block of some of the rows, as much of each array)`, with results joined."""
-    width, at_once = longest_row(ops, block.values), max(ops.tile_rows(2 * n_features), 16)
-    parts = [
-        function(nearest.as_block(_dense(ops, block, some, width=width, d=n_features)), *rest)
-        for some, *rest in tiles(at_once, [rows, *arrays])
-    ]
-    return ops.xp.concat(parts)
+def _dense_parts(
+    ops: Backend, block: Block, d: int, n_bytes: int, *arrays: Array
+) -> Iterator[tuple[Any, ...]]:
+    """Dense blocks of the rows that the first array names, each with its part of the others."""
+    width, at_once = longest_row(ops, block.values), 1 << (n_bytes // (16 * d)).bit_length()
+    for rows, *rest in tiles(at_once, arrays):
+        values, scale = _dense(ops, block, rows, width=width, d=d)
+        yield nearest.as_block(values)._replace(scale=scale), *rest
+
+
+def _on_dense_rows(ops: Backend, block: Block, function: Kernel, d: int, *arrays: Array) -> Array:
+    parts = _dense_parts(ops, block, d, min(4 * ops.tile_bytes, _most_bytes(ops)), *arrays)
+    return ops.xp.concat([function(*part) for part in parts])
 
 
 @step
-def _dense(ops: Backend, block: Block, rows: Array, *, width: int, d: int) -> Array:
+def _dense(ops: Backend, block: Block, rows: Array, *, width: int, d: int) -> tuple[Array, Array]:
     xp, (data, columns) = ops.xp, packed_rows(ops, block.values, rows, width)
-    data = data if block.scale is None else data * xp.take(block.scale, rows)[:, None]
     cells = xp.reshape(ops.arange(rows.shape[0])[:, None] * d + columns, (-1,))
     sums = scatter_add(ops, cells, xp.reshape(data, (-1, 1)), n_bins=rows.shape[0] * d)
-    return xp.reshape(sums, (-1, d))
+    scale = None if block.scale is None else xp.take(block.scale, rows)
+    return ops.cast(xp.reshape(sums, (-1, d)), block.values.data.dtype), scale
 
 
 @_unless_dense(distance.pair_keys)
@@ -97,6 +106,13 @@ def _products(ops: Backend, points: _Points, probes: Array) -> tuple[Array, Arra
     own = dots(ops, probes, probes)
     scores = sparse_scores(ops, points.entries, Linear(-2 * probes.T, own))
     return scores + points.norms[:, None], points.norms[:, None] + own
+
+
+def _bounds(ops: Backend, points: _Points, probes: Array) -> tuple[Array, Array]:
+    """(rows, m) floors under the exact keys, and ceilings above them."""
+    (keys, norms), d = _products(ops, points, probes), probes.shape[1]
+    errors = slack_of(ops, ops.wide, d) * norms + underflow(ops, ops.wide, d)
+    return keys - errors, keys + errors
 
 
 def _keys(ops: Backend, block: Block, probes: Array) -> Array:
@@ -132,7 +148,7 @@ def distance_matrix(
 @_unless_dense(nearest.nearest_center)
 def nearest_center(ops: Backend, block: Block, centers: Array) -> Array:
     points, leaders, (k, n_features) = _points(ops, block), None, centers.shape
-    at_once = max(ops.block_bytes // (64 * block.values.shape[0]), 1)
+    at_once = max(_most_bytes(ops) // (64 * block.values.shape[0]), 1)
     for first in range(0, k, at_once):
         leaders = _admit(ops, points, leaders, centers[first : min(first + at_once, k), :], first)
     assert leaders is not None
@@ -146,14 +162,11 @@ def nearest_center(ops: Backend, block: Block, centers: Array) -> Array:
 def _admit(
     ops: Backend, points: _Points, before: _Leaders | None, centers: Array, first: int
 ) -> _Leaders:
-    xp, (keys, norms) = ops.xp, _products(ops, points, centers)
-    tiny = 8 * centers.shape[1] * float(xp.finfo(ops.wide).smallest_normal)
-    errors = slack_of(ops, ops.wide, centers.shape[1]) * norms + tiny
-    floors = keys - errors
+    xp, (floors, ceilings) = ops.xp, _bounds(ops, points, centers)
     best = xp.argmin(floors, axis=1, keepdims=True)
     own = _Leaders(
         ops.cast(best[:, 0] + first, xp.int32),
-        xp.take_along_axis(keys + errors, best, axis=1)[:, 0],
+        xp.take_along_axis(ceilings, best, axis=1)[:, 0],
         xp.min(floors, axis=1),
         xp.min(xp.where(ops.arange(centers.shape[0]) == best, math.inf, floors), axis=1),
     )
@@ -171,6 +184,55 @@ def _admit(
 def _verdict(ops: Backend, block: Block, leaders: _Leaders) -> tuple[Array, Array]:
     real = is_data(ops, block)
     return ops.xp.where(real, leaders.labels, 0), real & ~(leaders.ceilings < leaders.second)
+
+
+@_unless_dense(nearest.k_nearest)
+def k_nearest(
+    ops: Backend, block: Block, queries: Array, limit: float, *, k: int, p: float
+) -> nearest.Neighbors:
+    """The queries that a shortlist does not settle, as with ties, meet all rows made dense."""
+    n_rows, width = block.values.shape[0], k + nearest.SPARE_GROUPS
+
+    def among_dense(queries: Array) -> Iterator[nearest.Neighbors]:
+        start, end = block.start, block.start + block.length
+        for (part,) in _dense_parts(
+            ops, block, queries.shape[1], _most_bytes(ops), ops.arange(n_rows)
+        ):
+            if start < end:
+                part = part._replace(start=start, length=min(part.length, end - start))
+                yield nearest.k_nearest(ops, part, queries, limit, k=min(k, part.length), p=p)
+            start += part.length
+
+    def densely(queries: Array) -> nearest.Neighbors:
+        return reduce(partial(nearest.merge_nearest, ops, k=k), among_dense(queries))
+
+    def shortlisted(queries: Array) -> tuple[Array, Array, Array]:
+        rows, floor_of_rest = _lowest_floors(ops, block, queries, width=width)
+        keys, rows = nearest.nearest_among(ops, block, queries, rows, limit, k, p, pair_keys)
+        return keys, rows, ops.xp.minimum(keys[:, -1], limit) >= floor_of_rest
+
+    if width * _PRODUCTS_PER_KEY > block.length:
+        return densely(queries)
+    batches = tiles(1 << (_most_bytes(ops) // (64 * n_rows)).bit_length(), [queries])
+    found = leafwise(lambda *parts: ops.xp.concat(parts), *(shortlisted(*b) for b in batches))
+    return revise(  # type: ignore[no-any-return]
+        ops,
+        nearest.Neighbors(*found[:2]),
+        found[2],
+        lambda again: densely(ops.xp.take(queries, again, axis=0)),
+    )
+
+
+@step
+def _lowest_floors(
+    ops: Backend, block: Block, queries: Array, *, width: int
+) -> tuple[Array, Array]:
+    """For each query, the rows with the lowest floors, in order of row; and the next floor."""
+    xp, (floors, _) = ops.xp, _bounds(ops, _points(ops, block), queries)
+    floors = xp.where(is_data(ops, block), floors.T, math.inf)
+    ranked = ops.cast(smallest(ops, floors, k=width + 1), ops.index)
+    following = xp.take_along_axis(floors, ranked[:, width:], axis=1)[:, 0]
+    return xp.sort(ranked[:, :width], axis=1), following
 
 
 def _own_keys(ops: Backend, block: Block, labels: Array, centers: Array) -> Array:

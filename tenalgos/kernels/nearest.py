@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from tenalgos.core.backend import Array, Backend, kernel, leafwise, step, tiles
+from tenalgos.core.backend import Array, Backend, Kernel, kernel, leafwise, step, tiles
 from tenalgos.core.block import Block, points_at
 from tenalgos.core.memory import Scratch
 from tenalgos.kernels.distance import pair_keys
@@ -114,12 +114,19 @@ def _shortlist(
 
 
 def nearest_among(
-    ops: Backend, block: Block, queries: Array, rows: Array, limit: float, *, k: int, p: float
+    ops: Backend,
+    block: Block,
+    queries: Array,
+    rows: Array,
+    limit: float,
+    k: int,
+    p: float,
+    measure: Kernel = pair_keys,
 ) -> Neighbors:
     """`k_nearest` among each query's (m, c) ascending `rows`, of which some may be past the end."""
     xp, real = ops.xp, rows < block.length
     partners = ops.arange(math.prod(rows.shape)) // rows.shape[1]
-    keys = pair_keys(ops, block, xp.reshape(xp.where(real, rows, 0), (-1,)), queries, partners, p=p)
+    keys = measure(ops, block, xp.reshape(xp.where(real, rows, 0), (-1,)), queries, partners, p=p)
     keys = xp.reshape(keys, rows.shape)
     keys = xp.where(real & (keys <= limit), keys, xp.inf)
     return keep_nearest(ops, Neighbors(keys, rows + block.start), k)

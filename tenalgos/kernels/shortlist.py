@@ -52,11 +52,11 @@ def product_floors(ops: Backend, left: Centered, right: Centered) -> Array:
     """(n, m) floors under the squared distances."""
     dtype, n_features = left.values.dtype, left.values.shape[1]
     kept = 1 - slack_of(ops, dtype, n_features)
-    norms = (kept * left.norms - _underflow(ops, dtype, n_features))[:, None]
+    norms = (kept * left.norms - underflow(ops, dtype, n_features))[:, None]
     return left.values @ (-2 * right.values).T + norms + kept * right.norms
 
 
-def _underflow(ops: Backend, dtype: DType, n_features: int) -> float:
+def underflow(ops: Backend, dtype: DType, n_features: int) -> float:
     return 8 * n_features * float(ops.xp.finfo(dtype).smallest_normal)
 
 
@@ -86,7 +86,7 @@ def guess_centers(ops: Backend, block: Block, centers: Block) -> tuple[Array, Ar
         floors = product_floors(ops, probes, rows)
         lowest = xp.min(floors, axis=0)
         # The key above the lowest floor is at most this, as |c|² <= 2 |x|² + 2 |x - c|².
-        spread = 6 * slack * rows.norms + 2 * _underflow(ops, dtype, n_features)
+        spread = 6 * slack * rows.norms + 2 * underflow(ops, dtype, n_features)
         ceiling = (lowest + spread) / (1 - 4 * slack)
         tag = xp.sum(xp.where(floors <= ceiling, tags, 0.0), axis=0)
         doubtful = (tag < k) | (tag >= 2 * k) | (ceiling < 0)

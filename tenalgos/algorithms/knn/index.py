@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -13,8 +14,9 @@ from tenalgos.core.matrix import Matrix
 from tenalgos.core.memory import within_limit
 from tenalgos.core.source import MatrixSource
 from tenalgos.core.transfer import Home, move
+from tenalgos.kernels.either_layout import k_nearest
 from tenalgos.kernels.metric import NO_DIRECTION_KEY, Metric, has_direction
-from tenalgos.kernels.nearest import Neighbors, k_nearest, keep_nearest, merge_nearest
+from tenalgos.kernels.nearest import Neighbors, keep_nearest, merge_nearest
 
 BYTES_PER_NEIGHBOR = 48  # key, row, and their copies while they are merged and finished
 
@@ -26,7 +28,10 @@ class Searcher(ABC):
 
     def nearest(self, queries: Block, k: int, without_self: bool) -> tuple[Array, Array]:
         """(m, k) distances and rows. `without_self` says that the queries are the index's rows."""
-        found = self.search(points(self.ops, queries.values, queries.scale), k + without_self)
+        is_padded = queries.length < queries.values.shape[0]
+        probes = points(self.ops, queries.values, queries.scale)
+        probes = _last_repeated(self.ops, probes, queries.length) if is_padded else probes
+        found = self.search(probes, k + without_self)
         if without_self:
             found = drop_own_row(self.ops, found, queries.start)
         return to_distances(self.ops, found.keys, metric=self.metric), found.rows
@@ -44,7 +49,8 @@ class Index(Searcher):
     ) -> None:
         self.ops, self.metric, self.n_rows = ops, metric, matrix.shape[0]
         self._new_rows = partial(metric.rows, ops, matrix, first_row=first_row)
-        self._rows, self._first_row = self._new_rows(searched=True), first_row or 0
+        self._rows = self._new_rows(searched=True, may_be_entries=metric.p == 2)
+        self._first_row = first_row or 0
         self.largest = self._rows.largest
         self._renumbering: tuple[Array, Array] | None = None
         if metric.is_cosine:
@@ -66,7 +72,8 @@ class Index(Searcher):
     def all_rows(self, result_bytes: int) -> MatrixSource:
         """With those of zeros, in blocks that leave room for a result of this size for each."""
         room = within_limit(self.ops.block_bytes, share=0.25)
-        if self._renumbering is None and self.n_rows * result_bytes <= room:
+        is_plain = self._renumbering is None and not self._rows.holds_entries
+        if is_plain and self.n_rows * result_bytes <= room:
             return self._rows
         return self._new_rows(result_bytes=result_bytes, unchecked=True)
 
@@ -75,7 +82,7 @@ class Index(Searcher):
         may_tie = self.metric.is_cosine and not sparse.issparse(queries)
         probes = _all_directed(ops, queries) if may_tie else queries
 
-        def in_block(ops: Backend, block: Block) -> Neighbors:
+        def in_block(ops: Backend, block: Block) -> Any:
             return k_nearest(ops, block, probes, limit, k=min(k, block.length), p=p)
 
         found: Neighbors = self._rows.reduce(in_block, combine=partial(merge_nearest, ops, k=k))
@@ -84,6 +91,12 @@ class Index(Searcher):
         if self.metric.is_cosine:
             found = _answer_undirected(ops, found, queries, self._first_row)
         return found
+
+
+@step
+def _last_repeated(ops: Backend, queries: Array, length: int) -> Array:
+    """In place of the padding, whose zeros would tie with all rows of one length."""
+    return ops.xp.take(queries, ops.xp.minimum(ops.arange(queries.shape[0]), length - 1), axis=0)
 
 
 @step
@@ -126,7 +139,7 @@ def _add_undirected(
 
 @step
 def _all_directed(ops: Backend, queries: Array) -> Array:
-    """Queries of zeros, such as padding, would tie with every row. Another stands in for them."""
+    """Queries of zeros would tie with every row. Another stands in for them."""
     xp, directed = ops.xp, has_direction(ops, queries)
     first = xp.argmax(ops.cast(directed, xp.int32), axis=0, keepdims=True)
     return xp.where(directed[:, None], queries, xp.take(queries, first, axis=0))
