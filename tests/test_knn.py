@@ -182,3 +182,18 @@ def test_radius_by_tree_or_shortlist_is_exact(n_features, dtype, metric, share, 
     np.testing.assert_array_equal(list(map(len, rows)), (expected <= radius).sum(axis=1))
     np.testing.assert_array_equal(np.concatenate(rows), (expected <= radius).nonzero()[1])
     np.testing.assert_array_equal(np.concatenate(distances), expected[expected <= radius])
+
+
+@pytest.mark.parametrize("n_features", [3, 20])
+def test_rows_of_one_direction_on_jax(n_features):
+    """Only rounding parts their unit vectors, so scaling must not be fused into a subtraction."""
+    random = np.random.default_rng(0)
+    rows = random.normal(size=n_features) * random.uniform(0.5, 2, (3000, 1))
+    ours, theirs = (
+        ta.NearestNeighbors(n_neighbors=1, radius=0, metric="cosine", backend=backend).fit(rows)
+        for backend in ("jax", "numpy")
+    )
+    for method in ("kneighbors", "radius_neighbors"):
+        found, expected = (getattr(model, method)(rows[:20]) for model in (ours, theirs))
+        np.testing.assert_equal(*([list(part) for part in pair] for pair in (found, expected)))
+    assert not ta.pairwise_distances(rows[:20], metric="cosine", backend="jax").diagonal().any()

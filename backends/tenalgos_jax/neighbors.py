@@ -15,7 +15,7 @@ from tenalgos.core.block import Block, is_data, points_at, widen
 from tenalgos.kernels.nearest import SPARE_GROUPS, Neighbors, nearest_among
 from tenalgos.kernels.primitives import smallest
 from tenalgos.kernels.revise import revise
-from tenalgos_jax.differences import LEAST_LANES, exact_keys, hidden_zero, suits, with_difference
+from tenalgos_jax.differences import LEAST_LANES, exact_keys, suits, with_difference
 
 _RECHECKED_SHARE = 1 / 16  # of the rows: to gather more for each query costs as much as all do
 _FEW_FEATURES = 64  # up to here, all keys cost less than the further rounds that ties take
@@ -74,7 +74,6 @@ def _of_all(
     ops: Backend, block: Block, queries: Array, limit: float, *, k: int, p: float
 ) -> Neighbors:
     rows = widen(ops, block.values, block.scale)
-    rows = rows if block.scale is None else rows + hidden_zero(rows)
 
     def of_tile(queries: Array) -> Neighbors:
         keys = exact_keys(ops, queries.astype(ops.wide), rows, p=p)

@@ -46,7 +46,11 @@ def widen(ops: Backend, values: Array, scale: Array | None) -> Array:
         values.data *= 1 if scale is None else scale.repeat(ops.xp.diff(values.indptr))
         return values
     values = ops.cast(values, ops.wide)
-    return values if scale is None else values * scale[:, None]
+    if scale is None:
+        return values
+    values = values * scale[:, None]
+    # A compiler would fuse the scaling into a subtraction that follows, and so leave it unrounded.
+    return ops.xp.where(values == 0, 0.0, values) if ops.compiles_each_shape else values
 
 
 @step

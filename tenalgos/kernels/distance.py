@@ -44,8 +44,6 @@ def pair_keys(
 
     def of_tile(partners: Array, rows: Array) -> Array:
         left = ops.cast(points_at(ops, block, rows), ops.wide)
-        if block.scale is not None:  # keeps a compiler from fusing the scaling into the subtraction
-            left = ops.xp.where(left == 0, 0.0, left)
         right = ops.cast(ops.xp.take(probes, partners, axis=0), ops.wide)
         return keys_of(ops, left - right, p, in_order=True)
 
