@@ -197,3 +197,11 @@ def test_rows_of_one_direction_on_jax(n_features):
         found, expected = (getattr(model, method)(rows[:20]) for model in (ours, theirs))
         np.testing.assert_equal(*([list(part) for part in pair] for pair in (found, expected)))
     assert not ta.pairwise_distances(rows[:20], metric="cosine", backend="jax").diagonal().any()
+
+
+def test_very_wide_float32_rows_are_centred_without_rounding(numpy_ops):
+    """Less the median row, the first 24 would be equal in float32."""
+    cells = np.float32([*(1.000001 + 5e-7 * np.arange(24)), *[-1000] * 40, 2000])
+    rows = cells[:, None].repeat(2**16 + 1, axis=1)
+    model = ta.NearestNeighbors(n_neighbors=1, backend=numpy_ops).fit(rows[:-1])
+    assert model.kneighbors(rows[-1:])[1].item() == 23

@@ -35,6 +35,7 @@ def origin_of(ops: Backend, block: Block) -> Array:
 
 def center(ops: Backend, rows: Array, origin: Array, dtype: DType) -> Centered:
     xp = ops.xp
+    rows = ops.cast(rows, dtype) if dtype == ops.wide else rows  # no rounding coarser than `dtype`
     values = ops.cast(rows - origin, dtype)
     norms = xp.sum(values * values, axis=1)
     top = float(xp.finfo(dtype).max)
