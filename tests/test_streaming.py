@@ -363,6 +363,13 @@ def test_state_beyond_the_limit_goes_to_a_file(backend, monkeypatch):
     assert 0 < n_spilled < len(spilled)
 
 
+def test_distances_to_more_rows_than_a_device_has_room_for():
+    X = blobs(20_000, 2)[0].astype(float)
+    with limited_to(160_000):
+        found = ta.pairwise_distances(X[:70], X, backend="jax")
+    np.testing.assert_allclose(found, cdist(X[:70], X), rtol=1e-5)
+
+
 def test_a_slot_in_the_file_is_reused_only_once_no_view_is_left():
     spill = Spill()
     view = spill.copy_of(np.ones((10, 10)))[3:].T

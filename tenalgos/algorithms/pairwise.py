@@ -67,12 +67,12 @@ def distances_between(
     right = metric.rows(ops, Y, name="Y", may_stay_sparse=left.stays_sparse)
 
     def of_block(ops: Backend, block: Block) -> Array:
-        def to_probes(ops: Backend, other: Block) -> Array:
+        def to_probes(ops: Backend, other: Block) -> list[Array]:
             probes = points(ops, other.values, other.scale)
             part = distance_matrix(ops, block, probes, metric=metric, dtype=dtype)
-            return part if other.length == part.shape[1] else part[:, : other.length]
+            return [part if other.length == part.shape[1] else part[:, : other.length]]
 
-        parts = right.map(to_probes)
+        parts = right.reduce(to_probes)  # `map` may move them off the device
         return parts[0] if len(parts) == 1 else ops.xp.concat(parts, axis=1)
 
     return left.collect(home, of_block)
