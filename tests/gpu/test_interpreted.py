@@ -62,6 +62,7 @@ OTHER_PROGRAMS = {
     "gram_of_bent_rows:sparse": {"_sparse_scores"},
     "gram_of_bent_rows:sparse32": {"_sparse_scores"},
     "kernel_sums_match:linear64": set(),
+    "smallest_of_values_that_differ_in_the_last_bits": set(),  # too many to pick in rounds
     "rows_stop_at_a_leaf_or_a_missing_value:sparse": set(),
     "pair_decisions_match:rbf": {"_kernel_matrices"},
     "pair_decisions_match:poly": {"_kernel_matrices"},
