@@ -87,6 +87,9 @@ def main() -> int:
     columns = _COLUMNS[:-2] if options.quick else _COLUMNS
     flop_rate, read_rate = measure.hardware("cupy" if library == "cupy" else "numpy")
     print(get_backend(options.backend).describe())
+    absent = {n for w in chosen for n, p in w.peers.get(library, {}).items() if not p.is_installed}
+    if absent:
+        print(f"Not installed, so the ratios may be too high: {', '.join(sorted(absent))}")
     print(f"Floor: {flop_rate / 1e9:.0f} GFLOP/s in float32, {read_rate / 1e9:.0f} GB/s\n")
     print("|", " | ".join(columns), "|\n" + "|---" * len(columns) + "|")
     all_right = True
