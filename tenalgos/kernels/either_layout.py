@@ -274,7 +274,11 @@ def _totals(
 
 @_unless_dense(clusters.closest_keys)
 def closest_keys(ops: Backend, block: Block, closest: Array | None, centers: Array) -> Array:
-    keys = _own_keys(ops, block, nearest_center(ops, block, centers), centers)
+    if centers.shape[0] == 1:
+        labels = ops.full(block.values.shape, 0, ops.xp.int32)
+    else:
+        labels = nearest_center(ops, block, centers)
+    keys = _own_keys(ops, block, labels, centers)
     return keys if closest is None else ops.xp.minimum(closest, keys)
 
 

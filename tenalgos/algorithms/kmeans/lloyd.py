@@ -127,7 +127,7 @@ def _move_to_means(
     It holds their squared move, the inertia before the move, and how many clusters have rows.
     """
     xp, filled = ops.xp, totals.weight > 0
-    means = ops.cast(centers, ops.wide) + _offsets(ops, totals)
+    means = ops.cast(centers, ops.wide) + mean_offsets(ops, totals)
     n_filled = xp.sum(ops.cast(filled, ops.wide))
     if spherical:
         means = unit_vectors(ops, means)
@@ -140,14 +140,14 @@ def _move_to_means(
 @step
 def _spread(ops: Backend, centers: Array, totals: Totals) -> Array:
     """The rows' squares about their mean, and their mean variance, by the law of total variance."""
-    xp, (weight, residual, inertia), offsets = ops.xp, totals, _offsets(ops, totals)
+    xp, (weight, residual, inertia), offsets = ops.xp, totals, mean_offsets(ops, totals)
     means, total_weight = ops.cast(centers, ops.wide) + offsets, xp.sum(weight)
     apart = means - weight @ means / total_weight
     squares = xp.sum(inertia + weight * dots(ops, apart, apart) - dots(ops, residual, offsets))
     return xp.abs(xp.stack([squares, squares / (total_weight * centers.shape[1])]))
 
 
-def _offsets(ops: Backend, totals: Totals) -> Array:
+def mean_offsets(ops: Backend, totals: Totals) -> Array:
     """From each centre to the mean of its rows."""
     return totals.residual / ops.xp.where(totals.weight > 0, totals.weight, ops.xp.inf)[:, None]
 

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from tenalgos.algorithms.kmeans.lloyd import Clustering, assign, clustering_of
+from tenalgos.algorithms.kmeans.lloyd import Clustering, assign, clustering_of, mean_offsets
 from tenalgos.core.backend import Array, Backend, leafwise, step
 from tenalgos.core.source import MatrixSource, PerBlock
 from tenalgos.core.transfer import move, to_host
@@ -29,8 +29,7 @@ class Past(NamedTuple):
 
 @step
 def past_of(ops: Backend, totals: Totals, unit: float) -> Past:
-    weight, residual, _ = totals
-    return Past(unit * weight, residual / ops.xp.where(weight > 0, weight, ops.xp.inf)[:, None])
+    return Past(unit * totals.weight, mean_offsets(ops, totals))
 
 
 def absorb(
