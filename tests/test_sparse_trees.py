@@ -24,16 +24,9 @@ MODELS = {
 }
 
 
-@pytest.fixture(params=["fused", "definitions"])
+@pytest.fixture(params=["fused", "portable"])
 def ops(request):
-    """Rows stay sparse on both, as they do while the kernel cache is cold."""
-    numpy = replace(ta.get_backend("numpy"), kernels="fused")
-
-    class Unfused(type(numpy)):
-        def fused(self, kernel):
-            return None
-
-    return numpy if request.param == "fused" else Unfused("numpy", np, "cpu")
+    return replace(ta.get_backend("numpy"), kernels=request.param)
 
 
 def examples(seed):
@@ -59,6 +52,14 @@ def test_sparse_rows_grow_the_dense_tree(ops, name, seed):
     assert texts(model) == texts(expected)
     X[::3, 3] = np.nan
     np.testing.assert_array_equal(model.predict(sparse.csr_array(X)), expected.predict(X))
+
+
+@pytest.mark.parametrize("name", ["gini", "regression", "c45", "boosted"])
+def test_padded_runs_grow_the_same_tree(name):
+    X, y, weights = examples(1)
+    X, y, weights = sparse.csr_array(np.r_[X, X[::-1] * 2]), np.r_[y, y], np.r_[weights, weights]
+    fits = (MODELS[name]().set_params(backend=b).fit(X, y, weights) for b in ("jax", "numpy"))
+    assert texts(next(fits)) == texts(next(fits))
 
 
 def test_it_matches_scikit_learn():

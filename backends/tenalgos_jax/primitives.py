@@ -62,6 +62,21 @@ def segment_max(ops: Backend, values: Array, owners: Array, bounds: Array) -> Ar
     )(values)
 
 
+def running_within(ops: Backend, combine: Kernel, values: Array, place_in_segment: Array) -> Any:
+    """On the CPU one loop is quicker than doubling, to run and to compile."""
+    if ops.has_own_memory:
+        return NotImplemented
+
+    def advance(total: Array, place: tuple[Array, Array]) -> tuple[Array, Array]:
+        total = jnp.where(place[1] > 0, combine(total, place[0]), place[0])
+        return total, total
+
+    def of_row(row: Array) -> Array:
+        return jax.lax.scan(advance, row[0], (row, place_in_segment))[1]
+
+    return jax.lax.map(of_row, values.reshape(-1, values.shape[-1])).reshape(values.shape)
+
+
 @partial(jax.jit, static_argnums=0, donate_argnums=1)
 def put_rows(ops: Backend, array: Array, places: Array, rows: Array) -> Array:
     return array.at[places].set(rows)
@@ -143,6 +158,7 @@ NATIVE: dict[Kernel, Kernel] = {
     gaussian.em_statistics: diagonal.em_statistics,
     edges.spread: spread,
     edges.out_weights: out_weights,
+    segments.running_within: running_within,
     segments.segment_max: segment_max,
     cases.stable_order: sorting.stable_order,
     cases.partition: partition.partition,

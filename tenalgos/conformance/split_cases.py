@@ -27,7 +27,7 @@ from tenalgos.kernels.cases import (
 )
 from tenalgos.kernels.descent import descend
 from tenalgos.kernels.groups import group_sums
-from tenalgos.kernels.segments import segment_max
+from tenalgos.kernels.segments import running_within, segment_max
 from tenalgos.kernels.sparse_splits import Runs, sparse_cuts, split_runs
 from tenalgos.kernels.splits import Limits, Missing, Nodes, best_cuts
 
@@ -260,18 +260,21 @@ def _runs(values: HostArray, nodes: HostArray) -> Runs:
 
 
 def _on_device(ops: Backend, runs: Runs) -> Runs:
-    return Runs._make(move(ops, a, None if a is runs.values else ops.xp.int32) for a in runs)
+    """With padding that repeats the last cell and run, on a backend that pads."""
+    padded = (np.pad(array, (0, 3 * ops.compiles_each_shape), "edge") for array in runs)
+    return Runs._make(move(ops, a, ops.xp.int32 if a.dtype.kind == "i" else None) for a in padded)
 
 
-@case(sparse_cuts, each=_VARIANTS[::3] + _VARIANTS[-1:])
+@case(sparse_cuts, running_within, each=_VARIANTS[::3] + _VARIANTS[-1:])
 def sparse_cuts_equal_brute_force(ops: Backend, variant: str) -> None:
     target, criterion, weighting = variant.split(":")
     level = _level(ops, target, weighting == "weighted")._replace(values=_sparse_columns())
     runs, nodes = _runs(level.values, _NODES), _open_nodes(ops, level, target == "numbers")
-    wanted = np.arange(len(runs.node)) != 3
+    on_device = _on_device(ops, runs)
+    wanted = np.arange(on_device.node.shape[0]) != 3
     options: dict[str, Any] = {"criterion": criterion}
     for limits in Limits(), Limits(5, 2.0, 0.125, 11.0):
-        arguments = level.cases, _on_device(ops, runs), level.targets, nodes, limits
+        arguments = level.cases, on_device, level.targets, nodes, limits
         found = sparse_cuts(ops, *arguments, move(ops, wanted), **options)
         gain, position, n_cuts, _, *weights = map(to_host, found)
         for run, (feature, node) in enumerate(zip(runs.feature, runs.node, strict=True)):
@@ -293,8 +296,10 @@ def runs_are_split_in_order(ops: Backend) -> None:
     nodes = np.select([_NODES == 2, _NODES == 4], [coins, 3 * coins - 1], -1)
     steps = (_ints(ops, array) for array in (nodes, (nodes >= 0).cumsum() - 1))
     found = split_runs(ops, _on_device(ops, _runs(values, _NODES)), *steps)
-    for actual, expected in zip(found, _runs(values[nodes >= 0], nodes[nodes >= 0]), strict=True):
-        expect_equal(actual, expected)
+    expected = _runs(values[nodes >= 0], nodes[nodes >= 0])
+    for actual, wanted in zip(found, expected, strict=True):
+        expect_equal(to_host(actual)[: len(wanted)], wanted)
+    expect_equal(found.bounds[-1], expected.bounds[-1])
 
 
 @case(partition, each=["two-way", "whole", "whole in place", "fractions"])

@@ -22,7 +22,6 @@ type Kernel = Callable[..., Any]
 type KernelChoice = Literal["auto", "portable", "fused"]
 
 KERNELS: dict[str, Kernel] = {}
-_ENTRIES_DENSITY = 0.01  # about where gathers cost what a dense product does
 
 
 class BackendError(ValueError):
@@ -65,13 +64,13 @@ class Backend:
         return self
 
     def keeps_sparse(self, density: float) -> bool:
-        """Whether it wants rows this sparse left so on the host, for distances and for trees."""
+        """Whether it wants rows this sparse left so on the host, for distances."""
         return False
 
-    def takes_entries(self, density: float) -> bool:
-        """Whether rows this sparse should meet dense probes as `Entries`, which takes scatters."""
-        has_scatter = KERNELS.get("scatter_add") in self.native
-        return density < _ENTRIES_DENSITY and has_scatter and self.xp.finfo(self.wide).bits == 64
+    @property
+    def takes_entries(self) -> bool:
+        """Whether it can work on the stored cells of sparse rows, which takes scatters."""
+        return KERNELS.get("scatter_add") in self.native and self.xp.finfo(self.wide).bits == 64
 
     def as_csr(self, matrix: Any, on_host: bool) -> Any:
         """A sparse matrix of this library as SciPy's CSR or, unless `on_host`, as one like it."""

@@ -36,6 +36,7 @@ _MOST_STATE_BYTES = 64  # for each row, with the kernels' scratch
 _WORK_BYTES = 32  # of the temporary arrays that kernels make for each row
 _MAPPED_AND_SMALL = 2**25  # a larger mapped file is never copied whole
 _UNPLANNED = 1 / 8  # of a limit: for models, sums and the queries of a search
+_ENTRIES_DENSITY = 0.01  # about where gathers cost what a dense product does
 _FIXED_BYTES = 2**22  # that a call or a command takes whatever its input
 
 
@@ -81,7 +82,8 @@ class Rows(LocalSource, MatrixSource):
         is_sparse = sparse.issparse(matrix) and self.n_features < 2**31
         density = matrix.nnz / math.prod(matrix.shape) if is_sparse else 1.0
         self.stays_sparse = may_stay_sparse and is_sparse and ops.keeps_sparse(density)
-        self.holds_entries = may_be_entries and not self.stays_sparse and ops.takes_entries(density)
+        may_be_entries &= density < _ENTRIES_DENSITY and not self.stays_sparse
+        self.holds_entries = may_be_entries and ops.takes_entries
         if self.stays_sparse or self.holds_entries:
             self._row_bytes = 12 * matrix.nnz // self.n_rows + 8
         self._in_place = self._is_usable_in_place()

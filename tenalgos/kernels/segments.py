@@ -5,6 +5,7 @@ from collections.abc import Callable
 from tenalgos.core.backend import Array, Backend, kernel, step
 
 
+@kernel
 def running_within(
     ops: Backend, combine: Callable[..., Array], values: Array, place_in_segment: Array
 ) -> Array:

@@ -7,9 +7,10 @@ cells, and the other is what remains of the node.
 from typing import NamedTuple
 
 from tenalgos.core.backend import Array, Backend, kernel, step
-from tenalgos.kernels.cases import Cases, case_weights
+from tenalgos.core.block import Entries, row_of_each
+from tenalgos.kernels.cases import Cases, Plan, case_weights, is_case
 from tenalgos.kernels.criteria import Criterion, gain_terms, tie_margin
-from tenalgos.kernels.primitives import scatter_add
+from tenalgos.kernels.primitives import put_rows, scatter_add
 from tenalgos.kernels.segments import first_within, running_within, segment_max
 from tenalgos.kernels.splits import Cuts, Limits, Nodes, least_weight, target_columns
 
@@ -17,7 +18,8 @@ from tenalgos.kernels.splits import Cuts, Limits, Nodes, least_weight, target_co
 class Runs(NamedTuple):
     """The cells that are not 0, by feature, node and value. A *run* has one feature at one node.
 
-    None is empty or has NaN, and there is no padding. Integers are int32.
+    None has NaN, and only those of padding, which come last, are empty. Cells past the last bound
+    are padding too, of no meaning but valid as indices. Integers are int32.
     """
 
     cases: Array  # (cells,)
@@ -28,8 +30,7 @@ class Runs(NamedTuple):
 
 
 def _run_of_each(ops: Backend, runs: Runs) -> Array:
-    places = ops.arange(runs.cases.shape[0], ops.xp.int32)
-    return ops.xp.searchsorted(runs.bounds, places, side="right") - 1
+    return row_of_each(ops, Entries(runs.values, runs.cases, runs.bounds))
 
 
 @kernel
@@ -79,7 +80,7 @@ def sparse_cuts(
     starts_above = (before == 0) | (
         (lower < runs.values) & ((lower > 0) | (before + after + 1 < n_all))
     )
-    allowed = xp.where(is_negative, ends_below, starts_above) & xp.take(wanted, run)
+    allowed = xp.where(is_negative, ends_below, starts_above) & xp.take(wanted, run) & (after >= 0)
     allowed &= xp.minimum(n_outer, n_all - n_outer) >= limits.rows
     allowed &= xp.minimum(side, 1 - side) * whole >= least_weight(ops, limits, whole)
     gains = xp.where(allowed, gains, -xp.inf)
@@ -88,9 +89,26 @@ def sparse_cuts(
     enough = xp.take(best - margin * xp.abs(best) - xp.take(nodes.floors, runs.node), run)
     position = first_within(ops, gains >= enough, run, runs.bounds)
     left = xp.take(whole * xp.where(is_negative, side, 1 - side), position)
-    tried = xp.cumulative_sum(ops.cast(allowed, xp.int32), dtype=xp.int32, include_initial=True)
-    n_cuts = xp.diff(xp.take(tried, runs.bounds))
+    n_cuts = xp.diff(xp.take(_counts_before(ops, allowed), runs.bounds))
     return Cuts(best, position, n_cuts, xp.zeros_like(n_cuts), left, xp.take(whole, position))
+
+
+@step
+def kept_cases(
+    ops: Backend, cases: Cases, slots: Array, plan: Plan, *, size: int
+) -> tuple[Cases, Array, Array]:
+    """The next level's cases, in the order that they had, and the arguments of `split_runs`."""
+    xp, places = ops.xp, ops.arange(slots.shape[0], ops.xp.int32)
+    nodes = xp.take(xp.where(plan.fan > 0, plan.first, -1), slots)
+    is_kept = (nodes >= 0) & is_case(ops, cases)
+    numbers = _counts_before(ops, is_kept)[:-1]
+    to = xp.where(is_kept, numbers, plan.length + places - numbers)
+    order = put_rows(ops, xp.zeros_like(places), to, places)[:size]
+    rows, weights, following = (
+        None if array is None else xp.take(array, order)
+        for array in (cases.rows, cases.weights, xp.maximum(nodes, 0))
+    )
+    return Cases(rows, weights, following, plan.length), nodes, numbers
 
 
 @kernel
@@ -101,17 +119,53 @@ def split_runs(ops: Backend, runs: Runs, nodes: Array, numbers: Array) -> Runs:
         nodes: The next node of each case, or -1. A node's cases go to one, or to two consecutive.
         numbers: Each case's number in the next level.
     """
-    xp, node = ops.xp, ops.xp.take(nodes, runs.cases)
-    order = xp.argsort(node, stable=True)[int(xp.count_nonzero(node < 0)) :]
-    feature = xp.take(runs.feature, _run_of_each(ops, runs))
-    order = xp.take(order, xp.argsort(xp.take(feature, order), stable=True))
-    cases, values, feature, node = (
-        xp.take(array, order) for array in (runs.cases, runs.values, feature, node)
+    cells, is_first, counts = _moved_cells(ops, runs, nodes, numbers)
+    n_cells, n_runs = ops.to_host(counts).tolist()
+    size = min(ops.coarse(n_cells), runs.cases.shape[0])
+    return _as_runs(ops, cells, is_first, n_cells, size=size, n_runs=ops.coarse(n_runs))
+
+
+def _counts_before(ops: Backend, flags: Array) -> Array:
+    """For each place, and for the end."""
+    xp = ops.xp
+    return xp.cumulative_sum(ops.cast(flags, xp.int32), dtype=xp.int32, include_initial=True)
+
+
+@step
+def _moved_cells(
+    ops: Backend, runs: Runs, nodes: Array, numbers: Array
+) -> tuple[tuple[Array, ...], Array, Array]:
+    """Each cell's case, value, feature and node; which start a run; how many cells and runs."""
+    xp, run, places = ops.xp, _run_of_each(ops, runs), ops.arange(runs.cases.shape[0], ops.xp.int32)
+    node = xp.where(places < runs.bounds[-1], xp.take(nodes, runs.cases), -1)
+    is_kept = node >= 0
+    is_second = is_kept & (node == xp.take(segment_max(ops, node, run, runs.bounds), run))
+    firsts, seconds = _counts_before(ops, is_kept & ~is_second), _counts_before(ops, is_second)
+    n_cells = firsts[-1] + seconds[-1]
+    among_kept = xp.where(
+        is_second,
+        seconds[:-1] + xp.take(firsts, xp.take(runs.bounds, run + 1)),
+        firsts[:-1] + xp.take(seconds, xp.take(runs.bounds, run)),
     )
-    is_first = (feature != xp.roll(feature, 1)) | (node != xp.roll(node, 1))
-    is_first = ops.cast(is_first | (ops.arange(order.shape[0]) == 0), xp.int32)
-    begun = xp.cumulative_sum(is_first, dtype=xp.int32)
-    each = ops.arange(int(xp.sum(is_first)) + 1, xp.int32)
-    bounds = ops.cast(xp.searchsorted(begun, each, side="right"), xp.int32)
-    of_runs = (xp.take(array, bounds[:-1]) for array in (feature, node))
-    return Runs(xp.take(numbers, cases), values, bounds, *of_runs)
+    to = xp.where(is_kept, among_kept, n_cells + places - firsts[:-1] - seconds[:-1])
+    order = put_rows(ops, xp.zeros_like(places), to, places)
+    cases, values, run, node = (xp.take(a, order) for a in (runs.cases, runs.values, run, node))
+    is_first = (run != xp.roll(run, 1)) | (node != xp.roll(node, 1)) | (places == 0)
+    is_real = places < n_cells
+    cases, node = (xp.where(is_real, array, 0) for array in (xp.take(numbers, cases), node))
+    counts = xp.stack([n_cells, xp.sum(ops.cast(is_first & is_real, xp.int32), dtype=xp.int32)])
+    return (cases, values, xp.take(runs.feature, run), node), is_first, counts
+
+
+@step
+def _as_runs(
+    ops: Backend, cells: tuple[Array, ...], is_first: Array, n_cells: int, *, size: int, n_runs: int
+) -> Runs:
+    xp, (cases, values, feature, node) = ops.xp, cells
+    begun = _counts_before(ops, is_first[:size])[1:]
+    bounds = xp.searchsorted(begun, ops.arange(n_runs + 1, xp.int32), side="right")
+    bounds = ops.cast(xp.minimum(bounds, n_cells), xp.int32)
+    starts = xp.minimum(bounds[:-1], size - 1)
+    return Runs(
+        cases[:size], values[:size], bounds, xp.take(feature, starts), xp.take(node, starts)
+    )

@@ -13,7 +13,7 @@ from tenalgos.core.transfer import load, move
 from tenalgos.kernels.cases import Cases, Lists, Plan, Sums, partition
 from tenalgos.kernels.criteria import Criterion, tie_margin
 from tenalgos.kernels.groups import group_sums
-from tenalgos.kernels.sparse_splits import Runs, sparse_cuts, split_runs
+from tenalgos.kernels.sparse_splits import Runs, kept_cases, sparse_cuts, split_runs
 from tenalgos.kernels.splits import Cuts, Limits, Missing, Nodes, best_cuts, values_around
 
 # By the bits of the sums: the share of a node's weight, or of its squares, that rounding can pass
@@ -187,7 +187,7 @@ class DenseLevel(Level):
 
 @dataclass
 class SparseLevel(Level):
-    """The pairs are the runs. The device is the host, and cases stay in the order of their rows."""
+    """The pairs are the runs. Cases stay in the order of their rows."""
 
     runs: Runs
 
@@ -200,40 +200,52 @@ class SparseLevel(Level):
         return values.take(self._node)
 
     def of_features(self, values: HostArray) -> HostArray:
-        features = self.runs.feature
+        features = self._on_host.feature
         return values[features, self._node] if values.ndim == 2 else values.take(features)
 
     def first(self, flags: HostArray, is_asked: HostArray) -> Choice:
         flagged, pairs = flags.nonzero()[0], np.full(len(self), len(flags))
         np.minimum.at(pairs, self._node[flagged], flagged)
-        return Choice(is_asked.nonzero()[0], self.runs.feature[pairs[is_asked]], pairs[is_asked])
+        return Choice(
+            is_asked.nonzero()[0], self._on_host.feature[pairs[is_asked]], pairs[is_asked]
+        )
 
     def cuts(self, wanted: HostArray, limits: Limits, missing: Missing) -> Cuts:
         if not len(wanted):
             return Cuts(np.empty(0), *np.empty((5, 0), np.int32))
+        ops, count = self.data.ops, len(wanted)
+        wanted = load(ops, wanted, None, self.runs.node.shape[0])
         arguments = self.cases, self.runs, self.data.targets, self._nodes(), limits, wanted
-        return sparse_cuts(self.data.ops, *arguments, criterion=self.criterion)
+        found = sparse_cuts(ops, *arguments, criterion=self.criterion)
+        return Cuts._make([ops.to_host(array)[:count] for array in found])
 
     def around(self, choice: Choice, positions: HostArray) -> tuple[HostArray, HostArray]:
-        start, stop = self.runs.bounds[choice.pair], self.runs.bounds[choice.pair + 1]
-        outer = self.runs.values[positions].astype(np.float64)
+        _, values, bounds, *_ = self._on_host
+        start, stop = bounds[choice.pair], bounds[choice.pair + 1]
+        outer = values[positions].astype(np.float64)
         places = np.where(outer < 0, positions + 1, positions - 1)
-        inner = self.runs.values.take(places, mode="clip")
+        inner = values.take(places, mode="clip")
         has_zeros = stop - start < self.sums.count[choice.node]
         inner[(places < start) | (places == stop) | (has_zeros & ((inner < 0) != (outer < 0)))] = 0
         return np.minimum(outer, inner), np.maximum(outer, inner)
 
     def following(self, slots: Array, plan: Plan, sums: Sums, parents: HostArray) -> Level:
-        (rows, weights, *_), nodes = self.cases, np.where(plan.fan > 0, plan.first, -1).take(slots)
-        is_kept = nodes >= 0
-        runs = split_runs(self.data.ops, self.runs, nodes, is_kept.cumsum(dtype=np.int32) - 1)
-        weights = None if weights is None else weights[is_kept]
-        cases = Cases(rows[is_kept], weights, nodes[is_kept], plan.length)
+        ops, size = self.data.ops, min(self.data.ops.coarse(plan.length), self.data.size)
+        cases, nodes, numbers = kept_cases(ops, self.cases, slots, plan, size=size)
+        runs = split_runs(ops, self.runs, nodes, numbers)
+        cases = Cases(*cases[:-1], plan.length)
         return SparseLevel(self.data, self.criterion, sums, parents, cases, runs)
 
     @cached_property
+    def _on_host(self) -> Runs:
+        """Without their cases, or runs of padding."""
+        values, bounds, feature, node = map(self.data.ops.to_host, self.runs[1:])
+        count = bounds.searchsorted(bounds[-1])
+        return Runs(None, values, bounds, feature[:count], node[:count])
+
+    @cached_property
     def _node(self) -> HostArray:
-        return self.runs.node.astype(np.intp)  # type: ignore[no-any-return]
+        return self._on_host.node.astype(np.intp)  # type: ignore[no-any-return]
 
 
 def bounds_of(data: Training, counts: HostArray, n_nodes: int) -> Array:

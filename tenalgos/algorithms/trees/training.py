@@ -16,6 +16,7 @@ from tenalgos.core.estimator import Call
 from tenalgos.core.matrix import Matrix, canonical_csr, dense, float_type, take_rows
 from tenalgos.core.memory import Budget, Scratch, chosen_limit
 from tenalgos.core.selection import backend_holding
+from tenalgos.core.sparse_rows import entries_on
 from tenalgos.core.survey import survey
 from tenalgos.core.transfer import host_dtype, is_view_on, load, move
 from tenalgos.kernels.cases import MISSING_RANK, Cases, Lists, sort_columns
@@ -24,6 +25,7 @@ from tenalgos.kernels.sparse_splits import Runs
 MOST_CASES = 2**31 - 2
 LIST_BYTES = 8  # for each case and feature
 _CELL_BYTES = 112  # for each stored cell, if it has a run to itself
+_SPARSE_DENSITY = 0.1  # fuller rows are quicker dense
 _SURELY_FREE = 2**27
 
 
@@ -65,8 +67,9 @@ class Training:
         )
         self.block = self._checked(whole, self.size if counted is None else self.n_given)
         if counted is not None:
-            self.block = self._checked(take_rows(whole, counted), self.size)
-            targets = targets[:, counted]
+            whole, targets = take_rows(whole, counted), targets[:, counted]
+            self.block = self._checked(whole, self.size)
+        self._stored: Matrix = whole if self.stays_sparse else None
         padded = (
             np.pad(targets, ((0, 0), (0, self.size - self.n_rows)))
             if self.size > self.n_rows
@@ -87,7 +90,7 @@ class Training:
 
     def _checked(self, matrix: Matrix, size: int) -> Block:
         n_rows = matrix.shape[0]
-        values = _entries(matrix) if self.stays_sparse else load(self.ops, matrix, self.dtype, size)
+        values = (_entries if self.stays_sparse else load)(self.ops, matrix, self.dtype, size)
         spare = 16 * values.data.size if self.stays_sparse else 0  # for `descend` to look cells up
         block = Block(values, None, n_rows, 0, Scratch(Budget(spare, n_rows)))
         self.has_missing = survey(self.ops, block, any_size=True).has_missing
@@ -111,7 +114,19 @@ class Training:
     @cached_property
     def runs(self) -> Runs:
         """Of the root."""
-        values, features, bounds = self.block.values
+        ops, (cases, values, bounds, *of_runs) = self.ops, self._runs_on_host
+        size, n_runs = ops.coarse(len(cases)), ops.coarse(len(bounds) - 1)
+        return Runs(
+            load(ops, cases, ops.xp.int32, size),
+            load(ops, values, self.dtype, size),
+            move(ops, np.pad(bounds, (0, n_runs + 1 - len(bounds)), "edge")),
+            *(load(ops, array, ops.xp.int32, n_runs) for array in of_runs),
+        )
+
+    @cached_property
+    def _runs_on_host(self) -> Runs:
+        features, bounds = self._stored.indices, self._stored.indptr
+        values = self._stored.data[: bounds[-1]]
         rows = np.arange(self.n_rows, dtype=np.int32).repeat(np.diff(bounds))
         order = values.nonzero()[0]
         order = order[values[order].argsort()]
@@ -132,8 +147,9 @@ class Training:
     def sorted_column(self, feature: int) -> HostArray:
         """Of a feature that is not 0 throughout. It may have a repeated value only once."""
         if self.stays_sparse:
-            run = self.runs.feature.searchsorted(np.int32(feature))
-            stored = self.runs.values[self.runs.bounds[run] : self.runs.bounds[run + 1]]
+            runs = self._runs_on_host
+            run = runs.feature.searchsorted(np.int32(feature))
+            stored = runs.values[runs.bounds[run] : runs.bounds[run + 1]]
             return np.insert(stored, stored.searchsorted(0), [0] * (len(stored) < self.n_rows))
         if feature not in self._sorted:
             column = self.ops.to_host(_column(self.ops, self.block.values, feature))
@@ -161,15 +177,15 @@ def _may_stay_sparse(ops: Backend, matrix: Matrix) -> bool:
     return (
         sparse.issparse(matrix)
         and max(matrix.nnz, matrix.shape[1]) <= MOST_CASES
-        and ops.keeps_sparse(matrix.nnz / math.prod(matrix.shape))
+        and matrix.nnz < _SPARSE_DENSITY * math.prod(matrix.shape)
+        and ops.takes_entries
         and not np.isnan(matrix.data).any()
     )
 
 
-def _entries(matrix: Matrix) -> Entries:
-    """With an entry of padding, so that no array is empty."""
-    data, columns = (np.pad(array[: matrix.nnz], (0, 1)) for array in (matrix.data, matrix.indices))
-    return Entries(data, columns.astype(np.int32, copy=False), matrix.indptr.astype(np.int64))
+def _entries(ops: Backend, matrix: Matrix, dtype: DType, size: int) -> Entries:
+    bounds = np.pad(matrix.indptr, (0, size - matrix.shape[0]), "edge")
+    return entries_on(ops, matrix.data[: matrix.nnz], matrix.indices[: matrix.nnz], bounds, dtype)
 
 
 def _check_fits(ops: Backend, matrix: Matrix, dtype: np.dtype[Any], stays_sparse: bool) -> None:
