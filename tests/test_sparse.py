@@ -66,26 +66,43 @@ def test_kmeans_on_entries(metric, dtype, init, on_entries):
     np.testing.assert_array_equal(model.predict(sparse.csr_array(rows)), expected.predict(rows))
 
 
-@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
-def test_distances_from_entries(metric, on_entries):
-    rows = _with_copies_and_an_offset("float64")
-    found = ta.pairwise_distances(sparse.csr_array(rows), rows[::7], metric, backend=on_entries)
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "manhattan"])
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_distances_from_entries(metric, form, on_entries):
+    rows, on_entries = _with_copies_and_an_offset("float64"), replace(on_entries, block_bytes=2**19)
+    rows[::3] *= -1
+    found = ta.pairwise_distances(
+        sparse.csr_array(rows), form(rows[::7]), metric, backend=on_entries
+    )
     np.testing.assert_allclose(found, reference.distances(rows, rows[::7], metric), rtol=1e-10)
     with pytest.raises(ValueError, match="NaN at row 499, column 7"):
         ta.KMeans(2, backend=on_entries).fit(sparse.csr_array(([np.nan], ([499], [7]))))
 
 
-@pytest.mark.parametrize(("metric", "k"), [("euclidean", 3), ("cosine", 1), ("euclidean", 70)])
-def test_neighbors_among_entries(metric, k, on_entries):
+@pytest.mark.parametrize(
+    ("metric", "k", "form"),
+    [
+        ("euclidean", 3, np.asarray),
+        ("cosine", 1, sparse.csr_array),
+        ("euclidean", 70, sparse.csr_array),
+        ("manhattan", 70, sparse.csr_array),
+        ("manhattan", 3, lambda rows: rows + np.float32(0.125)),
+    ],
+)
+def test_neighbors_among_entries(metric, k, form, on_entries):
     rows = _with_copies_and_an_offset("float32")
+    rows[::3] *= -1
+    queries, on_entries = form(rows[::7]), replace(on_entries, block_bytes=2**20)
     ours, theirs = (
         ta.NearestNeighbors(n_neighbors=k, metric=metric, backend=backend).fit(data)
-        for backend, data in (
-            (replace(on_entries, block_bytes=2**20), sparse.csr_array(rows)),
-            (None, rows),
-        )
+        for backend, data in ((on_entries, sparse.csr_array(rows)), (None, rows))
     )
-    np.testing.assert_array_equal(ours.kneighbors(rows[::7]), theirs.kneighbors(rows[::7]))
+    plain = dense(queries, rows.dtype)
+    np.testing.assert_array_equal(ours.kneighbors(queries), theirs.kneighbors(plain))
+    radius = np.median(theirs.kneighbors(plain, 150)[0][:, -1])
+    near = ours.radius_neighbors(queries, radius), theirs.radius_neighbors(plain, radius)
+    for found, expected in zip(*near, strict=True):
+        np.testing.assert_array_equal(np.concatenate(found), np.concatenate(expected))
 
 
 def test_an_empty_cluster_is_refilled():
@@ -143,9 +160,10 @@ def test_trees_predict_sparse_rows(kind):
         model.predict(sparse.csr_array(([np.inf], ([0], [699])), (1, 700)))
 
 
-def test_wide_queries_are_never_made_dense():
+@pytest.mark.parametrize("backend", ["numpy", "jax"])
+def test_wide_queries_are_never_made_dense(backend):
     rows = sparse.random_array((3_000, 2**22), density=1e-6, format="csr", rng=0)
-    distances, _ = ta.NearestNeighbors(metric="l1").fit(rows).kneighbors(rows, 2)
+    distances, _ = ta.NearestNeighbors(metric="l1", backend=backend).fit(rows).kneighbors(rows, 2)
     np.testing.assert_array_equal(distances[:, 0], 0)
     np.testing.assert_allclose(distances[0, 1], abs(rows[1:] - rows[[0] * 2_999]).sum(axis=1).min())
 

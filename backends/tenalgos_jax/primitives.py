@@ -27,6 +27,7 @@ from tenalgos.kernels import margins as portable_margins
 from tenalgos_jax import diagonal, differences, margins, neighbors, partition, radius, sorting
 from tenalgos_jax.edges import out_weights, spread
 
+_FEWEST_LOOPED_COLUMNS = 4
 _FEWEST_LOOPED_FEATURES = 64  # with fewer, a turn of the loop costs more than it saves
 
 
@@ -53,6 +54,20 @@ def sum_terms(
 
     zeros = jax.tree.map(lambda terms: jnp.zeros((n_bins, terms.shape[1]), ops.wide), terms_at(0))
     return jax.lax.fori_loop(0, len(bins), with_row, zeros)
+
+
+def entry_sums(ops: Backend, term: Kernel, entries: block.Entries, table: Array) -> Any:
+    """On the CPU, a loop over the entries adds whole rows of the table."""
+    if ops.has_own_memory or table.shape[1] < _FEWEST_LOOPED_COLUMNS:
+        return NotImplemented
+    rows, data = row_of_each(ops, entries), entries.data.astype(ops.wide)
+
+    def with_entry(entry: Array, sums: Array) -> Array:
+        terms = term(data[entry], table[entries.columns[entry]])
+        return jax.lax.dynamic_update_index_in_dim(sums, sums[rows[entry]] + terms, rows[entry], 0)
+
+    zeros = jnp.zeros((*entries.shape, table.shape[1]), ops.wide)
+    return jax.lax.fori_loop(0, entries.bounds[-1], with_entry, zeros)
 
 
 @step
@@ -159,6 +174,7 @@ NATIVE: dict[Kernel, Kernel] = {
     edges.spread: spread,
     edges.out_weights: out_weights,
     segments.running_within: running_within,
+    segments.entry_sums: entry_sums,
     segments.segment_max: segment_max,
     cases.stable_order: sorting.stable_order,
     cases.partition: partition.partition,

@@ -21,9 +21,9 @@ from tenalgos.core.matrix import slice_rows
 from tenalgos.core.memory import Scratch
 from tenalgos.kernels import clusters, distance, nearest, pairwise
 from tenalgos.kernels.classes import Linear
-from tenalgos.kernels.either_layout import CANCELLED
 from tenalgos.kernels.metric import NO_DIRECTION_KEY, Metric, has_direction
 from tenalgos.kernels.primitives import dots
+from tenalgos.kernels.stored_keys import CANCELLED
 from tenalgos_numpy import radius as lists
 from tenalgos_numpy import sparse_keys, sparse_sweep, threads
 from tenalgos_numpy.entries import sparse_class_sums, sparse_scores

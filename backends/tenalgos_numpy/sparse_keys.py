@@ -6,7 +6,7 @@ import numpy as np
 
 from tenalgos.core.backend import HostArray
 from tenalgos.core.block import Entries
-from tenalgos.kernels.either_layout import CANCELLED
+from tenalgos.kernels.stored_keys import CANCELLED
 from tenalgos_numpy import simd
 from tenalgos_numpy.jit import compiled, inline, unsigned
 

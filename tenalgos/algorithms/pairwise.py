@@ -7,10 +7,10 @@ import numpy as np
 
 from tenalgos.algorithms.batches import as_batch, batch_shape, members, stacked
 from tenalgos.core.backend import Array, Backend, DType
-from tenalgos.core.block import Block, points
+from tenalgos.core.block import Block, as_probes
 from tenalgos.core.matrix import Matrix, float_type, slice_rows
 from tenalgos.core.memory import check_result_fits
-from tenalgos.core.rows import Rows
+from tenalgos.core.rows import Rows, probe_bytes
 from tenalgos.core.selection import BackendLike, get_backend
 from tenalgos.core.transfer import Home
 from tenalgos.kernels.either_layout import distance_matrix
@@ -61,14 +61,19 @@ def distances_between(
     ops: Backend, home: Home, X: Matrix, Y: Matrix, metric: Metric, dtype: DType
 ) -> Array:
     """(n, m) distances between two checked matrices, in `dtype`, as an array of the caller's."""
-    left = metric.rows(
-        ops, X, result_bytes=12 * Y.shape[0], may_be_entries=metric.p == 2, once=True
+    left = metric.rows(ops, X, result_bytes=12 * Y.shape[0], once=True)
+    right = metric.rows(
+        ops,
+        Y,
+        name="Y",
+        may_stay_sparse=left.stays_sparse,
+        may_be_entries=left.holds_entries,
+        result_bytes=probe_bytes(Y, may_be_packed=True) if left.holds_entries else 0,
     )
-    right = metric.rows(ops, Y, name="Y", may_stay_sparse=left.stays_sparse)
 
     def of_block(ops: Backend, block: Block) -> Array:
         def to_probes(ops: Backend, other: Block) -> list[Array]:
-            probes = points(ops, other.values, other.scale)
+            probes = as_probes(ops, other)
             part = distance_matrix(ops, block, probes, metric=metric, dtype=dtype)
             return [part if other.length == part.shape[1] else part[:, : other.length]]
 

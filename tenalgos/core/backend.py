@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property, reduce, wraps
+from operator import itemgetter
 from typing import Any, ClassVar, Literal, Self, cast
 
 import numpy as np
@@ -191,11 +192,12 @@ class Backend:
 
 
 def tiles(rows: int, arrays: Sequence[Array]) -> Iterator[list[Array]]:
-    """Slices of `rows` rows from each array in turn; None stays None."""
+    """Slices of `rows` rows from each array, or tuple of arrays, in turn; None stays None."""
+
     length = arrays[0].shape[0]
     for start in range(0, length, rows):
-        stop = min(start + rows, length)
-        yield [None if array is None else array[start:stop, ...] for array in arrays]
+        cut = itemgetter((slice(start, min(start + rows, length)), ...))
+        yield [None if array is None else leafwise(cut, array) for array in arrays]
 
 
 def leafwise(function: Kernel, *results: Any) -> Any:

@@ -4,8 +4,10 @@ from typing import NamedTuple
 
 from scipy import sparse
 
-from tenalgos.core.backend import Array, Backend, kernel, step
+from tenalgos.core.backend import Array, Backend, kernel, leafwise, step
 from tenalgos.core.memory import Scratch
+
+NO_COLUMN = 2**31 - 1
 
 
 class Entries(NamedTuple):
@@ -18,6 +20,17 @@ class Entries(NamedTuple):
     @property
     def shape(self) -> tuple[int]:
         return (self.bounds.shape[0] - 1,)
+
+
+class Packed(NamedTuple):
+    """Sparse probes: each one's entries in feature order, and then zeros at `NO_COLUMN`."""
+
+    data: Array  # (m, width) wide
+    columns: Array  # (m, width) int32
+
+    @property
+    def shape(self) -> tuple[int]:
+        return (self.data.shape[0],)
 
 
 class Block(NamedTuple):
@@ -68,6 +81,26 @@ def points_at(ops: Backend, block: Block, rows: Array) -> Array:
     return points(ops, taken, scale)
 
 
+def as_probes(ops: Backend, block: Block) -> Array:
+    """The `points` of a block, which are `Packed` if it has `Entries`."""
+    if isinstance(block.values, Entries):
+        return _packed_points(ops, block, width=longest_row(ops, block.values))
+    return points(ops, block.values, block.scale)
+
+
+@step
+def _packed_points(ops: Backend, block: Block, *, width: int) -> Packed:
+    data, columns = packed_rows(ops, block.values, ops.arange(block.values.shape[0]), width)
+    return Packed(widen(ops, data, block.scale), columns)
+
+
+@step
+def probes_at(ops: Backend, probes: Array, rows: Array) -> Array:
+    if sparse.issparse(probes):
+        return probes[rows]
+    return leafwise(lambda array: ops.xp.take(array, rows, axis=0), probes)
+
+
 def is_data(ops: Backend, block: Block) -> Array:
     """(rows,) flags that are false for padding."""
     return ops.arange(block.values.shape[0]) < block.length
@@ -94,17 +127,23 @@ def row_of_each(ops: Backend, entries: Entries) -> Array:
 
 def longest_row(ops: Backend, entries: Entries) -> int:
     """At least as many entries as any row has."""
-    return ops.coarse(max(int(ops.xp.max(ops.xp.diff(entries.bounds))), 1))
+    longest = max(int(_longest(ops, entries.bounds)), 1)
+    return 1 << (longest - 1).bit_length() if ops.compiles_each_shape else longest
 
 
-def packed_rows(ops: Backend, entries: Entries, rows: Array, width: int) -> tuple[Array, Array]:
-    """The wide values and the columns of the given rows, padded to `width` with zeros."""
+@step
+def _longest(ops: Backend, bounds: Array) -> Array:
+    return ops.xp.max(ops.xp.diff(bounds))
+
+
+def packed_rows(ops: Backend, entries: Entries, rows: Array, width: int) -> Packed:
     xp, (data, columns, bounds) = ops.xp, entries
     places = xp.take(bounds, rows)[:, None] + ops.arange(width)
     is_own = places < xp.take(bounds, rows + 1)[:, None]
     flat = xp.reshape(xp.where(is_own, places, 0), (-1,))
     data, columns = (xp.reshape(xp.take(array, flat), places.shape) for array in (data, columns))
-    return xp.where(is_own, ops.cast(data, ops.wide), 0.0), columns
+    data = xp.where(is_own, ops.cast(data, ops.wide), 0.0)
+    return Packed(data, xp.where(is_own, columns, NO_COLUMN))
 
 
 def inverse_lengths(ops: Backend, values: Array) -> Array:
@@ -117,7 +156,7 @@ def inverse_lengths(ops: Backend, values: Array) -> Array:
 @step
 def _packed_inverse_norms(ops: Backend, entries: Entries, *, width: int) -> Array:
     def of_tile(rows: Array) -> Array:
-        return inverse_norms(ops, packed_rows(ops, entries, rows, width)[0])
+        return inverse_norms(ops, packed_rows(ops, entries, rows, width).data)
 
     return ops.map_tiles(of_tile, ops.tile_rows(32 * width), ops.arange(entries.shape[0]))
 

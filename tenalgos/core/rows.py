@@ -79,9 +79,8 @@ class Rows(LocalSource, MatrixSource):
         self._matrix = backend_holding(matrix).sliceable(matrix)
         self._host_dtype = host_dtype(self.dtype, ops.xp)
         self._row_bytes = self.n_features * self._host_dtype.itemsize
-        is_sparse = sparse.issparse(matrix) and self.n_features < 2**31
-        density = matrix.nnz / math.prod(matrix.shape) if is_sparse else 1.0
-        self.stays_sparse = may_stay_sparse and is_sparse and ops.keeps_sparse(density)
+        density = _density(matrix)
+        self.stays_sparse = may_stay_sparse and ops.keeps_sparse(density)
         may_be_entries &= density < _ENTRIES_DENSITY and not self.stays_sparse
         self.holds_entries = may_be_entries and ops.takes_entries
         if self.stays_sparse or self.holds_entries:
@@ -235,6 +234,18 @@ class Rows(LocalSource, MatrixSource):
             cells = values.data if sparse.issparse(values) else to_host(values)
             check_magnitude(np.abs(cells).max(initial=0), f"the shortest rows of {self.name}")
         return scale
+
+
+def probe_bytes(matrix: Matrix, may_be_packed: bool) -> int:
+    """Of a kernel's own copy of each row. `Packed` rows are all as wide as the longest."""
+    if may_be_packed and _density(matrix) < _ENTRIES_DENSITY:
+        return 48 * int(np.diff(matrix.indptr).max())
+    return 8 * int(matrix.shape[1])
+
+
+def _density(matrix: Matrix) -> float:
+    is_sparse = sparse.issparse(matrix) and matrix.shape[1] < 2**31
+    return float(matrix.nnz / math.prod(matrix.shape)) if is_sparse else 1.0
 
 
 def _rounded_down(count: int, n_bits: int) -> int:

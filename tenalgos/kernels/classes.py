@@ -7,6 +7,7 @@ from tenalgos.core.block import Block, Entries, is_data, row_of_each
 from tenalgos.kernels.clusters import row_weights
 from tenalgos.kernels.posterior import Report, reported
 from tenalgos.kernels.primitives import scatter_add, sum_terms
+from tenalgos.kernels.segments import entry_sums
 
 
 class ClassMoments(NamedTuple):
@@ -89,15 +90,7 @@ def sparse_class_sums(
 @step
 def sparse_scores(ops: Backend, entries: Entries, linear: Linear) -> Array:
     """(rows, k) scores of sparse rows."""
-    xp, rows = ops.xp, row_of_each(ops, entries)
-    data = ops.cast(entries.data, ops.wide)[:, None]
-
-    def of_classes(coefficients: Array) -> Array:
-        terms = data * xp.take(coefficients.T, entries.columns, axis=0)
-        return scatter_add(ops, rows, terms, n_bins=entries.shape[0]).T
-
-    together = ops.tile_rows(8 * data.shape[0])
-    return ops.map_tiles(of_classes, together, linear.coefficients.T).T + linear.offsets
+    return entry_sums(ops, ops.xp.multiply, entries, linear.coefficients) + linear.offsets
 
 
 def joint_scores(ops: Backend, block: Block, linear: Linear) -> Array:

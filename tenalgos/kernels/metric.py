@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from scipy import sparse
 
 from tenalgos.core.backend import Array, Backend
+from tenalgos.core.block import Packed
 from tenalgos.core.checks import check_choice
 from tenalgos.core.cluster.source import rows_of
 from tenalgos.core.matrix import Matrix
@@ -32,8 +33,8 @@ class Metric(NamedTuple):
 
     def rows(self, ops: Backend, matrix: Matrix, **options: Any) -> MatrixSource:
         """A row source whose blocks the kernels can measure in this metric; see `Rows`."""
-        options = {"unit_length": self.is_cosine, "may_stay_sparse": self.p in (1, 2)} | options
-        return rows_of(ops, matrix, **options)
+        layouts = dict.fromkeys(["may_stay_sparse", "may_be_entries"], self.p in (1, 2))
+        return rows_of(ops, matrix, unit_length=self.is_cosine, **layouts | options)
 
     def distances(self, ops: Backend, keys: Array, directed: Array | None = None) -> Array:
         """`directed` is false for the pairs that the cosine metric finds a row of zeros in."""
@@ -54,7 +55,7 @@ class Metric(NamedTuple):
 def has_direction(ops: Backend, rows: Array) -> Array:
     if sparse.issparse(rows):
         return rows.count_nonzero(axis=1) > 0
-    return ops.xp.any(rows != 0, axis=-1)
+    return ops.xp.any((rows.data if isinstance(rows, Packed) else rows) != 0, axis=-1)
 
 
 _EUCLIDEAN = Metric("euclidean", 2.0)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tenalgos.core.backend import Array, Backend, DType, HostArray, kernel, step
+from tenalgos.core.backend import Array, Backend, DType, HostArray, Kernel, kernel, step
 from tenalgos.core.block import Block, is_data, widen
 from tenalgos.core.transfer import move
 from tenalgos.kernels.distance import block_keys, keys_of, pair_keys
@@ -103,10 +103,23 @@ def within_radius(
     ops: Backend, block: Block, probes: Array, radius: float, *, metric: Metric
 ) -> Near:
     """The block's rows that are at most `radius` from each of the (m, d) probes."""
-    near = ops.to_host(may_be_within(ops, block, probes, radius, metric=metric))
-    partners, rows = np.divmod(np.flatnonzero(near[:, : block.length]), block.length)
+    near = may_be_within(ops, block, probes, radius, metric=metric)
+    return near_among(ops, block, probes, near, radius, metric, pair_keys)
+
+
+def near_among(
+    ops: Backend,
+    block: Block,
+    probes: Array,
+    flags: Array,
+    radius: float,
+    metric: Metric,
+    measure: Kernel,
+) -> Near:
+    """`within_radius` among the (m, rows) flagged pairs, whose keys are found by `measure`."""
+    partners, rows = np.divmod(np.flatnonzero(ops.to_host(flags)[:, : block.length]), block.length)
     pairs = repeated_up(ops, rows), repeated_up(ops, partners)
-    keys = pair_keys(ops, block, pairs[0], probes, pairs[1], p=metric.p)
+    keys = measure(ops, block, pairs[0], probes, pairs[1], p=metric.p)
     exact = _exact_distances(ops, keys, block.scale, probes, *pairs, metric=metric)
     distances = ops.to_host(exact)[: len(rows)]
     inside = distances <= np.float64(radius)

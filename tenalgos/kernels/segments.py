@@ -3,6 +3,8 @@
 from collections.abc import Callable
 
 from tenalgos.core.backend import Array, Backend, kernel, step
+from tenalgos.core.block import Entries, row_of_each
+from tenalgos.kernels.primitives import scatter_add
 
 
 @kernel
@@ -30,6 +32,19 @@ def segment_max(ops: Backend, values: Array, owners: Array, bounds: Array) -> Ar
     places = ops.arange(owners.shape[0], bounds.dtype) - xp.take(bounds, owners)
     highest = running_within(ops, xp.maximum, values, places)
     return xp.take(highest, xp.maximum(bounds[1:] - 1, 0), axis=-1)
+
+
+@kernel
+def entry_sums(ops: Backend, term: Callable[..., Array], entries: Entries, table: Array) -> Array:
+    """Within a step, (rows, k) wide sums of `term(entry, the (d, k) table's row at its column)`."""
+    xp, rows = ops.xp, row_of_each(ops, entries)
+    data = ops.cast(entries.data, ops.wide)[:, None]
+
+    def of_columns(columns: Array) -> Array:
+        terms = term(data, xp.take(columns.T, entries.columns, axis=0))
+        return scatter_add(ops, rows, terms, n_bins=entries.shape[0]).T
+
+    return ops.map_tiles(of_columns, ops.tile_rows(8 * data.shape[0]), table.T).T
 
 
 def first_within(ops: Backend, flags: Array, owners: Array, bounds: Array) -> Array:

@@ -171,7 +171,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Es
             return -weights.inertia(self._metric, float(squares))
 
     def _rows(self, ops: Backend, matrix: Matrix, once: bool = False) -> MatrixSource:
-        return self._metric.rows(ops, matrix, may_be_entries=True, once=once)
+        return self._metric.rows(ops, matrix, once=once)
 
     def _checked_metric(self) -> Metric:
         checks.check_choice(self.algorithm, "algorithm", ["lloyd", "elkan"])

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from tenalgos.core.backend import Array, Backend, step
-from tenalgos.core.block import Block, points
+from tenalgos.core.block import Block, as_probes, probes_at
 from tenalgos.core.matrix import Matrix
 from tenalgos.core.memory import within_limit
 from tenalgos.core.source import MatrixSource
@@ -25,11 +25,12 @@ class Searcher(ABC):
     ops: Backend
     metric: Metric
     takes_sparse = False  # whether queries may be SciPy matrices
+    takes_packed = False
 
     def nearest(self, queries: Block, k: int, without_self: bool) -> tuple[Array, Array]:
         """(m, k) distances and rows. `without_self` says that the queries are the index's rows."""
         is_padded = queries.length < queries.values.shape[0]
-        probes = points(self.ops, queries.values, queries.scale)
+        probes = as_probes(self.ops, queries)
         probes = _last_repeated(self.ops, probes, queries.length) if is_padded else probes
         found = self.search(probes, k + without_self)
         if without_self:
@@ -49,13 +50,13 @@ class Index(Searcher):
     ) -> None:
         self.ops, self.metric, self.n_rows = ops, metric, matrix.shape[0]
         self._new_rows = partial(metric.rows, ops, matrix, first_row=first_row)
-        self._rows = self._new_rows(searched=True, may_be_entries=metric.p == 2)
+        self._rows = self._new_rows(searched=True)
         self._first_row = first_row or 0
         self.largest = self._rows.largest
         self._renumbering: tuple[Array, Array] | None = None
         if metric.is_cosine:
             self._set_aside_undirected()
-        self.takes_sparse = self._rows.stays_sparse
+        self.takes_sparse, self.takes_packed = self._rows.stays_sparse, self._rows.holds_entries
 
     def _set_aside_undirected(self) -> None:
         """Rows of zeros are not unit vectors, so the kernels search only the others."""
@@ -72,8 +73,7 @@ class Index(Searcher):
     def all_rows(self, result_bytes: int) -> MatrixSource:
         """With those of zeros, in blocks that leave room for a result of this size for each."""
         room = within_limit(self.ops.block_bytes, share=0.25)
-        is_plain = self._renumbering is None and not self._rows.holds_entries
-        if is_plain and self.n_rows * result_bytes <= room:
+        if self._renumbering is None and self.n_rows * result_bytes <= room:
             return self._rows
         return self._new_rows(result_bytes=result_bytes, unchecked=True)
 
@@ -96,7 +96,7 @@ class Index(Searcher):
 @step
 def _last_repeated(ops: Backend, queries: Array, length: int) -> Array:
     """In place of the padding, whose zeros would tie with all rows of one length."""
-    return ops.xp.take(queries, ops.xp.minimum(ops.arange(queries.shape[0]), length - 1), axis=0)
+    return probes_at(ops, queries, ops.xp.minimum(ops.arange(queries.shape[0]), length - 1))
 
 
 @step
@@ -142,7 +142,7 @@ def _all_directed(ops: Backend, queries: Array) -> Array:
     """Queries of zeros would tie with every row. Another stands in for them."""
     xp, directed = ops.xp, has_direction(ops, queries)
     first = xp.argmax(ops.cast(directed, xp.int32), axis=0, keepdims=True)
-    return xp.where(directed[:, None], queries, xp.take(queries, first, axis=0))
+    return probes_at(ops, queries, xp.where(directed, ops.arange(queries.shape[0]), first))
 
 
 @step

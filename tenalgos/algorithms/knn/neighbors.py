@@ -15,13 +15,14 @@ from tenalgos.algorithms.knn.sharded import Answers, ShardedIndex
 from tenalgos.algorithms.knn.stretch import Stretch
 from tenalgos.core import checks
 from tenalgos.core.backend import Array, Backend, HostArray
-from tenalgos.core.block import Block, points
+from tenalgos.core.block import Block, as_probes
 from tenalgos.core.cluster.lazy import layout_of, results_of
 from tenalgos.core.cluster.matrix import SplitMatrix, sample_of, viewed, whole
 from tenalgos.core.estimator import Call, Estimator, by_partition
 from tenalgos.core.matrix import Matrix
 from tenalgos.core.memory import check_result_fits
 from tenalgos.core.progress import Progress
+from tenalgos.core.rows import probe_bytes
 from tenalgos.core.selection import BackendLike, get_backend, is_dask
 from tenalgos.core.source import MatrixSource
 from tenalgos.core.transfer import Home
@@ -117,7 +118,7 @@ class NeighborSearch(Estimator):
         with self._querying(X) as call:
             return self._queries(call, index, BYTES_PER_NEIGHBOR * k).collect(
                 Home(call.ops, call.ops.wide, call.ops.index),
-                lambda ops, block: index.search(points(ops, block.values, block.scale), k),
+                lambda ops, block: index.search(as_probes(ops, block), k),
             )
 
     def _answer_from(
@@ -150,9 +151,9 @@ class NeighborSearch(Estimator):
     def _queries(self, call: Call, index: Searcher, result_bytes: int) -> MatrixSource:
         may_stay = index.takes_sparse and sparse.issparse(call.X)
         if not may_stay:
-            result_bytes += 8 * self.n_features_in_  # a kernel's own copy of the queries
-        options = {"may_stay_sparse": may_stay, "result_bytes": result_bytes, "once": True}
-        return self._metric.rows(call.ops, call.X, **options)
+            result_bytes += probe_bytes(call.X, index.takes_packed)
+        options = {"may_stay_sparse": may_stay, "may_be_entries": index.takes_packed, "once": True}
+        return self._metric.rows(call.ops, call.X, result_bytes=result_bytes, **options)
 
     def _map_neighbors(
         self,

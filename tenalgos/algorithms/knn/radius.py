@@ -12,10 +12,11 @@ import numpy as np
 
 from tenalgos.algorithms.knn.index import BYTES_PER_NEIGHBOR, Index, to_distances
 from tenalgos.core.backend import Array, Backend, HostArray
-from tenalgos.core.block import Block, points_at
+from tenalgos.core.block import Block, as_probes, probes_at
 from tenalgos.core.memory import check_result_fits, within_limit
+from tenalgos.kernels.either_layout import within_radius
 from tenalgos.kernels.metric import Metric
-from tenalgos.kernels.pairwise import Near, repeated_up, within_radius
+from tenalgos.kernels.pairwise import Near, repeated_up
 
 _FIRST_K, _GROWTH = 32, 8
 _RANKED_SHARE = 1 / 128  # of all rows; ranking more than this costs more than measuring all
@@ -55,9 +56,10 @@ class Pairs(NamedTuple):
 def within(index: Index, queries: Block, radius: float, without_self: bool) -> Pairs:
     """The pairs at most `radius` apart, by query; equally distant rows of a query by row."""
     numbers, k, parts, n_found = np.arange(queries.length), _FIRST_K, [], 0
+    probes = as_probes(index.ops, queries)
     may_rank = k <= _RANKED_SHARE * index.n_rows and len(numbers) > 4 * _SCOUTS
     for some in np.split(numbers, [_SCOUTS] * may_rank):
-        for part in _found(index, queries, some, radius, k):
+        for part in _found(index, probes, some, radius, k):
             parts.append(part.without_own(queries.start) if without_self else part)
             n_found += len(part.rows)
             check_result_fits(48 * n_found, "The neighbours found so far", "use a smaller radius")
@@ -68,7 +70,7 @@ def within(index: Index, queries: Block, radius: float, without_self: bool) -> P
 
 
 def _found(
-    index: Index, queries: Block, pending: HostArray, radius: float, k: int
+    index: Index, queries: Array, pending: HostArray, radius: float, k: int
 ) -> Iterator[Pairs]:
     ops, limit = index.ops, index.metric.key_above(radius)
     while len(pending) and k <= _RANKED_SHARE * index.n_rows:
@@ -96,13 +98,14 @@ def _found(
 
 
 def _measure(probes: Array, radius: float, metric: Metric, ops: Backend, block: Block) -> Near:
-    return within_radius(ops, block, probes, radius, metric=metric)
+    near: Near = within_radius(ops, block, probes, radius, metric=metric)
+    return near
 
 
 def _batches(
-    ops: Backend, queries: Block, numbers: HostArray, size: int
+    ops: Backend, queries: Array, numbers: HostArray, size: int
 ) -> Iterator[tuple[HostArray, Array]]:
     """Query numbers, and those queries with repeats as padding."""
     for start in range(0, len(numbers), size):
         batch = numbers[start : start + size]
-        yield batch, points_at(ops, queries, repeated_up(ops, batch))
+        yield batch, probes_at(ops, queries, repeated_up(ops, batch))

@@ -60,7 +60,7 @@ class Answers:
         own_row: If the queries are rows of the index, the number of the first.
     """
 
-    takes_sparse = False
+    takes_sparse = takes_packed = False
 
     def __init__(self, ops: Backend, metric: Metric, found: Neighbors, own_row: int | None) -> None:
         with ops.scope():
