@@ -225,3 +225,13 @@ def test_columns_that_were_renumbered_in_place_are_sorted_again(numpy_ops):
         for data in (rows, rows.toarray())
     )
     np.testing.assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize("dtype", [bool, float])
+@pytest.mark.parametrize("kind", [ta.BernoulliNB, ta.MultinomialNB, ta.DecisionTreeClassifier])
+def test_columns_that_were_merged_in_place_add_up(kind, dtype):
+    rows, y = X[:200].astype(dtype), np.arange(200) % 3
+    assert rows.has_canonical_format
+    rows.indices[:] //= 12
+    found, expected = (kind().fit(data, y).predict_proba(data) for data in (rows, rows.toarray()))
+    np.testing.assert_allclose(found, expected, rtol=1e-10)

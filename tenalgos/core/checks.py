@@ -13,7 +13,7 @@ import pandas as pd
 from scipy import sparse
 
 from tenalgos.core.backend import Array, HostArray
-from tenalgos.core.matrix import Matrix, are_sparse, canonical_csr, csr_of, is_sparse
+from tenalgos.core.matrix import Matrix, are_sparse, canonical_csr, csr_of, is_canonical, is_sparse
 from tenalgos.core.selection import backend_holding, is_array, is_dask
 from tenalgos.core.transfer import to_host
 
@@ -57,7 +57,7 @@ def as_csr(matrix: Matrix, name: str, on_host: bool = True) -> Matrix:
     elif layout == "coo" and matrix.dtype.kind in "iu":  # its repeats must add up without wrapping
         matrix = type(matrix)((matrix.data.astype(float), (matrix.row, matrix.col)), matrix.shape)
     rows = backend_holding(matrix).as_csr(matrix, on_host)
-    if sparse.issparse(rows) and rows.dtype.kind == "b" and not rows.has_canonical_format:
+    if sparse.issparse(rows) and rows.dtype.kind == "b" and not is_canonical(rows):
         return canonical_csr(rows, bool)  # a repeat of True is True, and would become 2
     return rows
 

@@ -191,14 +191,18 @@ def dense(matrix: Matrix, dtype: np.dtype[Any]) -> Array:
 def canonical_csr(matrix: Matrix, dtype: DType) -> Matrix:
     """With one entry for each cell, in feature order. It may share the arrays of `matrix`."""
     rows = sparse.csr_array(matrix, dtype=dtype)
-    # SciPy's own check takes several times as long, and its flag outlives edits to the indices.
-    falls = np.ones(rows.nnz + 1, bool)
-    np.less_equal(rows.indices[1:], rows.indices[:-1], out=falls[1:-1])
-    falls[rows.indptr] = False
-    if falls.any():
+    if not is_canonical(rows):
         rows = rows.copy()
         rows.sum_duplicates()
     return rows
+
+
+def is_canonical(rows: Matrix) -> bool:
+    """SciPy's own check takes several times as long, and its flag outlives edits to the indices."""
+    falls, columns = np.ones(rows.nnz + 1, bool), rows.indices[: rows.nnz]
+    np.less_equal(columns[1:], columns[:-1], out=falls[1:-1])
+    falls[rows.indptr] = False
+    return not falls.any()
 
 
 def is_mapped(matrix: Matrix) -> bool:

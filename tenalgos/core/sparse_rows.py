@@ -8,9 +8,8 @@ from scipy import sparse
 from tenalgos.core.backend import Array, Backend, DType, HostArray
 from tenalgos.core.block import Block, Entries, has_repeats
 from tenalgos.core.local_source import LocalSource, Span
-from tenalgos.core.matrix import Matrix, canonical_csr, float_type
+from tenalgos.core.matrix import Matrix, canonical_csr, float_type, is_canonical
 from tenalgos.core.memory import Budget, Scratch, room_to_keep, within_limit
-from tenalgos.core.selection import backend_holding
 from tenalgos.core.transfer import host_dtype, load, move, to_host
 
 _ENTRY_BYTES = 16  # its value and column, and what a kernel makes of them
@@ -44,8 +43,7 @@ class SparseRows(LocalSource):
             raise ValueError(f"X has {self.n_features:,} features; the most is 2**31 - 1.")
         self.dtype = float_type(ops, matrix.data, "X")
         self._matrix, self._bounds = matrix, to_host(matrix.indptr).astype(np.int64)
-        with backend_holding(matrix).scope():
-            self._may_repeat = whole_cells and not matrix.has_canonical_format
+        self._may_repeat = whole_cells and not (sparse.issparse(matrix) and is_canonical(matrix))
         # Rows differ in length, so the cuts follow the bytes that come before each.
         block_bytes = within_limit(ops.block_bytes, share=0.25)
         row_bytes = max(4 * result_bytes, 96)
