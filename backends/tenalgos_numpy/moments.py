@@ -141,26 +141,41 @@ def _add_tile(scaled: HostArray, i: int, column: int, zero: Vector, second: Host
 
 
 @inline
+def _add_half_tile(scaled: HostArray, i: int, column: int, zero: Vector, second: HostArray) -> None:
+    """Of four features. With a pair of registers, that takes fewer loads than eight with one."""
+    tile = zero, zero, zero, zero
+    for member in range(unsigned(0), unsigned(len(scaled))):
+        tile = _times_four(tile, load(scaled[member], column, zero), scaled[member], i)
+    for offset in range(4):
+        _add_to(second, i + offset, column, tile[offset])
+
+
+@inline
 def _add_members(
     values: HostArray, members: Members, count: int, origins: HostArray, j: int, sums: Sums
 ) -> None:
     zero, n_features, (rows, roots, scaled, _) = register_zeros(origins), values.shape[1], members
     for column in range(0, n_features, lanes_of(zero)):
-        origin, first = load_part(origins, (j, column), zero), zero
+        origin, first, other = load_part(origins, (j, column), zero), zero, zero
         for i in range(unsigned(0), unsigned(count)):
             x = convert(load_part(values, (rows[i], column), zero), origins)
-            apart = (x - origin) * roots[i]
+            root = roots[i]
+            apart = (x - origin) * root
             store(scaled, (i, column), apart)
-            first = fma(apart, roots[i], first)
-        _add_to(sums.first, j, column, first)
+            first, other = other, fma(apart, root, first)  # by turns, so that neither waits
+        _add_to(sums.first, j, column, first + other)
     second = sums.second[min(j, len(sums.second) - 1)]
     for i in range(0, n_features, _TALL):
         column, end = 0, min(i + _TALL, n_features)
         while column < end:
-            if N_REGISTERS >= 32 and column + lanes_of(zero) < end:
+            if column + lanes_of(zero) >= end:
+                column = _add_tile(scaled[:count], i, column, zero, second)
+            elif N_REGISTERS >= 32:
                 column = _add_tile(scaled[:count], i, column, pair_zeros(origins), second)
             else:
-                column = _add_tile(scaled[:count], i, column, zero, second)
+                for top in range(i, i + _TALL, 4):
+                    _add_half_tile(scaled[:count], top, column, pair_zeros(origins), second)
+                column += 2 * lanes_of(zero)
 
 
 @inline
