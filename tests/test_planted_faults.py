@@ -77,6 +77,7 @@ def mark_only_even_lanes(monkeypatch):
     ("plant", "caught_by"),
     [
         (trust_int16_products, "k_nearest_is_exact:near_copies"),
+        (trust_int16_products, "neighbors_at_the_widest_angle"),
         (trust_int16_products, "nearest_center_is_exact:near_copies"),
         (trust_byte_products, "k_nearest_among_many_wide_rows:float32"),
         (trust_byte_products, "nearest_of_many_wide_centers:float32"),

@@ -4,6 +4,7 @@ A score is |x|² + |y|² - 2 x.y, with each part moved as far down as its error 
 needs of a row alone lies in the panel's last rows, and of a probe alone in `Level.terms`.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,12 @@ from tenalgos_numpy import simd
 from tenalgos_numpy.byte_rows import RESIDUAL, RUN, STEP
 from tenalgos_numpy.jit import inline, unsigned
 from tenalgos_numpy.levels import Level
-from tenalgos_numpy.quantize import RADIUS, quantize_panel
+from tenalgos_numpy.quantize import LONGEST, RADIUS, quantize_panel
 from tenalgos_numpy.simd import (
     MATRIX_SIDE,
     Vector,
     add_run,
+    all_above,
     convert,
     fma,
     load,
@@ -27,6 +29,7 @@ from tenalgos_numpy.simd import (
 from tenalgos_numpy.sweep import Scores, sweep_of
 
 N_FIGURES = 3
+_EVERY_DIRECTION = np.int32(-(2**31))
 _LENGTH, _SQUARE, _LEEWAY = range(1, N_FIGURES + 1)  # rows of the panel, from its end
 _OWN_SQUARE, _BY_STEP, _BY_LENGTH, _BY_RESIDUAL = range(4)  # a probe's terms
 
@@ -77,15 +80,45 @@ def _int16_score(dots: Vector, panel: HostArray, terms: HostArray) -> Vector:
     return fma(along, terms[_BY_STEP], _floats(panel, end - _SQUARE) + terms[_OWN_SQUARE])
 
 
+@inline
+def _int16_scores(dots: Scores, panel: HostArray, level: Level, which: Any) -> Scores:
+    return (
+        _int16_score(dots[0], panel, level.terms[which[0]]),
+        _int16_score(dots[1], panel, level.terms[which[1]]),
+        _int16_score(dots[2], panel, level.terms[which[2]]),
+        _int16_score(dots[3], panel, level.terms[which[3]]),
+    )
+
+
 def int16_tile(panel: HostArray, level: Level, first: int, p: float | None) -> Scores:
     which = _four(first)
-    a, b, c, d = _pair_products(panel, level.probes, which, 0, level.probes.shape[1])
-    return (
-        _int16_score(a, panel, level.terms[which[0]]),
-        _int16_score(b, panel, level.terms[which[1]]),
-        _int16_score(c, panel, level.terms[which[2]]),
-        _int16_score(d, panel, level.terms[which[3]]),
-    )
+    dots = _pair_products(panel, level.probes, which, 0, level.probes.shape[1])
+    return _int16_scores(dots, panel, level, which)
+
+
+def int16_cone(panel: HostArray, level: Level, probe: int, cutoff: float) -> Any:
+    """A product below this scores above the cutoff, however long the row is.
+
+    Seen from the origin, the rows within the cutoff lie in a cone about the probe.
+    """
+    length, error = np.float64(level.probe_lengths[probe]), level.error
+    squared_cosine = 1 - 4 * error.per_square - cutoff / (length * length)
+    if not (squared_cosine > 0 and length < LONGEST / 2):
+        return _EVERY_DIRECTION
+    return np.int32((math.sqrt(min(squared_cosine, 2)) - error.per_product) * RADIUS**2 - 1)
+
+
+def int16_tile_in_cones(
+    panel: HostArray, level: Level, first: int, p: float | None, cones: HostArray
+) -> tuple[bool, Scores]:
+    which = _four(first)
+    a, b, c, d = dots = _pair_products(panel, level.probes, which, 0, level.probes.shape[1])
+    outside = all_above(cones[which[0]], a) & all_above(cones[which[1]], b)
+    outside = outside & all_above(cones[which[2]], c) & all_above(cones[which[3]], d)
+    if not simd.unset_bits(outside):
+        unused = convert(a, np.float32)
+        return False, (unused, unused, unused, unused)
+    return True, _int16_scores(dots, panel, level, which)
 
 
 def int16_sizes(panel: HostArray, level: Level, lane: int, probe: int) -> tuple[Any, Any]:

@@ -16,9 +16,18 @@ from tenalgos_numpy import ranking, simd, threads
 from tenalgos_numpy.jit import compiled, inline, signed, unsigned
 from tenalgos_numpy.levels import Level, Rung, ceiling, cutoff, floor
 from tenalgos_numpy.rowwise import Source, four_exact_keys, four_of, prefetch_row, wide
-from tenalgos_numpy.simd import unset_bits
+from tenalgos_numpy.simd import all_above, unset_bits
 from tenalgos_numpy.sweep import PROBES
-from tenalgos_numpy.tile import fill_from, lanes, new_ids, new_panel, next_bit, sizes, tile
+from tenalgos_numpy.tile import (
+    cone,
+    fill_from,
+    lanes,
+    new_ids,
+    new_panel,
+    next_bit,
+    sizes,
+    tile_in_cones,
+)
 
 _RUN = 1024  # rows visited in order
 
@@ -43,6 +52,7 @@ class _Search(NamedTuple):
     n_noted: HostArray
     allowance: HostArray  # exact keys left before the query gives up on this level
     cutoffs: HostArray
+    cones: HostArray
 
 
 def scan(
@@ -91,6 +101,7 @@ def attempt(
         n_noted=np.zeros(m, np.int64),
         allowance=np.full(m, allowance),
         cutoffs=np.full(m + PROBES, -np.inf, score_type),
+        cones=np.full(m + PROBES, 2**31 - 1, np.int32),
     )
     scores = np.empty((PROBES, panel.shape[1]), score_type)
     span = part.start, part.stop, _scattering_stride(-(-n_rows // _RUN))
@@ -168,21 +179,25 @@ def _scan(
     found: Neighbors,
 ) -> None:
     (start, stop, stride), m, cutoffs = span, len(search.queries), search.cutoffs
-    first_row, limit, p = wanted
+    (first_row, limit, p), cones = wanted, search.cones
     for j in range(m):
         ranking.clear(search.keys[j], search.rows[j], search.k, limit)
         ranking.clear(search.ceilings[j], search.ceiling_rows[j], search.k, limit)
         cutoffs[j] = cutoff(level.error, limit)
+        cones[j] = cone(panel, level, j, cutoffs[j])
     n_runs = -(-(stop - start) // _RUN)
     for turn in range(n_runs):
         run_start = start + turn * stride % n_runs * _RUN
         for first in range(run_start, min(run_start + _RUN, stop), lanes(panel)):
             real = fill_from(panel, level, ids, first, stop)
             for j in range(0, m, PROBES):
-                a, b, c, d = tile(panel, level, j, p)
+                is_inside, (a, b, c, d) = tile_in_cones(panel, level, j, p, cones)
+                if not is_inside:
+                    continue
                 at = unsigned(j)
-                far = (a > cutoffs[at]) & (b > cutoffs[at + unsigned(1)])
-                far = far & (c > cutoffs[at + unsigned(2)]) & (d > cutoffs[at + unsigned(3)])
+                far = all_above(a, cutoffs[at]) & all_above(b, cutoffs[at + unsigned(1)])
+                far = far & all_above(c, cutoffs[at + unsigned(2)])
+                far = far & all_above(d, cutoffs[at + unsigned(3)])
                 if not unset_bits(far):
                     continue
                 simd.store(scores, (0, 0), a)
@@ -199,6 +214,7 @@ def _scan(
                                 sizes(panel, level, lane, j + i),
                             )
                             _note(source, level, search, j + i, first + lane, score, pair, p)
+                            cones[j + i] = cone(panel, level, j + i, cutoffs[j + i])
     for j in range(m):
         if search.allowance[j] >= 0:
             _settle(source, search, j, p, 0)

@@ -177,9 +177,25 @@ def _floating_tile(panel: HostArray, level: Level, first: int, p: float | None) 
     return a, b, c, d
 
 
+def _whole_tile(
+    panel: HostArray, level: Level, first: int, p: float | None, cones: HostArray
+) -> tuple[bool, Scores]:
+    return True, tile(panel, level, first, p)
+
+
+def _no_cone(panel: HostArray, level: Level, probe: int, cutoff: float) -> int:
+    return 0
+
+
 # tile(panel, level, first, p): scores against probes first to first + 3. A p of None means 2, and
 # leaves the other metrics out of the machine code.
 tile = _by_precision(integer_tile.int16_tile, _floating_tile, integer_tile.byte_tile)
+
+
+# cone(panel, level, probe, cutoff), and tile_in_cones(panel, level, first, p, cones): whether any
+# row may lie within its probe's cone, and if so the tile. Only int16 rows are told by direction.
+cone = _by_precision(integer_tile.int16_cone, _no_cone, _no_cone)
+tile_in_cones = _by_precision(integer_tile.int16_tile_in_cones, _whole_tile, _whole_tile)
 
 
 @inline

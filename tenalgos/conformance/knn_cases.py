@@ -52,6 +52,23 @@ def cosine_neighbors_in_few_dimensions(ops: Backend) -> None:
 
 
 @case(heavy=True)
+def neighbors_at_the_widest_angle(ops: Backend) -> None:
+    """Seen from the mean, the rows nearest to a query are as far off its line as they can be."""
+    random = np.random.default_rng(0)
+    queries = 8 * np.eye(16)
+    sideways = random.standard_normal((16, 100, 16)) * (queries == 0)[:, None]
+    sideways /= np.linalg.norm(sideways, axis=2, keepdims=True)
+    cosines = (28_377.49 - 0.05 * random.random((16, 100, 1))) / 32_767  # int16 rounds them down
+    near = cosines**2 * queries[:, None] + 8 * cosines * np.sqrt(1 - cosines**2) * sideways
+    bulk = random.uniform(-1, 1, (2**14, 16))
+    X = np.concat([bulk, -bulk])  # a sample of the even rows finds the mean at 0
+    X[1 + 2 * random.permutation(2**14)[:1600]] = near.reshape(-1, 16)
+    X, queries = held(ops, X), held(ops, queries.repeat(8, axis=0))
+    rows = NearestNeighbors(backend=ops).fit(X).kneighbors(queries)[1]
+    expect_nearest(ops, rows[::8], reference.keys(queries[::8], X))
+
+
+@case(heavy=True)
 def neighbors_do_not_depend_on_the_batch(ops: Backend) -> None:
     values = np.random.default_rng(0).standard_normal((4596, 32), np.float32) + 3000
     X, queries = values[:500], values[500:]

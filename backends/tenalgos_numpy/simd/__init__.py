@@ -20,6 +20,7 @@ from tenalgos_numpy.simd.access import (
 )
 from tenalgos_numpy.simd.arithmetic import (
     absolute,
+    all_above,
     compress,
     convert,
     count_ones,
@@ -84,6 +85,7 @@ __all__ = [
     "add_run",
     "aligned",
     "aligned_zeros",
+    "all_above",
     "cell_bytes",
     "claim_matrices",
     "compress",

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 from llvmlite import ir
@@ -36,12 +37,13 @@ def _arithmetic(on_floats: str, on_integers: str) -> Callable[[Emitter], Any]:
     return emit
 
 
-def _comparison(symbol: str) -> Callable[[Emitter], Any]:
-    def emit(e: Emitter) -> Any:
-        floats = isinstance(vector_among(*e.types).dtype, types.Float)
-        return (e.builder.fcmp_ordered if floats else e.builder.icmp_signed)(symbol, *e.operands())
+def _comparer(e: Emitter) -> Any:
+    floats = isinstance(vector_among(*e.types).dtype, types.Float)
+    return e.builder.fcmp_ordered if floats else e.builder.icmp_signed
 
-    return emit
+
+def _comparison(symbol: str) -> Callable[[Emitter], Any]:
+    return lambda e: _comparer(e)(symbol, *e.operands())
 
 
 for _operator, _result, _emit in [
@@ -154,6 +156,15 @@ def unset_bits(e: Emitter) -> Any:
     """A word with bit i set if lane i is false; so a comparison with NaN sets it."""
     word = e.builder.bitcast(e.builder.not_(e.values[0]), ir.IntType(e.types[0].lanes))
     return word if e.types[0].lanes == 64 else e.builder.zext(word, ir.IntType(64))
+
+
+@operation(lambda a, b: VectorType(types.boolean, register_lanes(str(vector_among(a, b).dtype))))
+def all_above(e: Emitter) -> Any:
+    """`a > b` in that lane of every register. LLVM would first pack a wide vector's flags."""
+    (a, b), size = e.operands(), e.result.lanes
+    parts = (range(at, at + size) for at in range(0, a.type.count, size))
+    pairs = ((e.shuffle(a, None, part), e.shuffle(b, None, part)) for part in parts)
+    return reduce(e.builder.and_, (_comparer(e)(">", *pair) for pair in pairs))
 
 
 @operation(lambda word, like: VectorType(types.boolean, like.lanes))
