@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 import tenalgos as ta
-from benchmarks.workload import Peer, Workload, noise
+from benchmarks.workload import Peer, Workload, full_precision, noise
 from tenalgos.core.transfer import to_host
 
 _CHECKED_ROWS = 20_000
@@ -39,7 +39,7 @@ def _fit(module: str, name: str, X: Any, y: Any, **options: Any) -> Any:
 def _plain_jax(name: str, k: int) -> tuple[Any, Any]:
     """Jitted functions that fit and predict."""
     jax, jnp = import_module("jax"), import_module("jax.numpy")
-    product = partial(jnp.matmul, precision="highest")
+    product = partial(jnp.matmul, precision=full_precision())
 
     def fit(X: Any, y: Any) -> Any:
         counts, sums = jnp.bincount(y, length=k)[:, None], jax.ops.segment_sum(X, y, k)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import tenalgos as ta
-from benchmarks.workload import Peer, Workload, blobs, noise, squared_distances
+from benchmarks.workload import Peer, Workload, blobs, full_precision, noise, squared_distances
 from tenalgos.core.transfer import to_host
 
 ITERATIONS = 10
@@ -39,7 +39,7 @@ def _jax_pass() -> Any:
     jax, jnp = import_module("jax"), import_module("jax.numpy")
 
     def one_pass(X: Any, centers: Any) -> Any:
-        products = jnp.matmul(X, centers.T, precision="highest")
+        products = jnp.matmul(X, centers.T, precision=full_precision())
         labels = jnp.argmin((centers * centers).sum(axis=1) - 2 * products, axis=1)
         add = partial(jax.ops.segment_sum, segment_ids=labels, num_segments=len(centers))
         return labels, add(X), add(jnp.ones_like(X[:, :1]))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import tenalgos as ta
-from benchmarks.workload import Peer, Workload, noise, squared_distances
+from benchmarks.workload import Peer, Workload, full_precision, noise, squared_distances
 from tenalgos.core.transfer import to_host
 
 K = 10
@@ -34,7 +34,7 @@ def _jax_search() -> Any:
     jax, jnp = import_module("jax"), import_module("jax.numpy")
 
     def search(X: Any, queries: Any) -> Any:
-        products = jnp.matmul(queries, X.T, precision="highest")
+        products = jnp.matmul(queries, X.T, precision=full_precision())
         return jax.lax.top_k(2 * products - (X * X).sum(axis=1), K)[1]
 
     return jax.jit(search)

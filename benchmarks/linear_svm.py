@@ -19,7 +19,7 @@ from scipy import sparse
 
 import tenalgos as ta
 from benchmarks.measure import seconds
-from benchmarks.workload import Peer, SelfTimed, Workload, noise
+from benchmarks.workload import Peer, SelfTimed, Workload, full_precision, noise
 from tenalgos.core.transfer import to_host
 
 _DATA = Path(os.environ.get("TENALGOS_DATA", "no data"))
@@ -97,7 +97,7 @@ def _fit(module: str, X: Any, y: Any, **options: Any) -> tuple[Any, Any, bool]:
 def _plain_jax(n_steps: int) -> Callable[..., Any]:
     """Newton's method on the squared hinge of two classes, in float32."""
     jax, jnp = import_module("jax"), import_module("jax.numpy")
-    product = partial(jnp.matmul, precision="highest")
+    product = partial(jnp.matmul, precision=full_precision())
 
     def fit(X: Any, y: Any) -> Any:
         rows, signs = jnp.column_stack([X, jnp.ones(len(X), X.dtype)]), 2 * y.astype(X.dtype) - 1

@@ -10,7 +10,7 @@ from scipy.special import logsumexp, softmax
 from scipy.stats import multivariate_normal
 
 import tenalgos as ta
-from benchmarks.workload import Peer, Workload, blobs
+from benchmarks.workload import Peer, Workload, blobs, full_precision
 from tenalgos.core.transfer import to_host
 
 ITERATIONS, RIDGE = 10, 1e-6
@@ -87,7 +87,7 @@ def _statistics_in(library: str) -> tuple[Any, Any]:
     jax, jnp = import_module("jax"), import_module("jax.numpy")
 
     def statistics(*arguments: Any) -> Any:
-        with jax.default_matmul_precision("highest"):
+        with jax.default_matmul_precision(full_precision()):
             return _plain_statistics(jnp, jax.nn.softmax, *arguments)
 
     return jnp, jax.jit(statistics)

@@ -12,7 +12,7 @@ import pandas as pd
 from scipy import sparse
 
 import tenalgos as ta
-from benchmarks.workload import Arrays, Peer, Workload
+from benchmarks.workload import Arrays, Peer, Workload, full_precision
 from tenalgos.conformance.svm_reference import as_dense, kernel_values, verdict
 from tenalgos.core.transfer import to_host
 
@@ -55,7 +55,7 @@ def _plain_jax() -> tuple[Any, Any]:
     jax, jnp = import_module("jax"), import_module("jax.numpy")
 
     def values(X: Any, Y: Any, gamma: Any) -> Any:
-        products = jnp.matmul(X, Y.T, precision="highest")
+        products = jnp.matmul(X, Y.T, precision=full_precision())
         return jnp.exp(-gamma * ((X * X).sum(1)[:, None] + (Y * Y).sum(1) - 2 * products))
 
     def fit(X: Any, y: Any) -> Any:
@@ -64,7 +64,7 @@ def _plain_jax() -> tuple[Any, Any]:
 
         def row(i: Any) -> Any:
             return jnp.exp(
-                -gamma * (norms + norms[i] - 2 * jnp.matmul(X, X[i], precision="highest"))
+                -gamma * (norms + norms[i] - 2 * jnp.matmul(X, X[i], precision=full_precision()))
             )
 
         def step(state: Any) -> Any:
@@ -86,7 +86,7 @@ def _plain_jax() -> tuple[Any, Any]:
         return b, jnp.where(b < upper, r, -jnp.inf).max(), gamma
 
     def predict(X: Any, vectors: Any, weights: Any, bias: Any, gamma: Any) -> Any:
-        return jnp.matmul(values(X, vectors, gamma), weights, precision="highest") + bias > 0
+        return jnp.matmul(values(X, vectors, gamma), weights, precision=full_precision()) + bias > 0
 
     return jax.jit(fit), jax.jit(predict)
 

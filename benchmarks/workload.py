@@ -64,6 +64,11 @@ def place(library: str, arrays: Arrays) -> Arrays:
     return finished(tuple(xp.asarray(array) for array in arrays))
 
 
+def full_precision() -> str:
+    """For the products of a JAX peer. A CPU's default is float32, and asking for more slows it."""
+    return "default" if import_module("jax").default_backend() == "cpu" else "highest"
+
+
 def finished(result: Any) -> Any:
     """`result`, once the device has computed it."""
     for array in result if isinstance(result, tuple) else [result]:

@@ -56,6 +56,13 @@ def sum_terms(
     return jax.lax.fori_loop(0, len(bins), with_row, zeros)
 
 
+def wide_product(ops: Backend, left: Array, right: Array) -> Any:
+    """float64 needs no request for precision, which makes a CPU's product with a vector scalar."""
+    if ops.wide != jnp.float64:
+        return NotImplemented
+    return jnp.matmul(left.astype(ops.wide), right.astype(ops.wide), precision="default")
+
+
 def entry_sums(ops: Backend, term: Kernel, entries: block.Entries, table: Array) -> Any:
     """On the CPU, a loop over the entries adds whole rows of the table."""
     if ops.has_own_memory or table.shape[1] < _FEWEST_LOOPED_COLUMNS:
@@ -155,6 +162,7 @@ def precision_factors(ops: Backend, covariances: Array) -> Array:
 NATIVE: dict[Kernel, Kernel] = {
     primitives.scatter_add: scatter_add,
     primitives.sum_terms: sum_terms,
+    primitives.wide_product: wide_product,
     primitives.smallest: sorting.smallest,
     primitives.put_rows: put_rows,
     revise.flagged: flagged,

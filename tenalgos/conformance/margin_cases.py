@@ -21,6 +21,7 @@ from tenalgos.kernels.margins import (
     hinge_margins,
     hinge_slopes,
 )
+from tenalgos.kernels.primitives import wide_product
 
 _N_ROWS, _CONSTANT = 301, 1.5
 _INPUTS = {  # features, type and problems
@@ -107,7 +108,7 @@ def hinge_derivatives(ops: Backend, variant: str) -> None:
     expect_close(ops, slopes, expected, within=1e-12, of=10)
 
 
-@case(column_sums, gram_matrix, gram_outline, gram_product, each=_INPUTS)
+@case(column_sums, gram_matrix, gram_outline, gram_product, wide_product, each=_INPUTS)
 def gram_of_bent_rows(ops: Backend, name: str) -> None:
     block, rows, vectors = given = _input(ops, name)
     bends, d = (

@@ -6,7 +6,7 @@ from tenalgos.core.backend import Array, Backend, DType, kernel, step
 from tenalgos.core.block import Block, Entries, is_data, row_of_each
 from tenalgos.kernels.clusters import row_weights
 from tenalgos.kernels.posterior import Report, reported
-from tenalgos.kernels.primitives import scatter_add, sum_terms
+from tenalgos.kernels.primitives import scatter_add, sum_terms, wide_product
 from tenalgos.kernels.segments import entry_sums
 
 
@@ -67,7 +67,7 @@ def linear_scores(
     """The report on each row's scores."""
 
     def of_tile(values: Array) -> Array:
-        joint = ops.cast(values, ops.wide) @ linear.coefficients + linear.offsets
+        joint = wide_product(ops, values, linear.coefficients) + linear.offsets
         return reported(ops, joint, report, dtype)
 
     return ops.map_tiles(of_tile, ops.tile_rows(16 * max(linear.coefficients.shape)), block.values)

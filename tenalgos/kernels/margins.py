@@ -10,7 +10,7 @@ from tenalgos.core.backend import Array, Backend, kernel, step
 from tenalgos.core.block import Block, Entries, row_of_each
 from tenalgos.kernels.classes import Linear, joint_scores
 from tenalgos.kernels.clusters import row_weights
-from tenalgos.kernels.primitives import scatter_add
+from tenalgos.kernels.primitives import scatter_add, wide_product
 
 
 class Examples(NamedTuple):
@@ -84,10 +84,13 @@ def column_sums(
         terms = cells(values.data)[:, None] * xp.take(factors.T, row_of_each(ops, values), axis=0)
         return scatter_add(ops, values.columns, terms, n_bins=d).T
 
+    def of_rows(values: Array, factors: Array) -> Array:
+        return wide_product(ops, factors.T, cells(values))
+
     if isinstance(values, Entries):
         sums = ops.map_tiles(of_problems, ops.tile_rows(8 * values.data.shape[0]), factors)
     else:
-        sums = ops.sum_tiles(lambda x, f: f.T @ cells(x), ops.tile_rows(8 * d), values, factors.T)
+        sums = ops.sum_tiles(of_rows, ops.tile_rows(8 * d), values, factors.T)
     return xp.concat([sums, constant**power * xp.sum(factors, axis=1, keepdims=True)], axis=1)
 
 

@@ -60,3 +60,9 @@ def put_rows(ops: Backend, array: Array, places: Array, rows: Array) -> Array:
 def dots(ops: Backend, left: Array, right: Array) -> Array:
     """Along the last axis. BLAS would round by its thread count, and leave its threads spinning."""
     return ops.xp.sum(left * right, axis=-1)
+
+
+@kernel
+def wide_product(ops: Backend, left: Array, right: Array) -> Array:
+    """Within a step, `left @ right` in the wide type, summed in any order."""
+    return ops.cast(left, ops.wide) @ ops.cast(right, ops.wide)

@@ -13,7 +13,7 @@ from tenalgos.core.backend import Array, Backend, DType, HostArray, kernel, step
 from tenalgos.core.block import Block, Entries, row_of_each
 from tenalgos.core.memory import Scratch
 from tenalgos.kernels.classes import Linear, sparse_scores
-from tenalgos.kernels.primitives import scatter_add
+from tenalgos.kernels.primitives import scatter_add, wide_product
 
 _PROBES_AT_ONCE, _FEWEST_ROWS = 1024, 16
 
@@ -172,7 +172,7 @@ def kernel_sums(
                 rows = _gathered(ops, X, members.T, shape, form)
                 is_linear = form.kind == "linear"
                 terms = rows.values if is_linear else _values(ops, rows, columns, shape, form)
-                return (ops.cast(terms, ops.wide) @ weights)[..., 0].T
+                return wide_product(ops, terms, weights)[..., 0].T
 
             return ops.map_tiles(of_members, at_once, members.T)
 
@@ -231,8 +231,8 @@ def stored_sums(ops: Backend, table: Array, members: Array, probes: Array, weigh
     """`kernel_sums` of the values table[probes[p, j], members[p, i]]."""
 
     def of_probes(probes: Array, weights: Array) -> Array:
-        values = ops.cast(stored_matrices(ops, table, probes.T, members), ops.wide)
-        return (weights.T[:, None, :] @ values)[:, 0, :]
+        values = stored_matrices(ops, table, probes.T, members)
+        return wide_product(ops, weights.T[:, None, :], values)[:, 0, :]
 
     at_once = ops.tile_rows(16 * members.shape[0] * members.shape[1])
     return ops.sum_tiles(of_probes, at_once, probes.T, weights.T)
@@ -245,7 +245,7 @@ def decisions_of(
     """`pair_decisions` from the (rows, s) kernel values against the support vectors."""
     xp, values, k = ops.xp, ops.cast(values, ops.wide), len(bounds) - 1
     if k == 2:
-        return values @ weights + intercepts
+        return wide_product(ops, values, weights) + intercepts
     by_class = xp.concat([values[:, a:b] @ weights[a:b, :] for a, b in pairwise(bounds)], axis=1)
     halves = pairs_of_classes(k).argsort(axis=None, kind="stable").astype(np.int32)
     own, other = (xp.take(by_class, ops.from_host(halves[i::2]), axis=1) for i in (0, 1))
