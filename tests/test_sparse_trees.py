@@ -114,3 +114,10 @@ def test_memory_follows_the_stored_cells():
     assert peak < 2**25  # dense, X alone has 8 GB
     with limited_to(10**6), pytest.raises(MemoryError, match="over the memory limit"):
         model.fit(X, y)
+
+
+def test_cells_that_the_device_takes_for_zeros_are_not_cut_off():
+    X, y = np.zeros((30, 20), np.float32), np.arange(30) // 4 % 2
+    X[:20, 0] = [-1e-41] * 8 + [*range(1, 9)] + [-1] * 4
+    model = ta.DecisionTreeClassifier(max_depth=9, backend="jax")
+    assert texts(model.fit(sparse.csr_array(X), y)) == texts(model.fit(X, y))

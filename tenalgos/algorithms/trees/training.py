@@ -128,7 +128,8 @@ class Training:
         features, bounds = self._stored.indices, self._stored.indptr
         values = self._stored.data[: bounds[-1]]
         rows = np.arange(self.n_rows, dtype=np.int32).repeat(np.diff(bounds))
-        order = values.nonzero()[0]
+        # Some devices take subnormal cells for zeros, and no cut could part those from the rest.
+        order = self.ops.to_host(self.block.values.data != 0).nonzero()[0]
         order = order[values[order].argsort()]
         # Transposing is a stable sort by counting.
         ranked = order, features[order], np.arange(len(order) + 1)
