@@ -121,3 +121,9 @@ def test_cells_that_the_device_takes_for_zeros_are_not_cut_off():
     X[:20, 0] = [-1e-41] * 8 + [*range(1, 9)] + [-1] * 4
     model = ta.DecisionTreeClassifier(max_depth=9, backend="jax")
     assert texts(model.fit(sparse.csr_array(X), y)) == texts(model.fit(X, y))
+
+
+def test_padding_counts_against_the_memory_limit():
+    X = sparse.eye_array(2**14 + 1, format="csr")  # whose cells JAX pads to four times as many
+    with limited_to(2**22), pytest.raises(MemoryError, match="over the memory limit"):
+        ta.DecisionTreeClassifier(max_depth=1, backend="jax").fit(X, np.arange(X.shape[0]) % 2)

@@ -193,7 +193,7 @@ def _check_fits(ops: Backend, matrix: Matrix, dtype: np.dtype[Any], stays_sparse
     if matrix.shape[0] > MOST_CASES:
         raise ValueError(f"X has {matrix.shape[0]:,} rows; a tree takes at most {MOST_CASES:,}.")
     if stays_sparse:
-        form, n_bytes = "sorted", matrix.nnz * _CELL_BYTES
+        form, n_bytes = "sorted", ops.coarse(matrix.nnz) * _CELL_BYTES
     else:
         is_copied = not (is_view_on(ops, matrix) and matrix.dtype == dtype)
         cell_bytes = LIST_BYTES + dtype.itemsize * is_copied
