@@ -235,3 +235,12 @@ def test_columns_that_were_merged_in_place_add_up(kind, dtype):
     rows.indices[:] //= 12
     found, expected = (kind().fit(data, y).predict_proba(data) for data in (rows, rows.toarray()))
     np.testing.assert_allclose(found, expected, rtol=1e-10)
+
+
+@pytest.mark.parametrize("shape", [(6, 700), (2, 3, 700)])
+def test_a_batch_may_be_sparse(shape):
+    left, right = X[:8].toarray().reshape(2, 4, 700), X[8:14].toarray().reshape(shape)
+    found = ta.pairwise_distances(sparse.coo_array(left), sparse.coo_array(right))
+    np.testing.assert_allclose(found, ta.pairwise_distances(left, right))
+    found = ta.gaussian_log_likelihood(sparse.coo_array(left), right, 1 + right)
+    np.testing.assert_allclose(found, ta.gaussian_log_likelihood(left, right, 1 + right))

@@ -1,5 +1,6 @@
 """Inputs with leading batch axes."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,8 @@ def members(axes: tuple[int, ...], batch: tuple[int, ...]) -> HostArray:
     return np.broadcast_to(np.arange(np.prod(axes, dtype=int)).reshape(axes), batch).ravel()
 
 
-def stacked(data: Array) -> Matrix:
+def stacked(data: Array, name: str) -> Matrix:
     """The matrices of a batch, one below the other."""
+    if is_sparse(data) and data.ndim > 2:
+        return as_matrix(data.reshape((math.prod(data.shape[:-1]), data.shape[-1])), name)
     return data if data.ndim == 2 else backend_holding(data).xp.reshape(data, (-1, data.shape[-1]))

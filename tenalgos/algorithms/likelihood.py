@@ -59,7 +59,7 @@ def gaussian_log_likelihood(
     n_problems = math.prod(batch)
     bytes_per_row("joint", n_problems * n, k)
     with home.ops.scope(), backend_holding(means).scope(), ops.scope():
-        matrix, model = stacked(batches), _checked_gaussians(ops, means, covariances, kind)
+        matrix, model = stacked(batches, "X"), _checked_gaussians(ops, means, covariances, kind)
         which = [members(tuple(each), batch) for each in axes]
         if model.means.shape[0] == model.factors.shape[0] == 1:  # then it is all one problem
             flat = _densities(ops, home, matrix, _member(ops, model, 0, 0))

@@ -51,7 +51,7 @@ def pairwise_distances(
         n_bytes = math.prod(batch) * n * m * ops.xp.finfo(dtype).bits // 8
         check_result_fits(n_bytes, f"{n:,} x {m:,} distances", "pass fewer rows of X at a time")
         if math.prod(Y.shape[:-2]) == 1:  # one Y for the whole batch makes it one problem
-            flat = distances_between(ops, home, stacked(X), stacked(Y), chosen, dtype)
+            flat = distances_between(ops, home, stacked(X, "X"), stacked(Y, "Y"), chosen, dtype)
         else:
             flat = _batched(ops, home, X, Y, batch, chosen, dtype)
         return home.ops.xp.reshape(flat, (*batch, n, m)) if batch else flat
@@ -88,7 +88,7 @@ def _batched(
 ) -> Array:
     """(problems x n, m) distances of a batch in which Y varies."""
     (n, n_features), m = X.shape[-2:], Y.shape[-2]
-    left, right = stacked(X), stacked(Y)
+    left, right = stacked(X, "X"), stacked(Y, "Y")
     first_rows = n * members(X.shape[:-2], batch), m * members(Y.shape[:-2], batch)
     n_rows = len(first_rows[0]) * n
     if n * m * n_features > _SMALL_PROBLEM:
