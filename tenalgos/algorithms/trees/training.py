@@ -20,11 +20,11 @@ from tenalgos.core.sparse_rows import entries_on
 from tenalgos.core.survey import survey
 from tenalgos.core.transfer import host_dtype, is_view_on, load, move
 from tenalgos.kernels.cases import MISSING_RANK, Cases, Lists, sort_columns
-from tenalgos.kernels.sparse_splits import Runs
+from tenalgos.kernels.sparse_splits import Runs, sparse_cuts
 
 MOST_CASES = 2**31 - 2
 LIST_BYTES = 8  # for each case and feature
-_CELL_BYTES = 112  # for each stored cell, if it has a run to itself
+_CELL_BYTES = 112  # for each stored cell, if it has a run to itself; array code takes twice that
 _SPARSE_DENSITY = 0.1  # fuller rows are quicker dense
 _SURELY_FREE = 2**27
 
@@ -193,7 +193,8 @@ def _check_fits(ops: Backend, matrix: Matrix, dtype: np.dtype[Any], stays_sparse
     if matrix.shape[0] > MOST_CASES:
         raise ValueError(f"X has {matrix.shape[0]:,} rows; a tree takes at most {MOST_CASES:,}.")
     if stays_sparse:
-        form, n_bytes = "sorted", ops.coarse(matrix.nnz) * _CELL_BYTES
+        is_fused = ops.kernels != "portable" and ops.fused(sparse_cuts) is not None
+        form, n_bytes = "sorted", ops.coarse(matrix.nnz) * _CELL_BYTES * (2 - is_fused)
     else:
         is_copied = not (is_view_on(ops, matrix) and matrix.dtype == dtype)
         cell_bytes = LIST_BYTES + dtype.itemsize * is_copied
