@@ -8,7 +8,7 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextvars import ContextVar, copy_context
 from functools import cache, partial
 from itertools import count
@@ -21,10 +21,11 @@ _MOST_WORK = 2**34  # a fraction of a second, so that Ctrl-C is answered soon
 _TASKS_PER_THREAD = 2
 _MOST_PARTS, _MOST_TABLE_BYTES = 64, 2**25
 _STEP_WORK = 2**28
+_PATIENCE = 0.05  # seconds between looks at whether a wait was abandoned
 _THREAD_BYTES = 2**28  # a new thread maps up to half of it, and Python hangs if that is refused
 
 # In a helper, what has gone wrong in the call that it serves.
-_failures: ContextVar[Sequence[BaseException]] = ContextVar("tenalgos_failures", default=())
+_failures: ContextVar[list[BaseException] | None] = ContextVar("tenalgos_failures", default=None)
 
 
 class _Abandoned(BaseException):
@@ -109,7 +110,7 @@ def run[Result](task: Callable[[Any], Result], items: Sequence[Any]) -> list[Res
             except BaseException as error:
                 failures.append(error)
 
-    def wait() -> None:
+    def join() -> None:
         for busy in helpers:
             with busy:  # a helper that starts later finds nothing to do
                 pass
@@ -119,10 +120,10 @@ def run[Result](task: Callable[[Any], Result], items: Sequence[Any]) -> list[Res
         for busy in helpers:
             _start(partial(assist, busy), failures)
         work()
-        wait()
+        join()
     except BaseException:
         failures.append(_Abandoned())
-        wait()
+        join()
         raise
     tasks.clear()  # the pool holds `work` a little longer, and must not hold the task's arrays
     if failures:
@@ -131,7 +132,7 @@ def run[Result](task: Callable[[Any], Result], items: Sequence[Any]) -> list[Res
 
 
 def uninterrupted[Result](function: Callable[..., Result], *arguments: Any) -> Result:
-    """Call `function` off the thread that takes signals. Ctrl-C ends the wait, and abandons it."""
+    """Call `function` off the threads that Ctrl-C waits for. It ends the wait, and abandons it."""
     outcome: Future[Result] = Future()
     failures: list[BaseException] = []
 
@@ -141,8 +142,12 @@ def uninterrupted[Result](function: Callable[..., Result], *arguments: Any) -> R
         except BaseException as error:
             outcome.set_exception(error)
 
+    is_helper = _failures.get() is not None
+    is_awaited = is_helper or threading.current_thread() is threading.main_thread()
     try:
-        if threading.current_thread() is threading.main_thread() and _start(call, failures):
+        if is_awaited and _start(call, failures):
+            while wait([outcome], _PATIENCE).not_done:
+                stop_if_abandoned()
             return outcome.result()
     finally:
         failures.append(_Abandoned())
@@ -171,7 +176,7 @@ def has_room(n_bytes: int) -> bool:
     return True
 
 
-def _start(job: Callable[[], None], failures: Sequence[BaseException]) -> bool:
+def _start(job: Callable[[], None], failures: list[BaseException]) -> bool:
     """Hand `job` to a helper, if one can be had."""
     if not has_room(_THREAD_BYTES):
         return False

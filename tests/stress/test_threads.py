@@ -85,6 +85,28 @@ def test_ctrl_c_abandons_a_call_and_is_not_raised_inside_it():
     assert ended.wait(60)
 
 
+def test_ctrl_c_does_not_wait_for_a_helper_that_compiles(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    compiling, answered, ended = threading.Event(), threading.Event(), threading.Event()
+
+    def one_long_pass():
+        compiling.set()
+        answered.wait(30)
+        ended.set()
+
+    def task(_):
+        if threading.current_thread() is not threading.main_thread():
+            return threads.uninterrupted(one_long_pass)
+        compiling.wait(30)
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        threads.run(task, range(2))
+    assert compiling.is_set()
+    assert not ended.is_set()
+    answered.set()
+
+
 def test_kernels_compile_after_ctrl_c_in_the_compiler(tmp_path):
     cold = {"NUMBA_CACHE_DIR": str(tmp_path), "TENALGOS_KERNELS": "fused"}
     _, found = interrupts([0.05, 0.2, 0.3, 0.4], trials.interrupt_jobs, ["pagerank"], **cold)
