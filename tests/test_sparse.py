@@ -69,7 +69,7 @@ def test_kmeans_on_entries(metric, dtype, init, on_entries):
 @pytest.mark.parametrize("metric", ["euclidean", "cosine", "manhattan"])
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
 def test_distances_from_entries(metric, form, on_entries):
-    rows, on_entries = _with_copies_and_an_offset("float64"), replace(on_entries, block_bytes=2**19)
+    rows = _with_copies_and_an_offset("float64")
     rows[::3] *= -1
     found = ta.pairwise_distances(
         sparse.csr_array(rows), form(rows[::7]), metric, backend=on_entries

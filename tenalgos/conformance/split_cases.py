@@ -298,7 +298,7 @@ def runs_are_split_in_order(ops: Backend) -> None:
     found = split_runs(ops, _on_device(ops, _runs(values, _NODES)), *steps)
     expected = _runs(values[nodes >= 0], nodes[nodes >= 0])
     for actual, wanted in zip(found, expected, strict=True):
-        expect_equal(to_host(actual)[: len(wanted)], wanted)
+        expect_equal(to_host(actual)[: len(wanted) if ops.compiles_each_shape else None], wanted)
     expect_equal(found.bounds[-1], expected.bounds[-1])
 
 
