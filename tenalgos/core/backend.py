@@ -193,7 +193,6 @@ class Backend:
 
 def tiles(rows: int, arrays: Sequence[Array]) -> Iterator[list[Array]]:
     """Slices of `rows` rows from each array, or tuple of arrays, in turn; None stays None."""
-
     length = arrays[0].shape[0]
     for start in range(0, length, rows):
         cut = itemgetter((slice(start, min(start + rows, length)), ...))

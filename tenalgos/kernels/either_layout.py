@@ -29,6 +29,7 @@ from tenalgos.kernels.stored_keys import (
     packed_if_sparse,
     points_of,
     rough_keys,
+    scaled_entries,
 )
 
 _PRODUCTS_PER_KEY = 64  # of dense rows, in the time that one exact key takes
@@ -235,7 +236,7 @@ def _totals(
     ops: Backend, block: Block, weights: Array | None, labels: Array, centers: Array, keys: Array
 ) -> Totals:
     (k, d), weights = centers.shape, row_weights(ops, block, weights)
-    sums = sparse_class_sums(ops, points_of(ops, block).entries, weights, labels, k=k, d=d)
+    sums = sparse_class_sums(ops, scaled_entries(ops, block), weights, labels, k=k, d=d)
     both = scatter_add(ops, labels, ops.xp.stack([weights, weights * keys], axis=1), n_bins=k)
     return Totals(both[:, 0], sums - both[:, :1] * centers, both[:, 1])
 

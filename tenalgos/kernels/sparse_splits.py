@@ -98,12 +98,12 @@ def kept_cases(
     ops: Backend, cases: Cases, slots: Array, plan: Plan, *, size: int
 ) -> tuple[Cases, Array, Array]:
     """The next level's cases, in the order that they had, and the arguments of `split_runs`."""
-    xp, places = ops.xp, ops.arange(slots.shape[0], ops.xp.int32)
+    xp = ops.xp
     nodes = xp.take(xp.where(plan.fan > 0, plan.first, -1), slots)
     is_kept = (nodes >= 0) & is_case(ops, cases)
-    numbers = _counts_before(ops, is_kept)[:-1]
-    to = xp.where(is_kept, numbers, plan.length + places - numbers)
-    order = put_rows(ops, xp.zeros_like(places), to, places)[:size]
+    kept_before = _counts_before(ops, is_kept)
+    numbers = kept_before[:-1]
+    order = _kept_first(ops, is_kept, numbers, kept_before)[:size]
     rows, weights, following = (
         None if array is None else xp.take(array, order)
         for array in (cases.rows, cases.weights, xp.maximum(nodes, 0))
@@ -131,6 +131,13 @@ def _counts_before(ops: Backend, flags: Array) -> Array:
     return xp.cumulative_sum(ops.cast(flags, xp.int32), dtype=xp.int32, include_initial=True)
 
 
+def _kept_first(ops: Backend, is_kept: Array, among_kept: Array, kept_before: Array) -> Array:
+    """The order that puts each kept place where `among_kept` says, and the others after them."""
+    xp, places = ops.xp, ops.arange(is_kept.shape[0], ops.xp.int32)
+    to = xp.where(is_kept, among_kept, kept_before[-1] + places - kept_before[:-1])
+    return put_rows(ops, xp.zeros_like(places), to, places)
+
+
 @step
 def _moved_cells(
     ops: Backend, runs: Runs, nodes: Array, numbers: Array
@@ -147,8 +154,7 @@ def _moved_cells(
         seconds[:-1] + xp.take(firsts, xp.take(runs.bounds, run + 1)),
         firsts[:-1] + xp.take(seconds, xp.take(runs.bounds, run)),
     )
-    to = xp.where(is_kept, among_kept, n_cells + places - firsts[:-1] - seconds[:-1])
-    order = put_rows(ops, xp.zeros_like(places), to, places)
+    order = _kept_first(ops, is_kept, among_kept, firsts + seconds)
     cases, values, run, node = (xp.take(a, order) for a in (runs.cases, runs.values, run, node))
     is_first = (run != xp.roll(run, 1)) | (node != xp.roll(node, 1)) | (places == 0)
     is_real = places < n_cells

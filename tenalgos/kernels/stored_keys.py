@@ -5,7 +5,6 @@ cannot be centred, so that may cancel. An exact key adds differences in feature 
 """
 
 import math
-from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -47,12 +46,20 @@ def _terms(ops: Backend, differences: Array, p: float) -> Array:
     return differences * differences if p == 2 else ops.xp.abs(differences)
 
 
+def scaled_entries(ops: Backend, block: Block) -> Entries:
+    """In the wide type."""
+    data = ops.cast(block.values.data, ops.wide)
+    if block.scale is not None:
+        data = data * ops.xp.take(block.scale, row_of_each(ops, block.values))
+    return block.values._replace(data=data)  # type: ignore[no-any-return]
+
+
 @step
 def points_of(ops: Backend, block: Block, *, p: float = 2) -> Points:
-    data, rows = ops.cast(block.values.data, ops.wide), row_of_each(ops, block.values)
-    data = data if block.scale is None else data * ops.xp.take(block.scale, rows)
-    own = scatter_add(ops, rows, _terms(ops, data, p)[:, None], n_bins=block.values.shape[0])
-    return Points(block.values._replace(data=data), own[:, 0])
+    entries = scaled_entries(ops, block)
+    terms = _terms(ops, entries.data, p)[:, None]
+    own = scatter_add(ops, row_of_each(ops, entries), terms, n_bins=entries.shape[0])
+    return Points(entries, own[:, 0])
 
 
 def packed_if_sparse(ops: Backend, probes: Array) -> Array:
@@ -76,9 +83,9 @@ def _packed(ops: Backend, probes: Array, *, width: int) -> Packed:
 
 def rough_keys(ops: Backend, points: Points, probes: Array, p: float = 2) -> tuple[Array, Array]:
     """(rows, m) keys, and the sums of two keys to the origin, of which their error is a share."""
-    xp, cells = ops.xp, ops.cast(probes.data if isinstance(probes, Packed) else probes, ops.wide)
+    xp, is_packed = ops.xp, isinstance(probes, Packed)
+    cells = ops.cast(probes.data if is_packed else probes, ops.wide)
     own = xp.sum(_terms(ops, cells, p), axis=1)
-    is_packed = isinstance(probes, Packed)
     entries, table = _table(ops, points.entries, probes) if is_packed else (points.entries, cells.T)
 
     def in_common(x: Array, y: Array) -> Array:
@@ -159,7 +166,7 @@ def _by_merging(
     ops: Backend, block: Block, rows: Array, probes: Packed, partners: Array, *, p: float
 ) -> Array:
     """Goes along each row and its partner together."""
-    xp, entries, width = ops.xp, points_of(ops, block, p=p).entries, probes.data.shape[1]
+    xp, entries, width = ops.xp, scaled_entries(ops, block), probes.data.shape[1]
     data = entries.data, xp.reshape(probes.data, (-1,))
     columns = entries.columns, xp.reshape(probes.columns, (-1,))
 
@@ -193,14 +200,12 @@ def _by_merging(
 
 def on_dense_rows(ops: Backend, block: Block, function: Kernel, d: int, *arrays: Array) -> Array:
     """`function` of dense blocks of the rows that the first array names, and of the others."""
-
-    def parts() -> Iterator[Array]:
-        for rows, *rest in tiles(1 << (n_bytes // (16 * d)).bit_length(), arrays):
-            values, scale = _dense(ops, block, rows, width=width, d=d)
-            yield function(as_block(values)._replace(scale=scale), *rest)
-
     width, n_bytes = longest_row(ops, block.values), min(4 * ops.tile_bytes, most_bytes(ops))
-    return ops.xp.concat(list(parts()))
+    parts = []
+    for rows, *rest in tiles(1 << (n_bytes // (16 * d)).bit_length(), arrays):
+        values, scale = _dense(ops, block, rows, width=width, d=d)
+        parts.append(function(as_block(values)._replace(scale=scale), *rest))
+    return ops.xp.concat(parts)
 
 
 @step
