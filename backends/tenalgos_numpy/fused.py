@@ -168,6 +168,10 @@ def _few_edges(links: Block, *amounts: HostArray, **constants: Any) -> bool:
     return _all_rows(links) * (len(amounts[0]) if amounts else 1) <= _CELLS // 4
 
 
+def _few_nodes(scores: HostArray, *rest: Any) -> bool:
+    return scores.size <= _CELLS // 16
+
+
 def _few_entries(baskets: block.Entries, *rest: Any, **constants: Any) -> bool:
     return bool((np.diff(baskets.bounds) ** 2).sum() <= _CELLS)
 
@@ -220,7 +224,7 @@ FUSED: dict[Kernel, Kernel] = {
     sparse_splits.split_runs: unless_uncached(_few_in_runs, split_runs),
     groups.group_sums: unless_uncached(_few_listed, group_sums),
     edges.spread: unless_uncached(_few_edges, spread),
-    edges.restart_step: unless_uncached(_few_stored, restart_step),
+    edges.restart_step: unless_uncached(_few_nodes, restart_step),
     edges.out_weights: unless_uncached(_few_edges, out_weights),
     itemsets.pair_counts: unless_uncached(_few_entries, pair_counts),
     itemsets.basket_bits: unless_uncached(_few_stored, basket_bits),

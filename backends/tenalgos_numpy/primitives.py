@@ -89,6 +89,11 @@ def ordered_sum(ops: Backend, terms: HostArray) -> HostArray:
     return np.cumsum(terms, axis=1)[:, -1].copy()
 
 
+def row_of_each(ops: Backend, entries: block.Entries) -> HostArray:
+    lengths = np.diff(entries.bounds[:-1], append=len(entries.data))  # the last has the padding
+    return np.repeat(np.arange(len(lengths)), lengths)
+
+
 def largest_magnitude(ops: Backend, values: HostArray) -> Any:
     return np.maximum(values.max(), -values.min())
 
@@ -156,6 +161,7 @@ NATIVE: dict[Kernel, Kernel] = {
     primitives.dots: dots,
     segments.segment_max: segment_max,
     itemsets.popcount: popcount,
+    block.row_of_each: row_of_each,
     block.ordered_sum: ordered_sum,
     block.largest_magnitude: largest_magnitude,
     distance.all_keys: all_keys,

@@ -20,6 +20,7 @@ from tenalgos_numpy.simd import (
     lane_sum,
     lanes_of,
     load_part,
+    prefetch,
     row_zeros,
     store_part,
     where,
@@ -29,20 +30,40 @@ type _Part = tuple[HostArray, HostArray, HostArray]  # sources, targets and opti
 
 _LEAST_EDGES = 2**16  # in a part
 _MOST_PARTS = 16
+_LINE = 16  # edges whose sources fill a cache line
+_AHEAD = 32  # edges between asking for a sum and adding to it
 _STREAMS = 4  # of edges added in turn, since one source's edges wait for each other's sums
+
+
+@inline
+def _pass_along(
+    sources: HostArray,
+    targets: HostArray,
+    weights: HostArray,
+    edge: int,
+    given: HostArray,
+    got: HostArray,
+) -> None:
+    got[unsigned(targets[edge])] += factor_at(weights, edge) * given[unsigned(sources[edge])]
 
 
 @compiled
 def _spread(
     sources: HostArray, targets: HostArray, weights: HostArray, amounts: HostArray, sums: HostArray
 ) -> None:
+    n_edges, line, ahead = unsigned(len(sources)), unsigned(_LINE), unsigned(_AHEAD)
+    n_early = unsigned(max(len(sources) - _AHEAD, 0) // _LINE * _LINE)
     for row in range(len(amounts)):
         given, got = amounts[row], sums[row]
         got[:] = 0
-        for edge in range(unsigned(len(sources))):
-            got[unsigned(targets[edge])] += (
-                factor_at(weights, edge) * given[unsigned(sources[edge])]
-            )
+        for first in range(unsigned(0), n_early, line):
+            prefetch(sources, first + line * ahead)
+            prefetch(targets, first + line * ahead)
+            for place in range(line):
+                prefetch(got, targets[first + place + ahead])
+                _pass_along(sources, targets, weights, first + place, given, got)
+        for edge in range(n_early, n_edges):
+            _pass_along(sources, targets, weights, edge, given, got)
 
 
 @compiled

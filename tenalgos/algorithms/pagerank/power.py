@@ -17,7 +17,7 @@ from tenalgos.core.transfer import move
 from tenalgos.kernels.edges import restart_step
 from tenalgos.kernels.primitives import dots
 
-_CYCLE = 6  # steps between extrapolations
+_CYCLE = 8  # steps between extrapolations
 _ROWS, _COLUMNS = np.tril_indices(_CYCLE)
 _COST = 3  # of one, and of the step that must follow it, in steps
 _ROUNDINGS = 4  # of each score in a step, apart from its sum
