@@ -15,6 +15,7 @@ from tenalgos.kernels import (
     descent,
     distance,
     edges,
+    extrapolation,
     gaussian,
     groups,
     itemsets,
@@ -46,6 +47,7 @@ from tenalgos_numpy.linear_svm.conjugate import conjugate_step
 from tenalgos_numpy.mining.bitsets import basket_bits, support_counts
 from tenalgos_numpy.mining.candidates import join, pair_counts
 from tenalgos_numpy.mining.edges import out_weights, restart_step, spread
+from tenalgos_numpy.mining.extrapolation import change_products, mix_iterates
 from tenalgos_numpy.pairwise import distance_matrix
 from tenalgos_numpy.radius import within_radius
 from tenalgos_numpy.svm.decisions import pair_decisions
@@ -168,8 +170,8 @@ def _few_edges(links: Block, *amounts: HostArray, **constants: Any) -> bool:
     return _all_rows(links) * (len(amounts[0]) if amounts else 1) <= _CELLS // 4
 
 
-def _few_nodes(scores: HostArray, *rest: Any) -> bool:
-    return scores.size <= _CELLS // 16
+def _few_nodes(scores: Any, *rest: Any) -> bool:
+    return bool(stored_cells(scores).size <= _CELLS // 16)
 
 
 def _few_entries(baskets: block.Entries, *rest: Any, **constants: Any) -> bool:
@@ -226,6 +228,8 @@ FUSED: dict[Kernel, Kernel] = {
     edges.spread: unless_uncached(_few_edges, spread),
     edges.restart_step: unless_uncached(_few_nodes, restart_step),
     edges.out_weights: unless_uncached(_few_edges, out_weights),
+    extrapolation.change_products: unless_uncached(_few_nodes, change_products),
+    extrapolation.mix_iterates: unless_uncached(_few_nodes, mix_iterates),
     itemsets.pair_counts: unless_uncached(_few_entries, pair_counts),
     itemsets.basket_bits: unless_uncached(_few_stored, basket_bits),
     itemsets.support_counts: unless_uncached(_few_words, support_counts),

@@ -25,7 +25,7 @@ from tenalgos.core.block import Block, Entries
 from tenalgos.core.memory import Budget, Scratch
 from tenalgos.core.selection import on_host
 from tenalgos.core.transfer import move
-from tenalgos.kernels import edges, itemsets
+from tenalgos.kernels import edges, extrapolation, itemsets
 from tenalgos.kernels.primitives import dots
 
 
@@ -143,6 +143,20 @@ def what_is_not_followed_restarts(ops: Backend, b: int) -> None:
     for actual, wanted in zip(found, expected, strict=True):
         expect_close(ops, actual, wanted, within=1e-14, of=0.01)
     expect_close(ops, dots(ops, found[0], found[0]), (following**2).sum(axis=1), within=1e-14)
+
+
+@case(extrapolation.change_products, extrapolation.mix_iterates, each=[3, 2100])
+def iterates_are_mixed_where_that_shortens_the_change(ops: Backend, n: int) -> None:
+    """The first row's changes nearly cancel. The second's last change is the shortest."""
+    random = np.random.default_rng(0)
+    sizes = np.array([[1, 1], [-1, 1]] * 3 + [[1, 1], [-1, 0.01]])[:, :, None]
+    changes = held(ops, sizes * (1 + random.random((8, 2, n)) / 10))
+    iterates, shares = held(ops, changes.cumsum(axis=0)), np.array([[0.1, 0.1, 0.15, 0.15] * 2] * 2)
+    given, (left, right) = tuple(put(ops, change) for change in changes), np.tril_indices(8)
+    products = (changes[left] * changes[right]).sum(axis=2).T
+    expect_close(ops, extrapolation.change_products(ops, given), products, within=1e-13)
+    mixed = extrapolation.mix_iterates(ops, given, put(ops, iterates[-1]), put(ops, shares))
+    expect_close(ops, mixed, [shares[0] @ iterates[:, 0], iterates[-1, 1]], within=1e-13, of=1)
 
 
 def solved(pairs: HostArray, weights: HostArray, restart: HostArray, damping: float) -> HostArray:

@@ -1,9 +1,9 @@
 """Items and node ids as consecutive codes, on the host."""
 
 import operator
-import struct
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from array import array
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import reduce
 from itertools import chain, count
@@ -28,7 +28,9 @@ class Coded(NamedTuple):
 def as_ids(objects: list[Any]) -> HostArray:
     """A 1-D array of the objects, which is int64 if they are all Python's ints."""
     numbers = _whole_numbers([objects], _as_they_are)
-    return np.fromiter(objects, object, len(objects)) if numbers is None else numbers
+    if numbers is None:
+        return np.fromiter(objects, object, len(objects))
+    return numbers.astype(np.int64, copy=False)
 
 
 def as_objects(ids: HostArray) -> HostArray:
@@ -48,7 +50,8 @@ def encode_members(groups: list[Any], checked: Check = _as_they_are) -> Coded:
             first. It may see them again, and returns them as lists or sets.
     """
     if (numbers := _whole_numbers(groups, checked)) is not None:
-        return encode_ids(numbers)
+        codes, ids = encode_ids(numbers)
+        return Coded(codes, ids.astype(np.int64, copy=False))
     places: dict[Any, int] = defaultdict(count().__next__)
 
     def place(members: list[Any]) -> Sequence[int]:
@@ -60,8 +63,11 @@ def encode_members(groups: list[Any], checked: Check = _as_they_are) -> Coded:
             message = f"Items and nodes must be hashable, such as text or tuples ({error})."
             raise TypeError(message) from None
 
-    codes = _packed(map(place, _batches(groups, checked)), np.int32)
-    return _in_order(codes, np.fromiter(places, object, len(places)))
+    packed = array("I")
+    for some in _batches(groups, checked):
+        packed += array("I", place(_members(some)))
+    _check_count(len(places))
+    return _in_order(np.frombuffer(packed, np.int32), np.fromiter(places, object, len(places)))
 
 
 def encode_ids(values: Any) -> Coded:
@@ -93,22 +99,25 @@ def union_of(parts: Sequence[HostArray]) -> tuple[HostArray, list[HostArray]]:
 
 def _batches(groups: list[Any], checked: Check) -> Iterator[list[Any]]:
     for start in range(0, len(groups), _GROUPS):
-        yield reduce(operator.iadd, checked(start, groups[start : start + _GROUPS]), list[Any]())
+        yield checked(start, groups[start : start + _GROUPS])
+
+
+def _members(groups: list[Any]) -> list[Any]:
+    return reduce(operator.iadd, groups, list[Any]())
 
 
 def _whole_numbers(groups: list[Any], checked: Check) -> HostArray | None:
-    if type(next(chain.from_iterable(_batches(groups, checked)), None)) is int:
-        with suppress(struct.error):
-            return _packed(_batches(groups, checked), np.int64)
+    """Unlike NumPy, `array` takes neither "7" nor 7.5 for 7. It is quicker, too, if unsigned."""
+    if type(next(chain.from_iterable(map(_members, _batches(groups, checked))), None)) is not int:
+        return None
+    for dtype in np.dtype(np.uint32), np.dtype(np.int64):
+        packed = array(dtype.char)
+        with suppress(OverflowError, TypeError):
+            for some in _batches(groups, checked):
+                lists = some if set(map(type, some)) == {list} else [_members(some)]
+                deque(map(packed.fromlist, lists), 0)
+            return np.frombuffer(packed, dtype)
     return None
-
-
-def _packed(batches: Iterable[Sequence[Any]], dtype: Any) -> HostArray:
-    """Unlike NumPy, `struct` takes neither "7" nor 7.5 for 7. It is quicker, too."""
-    packed, letter = bytearray(), np.dtype(dtype).char
-    for numbers in batches:
-        packed += struct.Struct(f"{len(numbers)}{letter}").pack(*numbers)
-    return np.frombuffer(packed, dtype)
 
 
 def _in_order(codes: HostArray, ids: HostArray) -> Coded:

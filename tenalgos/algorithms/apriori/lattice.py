@@ -31,12 +31,10 @@ class Lattice(NamedTuple):
         """The first number of each level, and one past the last."""
         return np.cumsum([0, *map(len, self.counts)])
 
-    def longest_implied(self) -> int:
-        """The length of a frequent itemset: a prefix, with the items that all its baskets hold."""
+    def are_implied(self) -> HostArray:
+        """For each of the longest itemsets, whether all its prefix's baskets hold its last item."""
         before = self.counts[-2] if len(self.counts) > 1 else np.array([self.n_baskets])
-        prefixes = self.levels[-1].prefixes
-        implied = prefixes[before.take(prefixes) == self.counts[-1]]
-        return len(self.levels) - 1 + int(np.bincount(implied, minlength=1).max())
+        return np.equal(before.take(self.levels[-1].prefixes), self.counts[-1])
 
     def of_kind(self, kind: str, longest: float) -> HostArray:
         """The numbers of the itemsets of that kind and of at most that length."""

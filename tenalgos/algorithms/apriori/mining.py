@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -104,6 +104,28 @@ class _Limit:
             )
 
 
+class _Parents(NamedTuple):
+    """The itemsets that are joined next."""
+
+    level: Level
+    counts: HostArray
+    are_implied: HostArray
+
+    def longest_implied(self) -> int:
+        """The length of a frequent itemset: a prefix, with the items that all its baskets hold."""
+        n_implied = np.bincount(self.level.prefixes, self.are_implied)
+        return len(self.level.items) - 1 + int(n_implied.max())
+
+    def counts_of(self, unions: Level, counter: Counter) -> HostArray:
+        """If either parent adds an implied item, the union is as frequent as the other parent."""
+        second, first = unions.subsets[-2:].astype(np.intp)
+        counts: HostArray = np.minimum(self.counts.take(first), self.counts.take(second))
+        (unknown,) = np.nonzero(~(self.are_implied.take(first) | self.are_implied.take(second)))
+        if len(unknown):
+            counts[unknown] = counter.counts(unions.items.take(unknown, axis=1))
+        return counts
+
+
 def _mine(ops: Backend, data: Any, least: int, limit: _Limit) -> Lattice:
     items, counts, matrix = _frequent_items(data, least)
     limit.add(len(items))
@@ -112,12 +134,13 @@ def _mine(ops: Backend, data: Any, least: int, limit: _Limit) -> Lattice:
     counter = Counter(ops, matrix) if len(items) > 1 else None
     with Progress("Itemset lengths", None) as progress:
         while counter and len(lattice.counts[-1]) > 1 and len(lattice.levels) < limit.longest:
-            limit.foresee(lattice.longest_implied())
+            last = _Parents(lattice.levels[-1], lattice.counts[-1], lattice.are_implied())
+            limit.foresee(last.longest_implied())
             if len(lattice.levels) == 1 and _has_few_pairs(counter):
                 level, counts = _gathered(_pairs(counter, least), limit)
                 counter.only(level.items)
             else:
-                level, counts = _gathered(_extensions(counter, lattice.levels[-1], least), limit)
+                level, counts = _gathered(_extensions(counter, last, least), limit)
             lattice.levels.append(level)
             lattice.counts.append(counts)
             progress.advance()
@@ -167,17 +190,19 @@ def _pairs(counter: Counter, least: int) -> Iterator[Counted]:
         yield Level(pairs, np.ascontiguousarray(pairs[::-1])), counts
 
 
-def _extensions(counter: Counter, level: Level, least: int) -> Iterator[Counted]:
+def _extensions(counter: Counter, parents: _Parents, least: int) -> Iterator[Counted]:
     """The frequent itemsets of one more item, a batch of candidates at a time."""
+    level = parents.level
     (k, n), n_prefixes = level.items.shape, int(level.subsets[0].max()) + 1
     firsts = np.bincount(level.prefixes + 1, minlength=n_prefixes + 1).cumsum(dtype=np.int32)
     joined, at_once = level.later_siblings(firsts, 0, n).cumsum(), _CELLS_AT_ONCE // (k + 1)
     cuts = joined.searchsorted(np.arange(at_once, joined[-1], at_once), "right")
     for start, stop in pairwise(sorted({0, *cuts.tolist(), n})):
         candidates = join(counter.host, level, firsts, start, stop)
-        counts = counter.counts(candidates.items) if candidates.items.size else candidates.prefixes
-        (kept,) = (counts >= least).nonzero()
-        yield candidates.at(kept), counts[kept]
+        counts = parents.counts_of(candidates, counter)
+        if len(kept := np.flatnonzero(counts >= least)) < len(counts):
+            candidates, counts = candidates.at(kept), counts[kept]
+        yield candidates, counts
 
 
 def _gathered(batches: Iterable[Counted], limit: _Limit) -> Counted:

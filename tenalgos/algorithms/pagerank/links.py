@@ -99,7 +99,8 @@ def _has_safe_weights(graph: Graph) -> bool:
     weights, (least, most) = graph.weights, _SAFE_WEIGHTS
     if weights is None or weights.dtype.kind != "f":
         return True
-    return float(weights.max()) < most and float(weights.min(where=weights > 0, initial=1)) > least
+    lowest = weights.min() or weights.min(where=weights > 0, initial=1)  # the first is quicker
+    return float(lowest) > least and float(weights.max()) < most
 
 
 @step

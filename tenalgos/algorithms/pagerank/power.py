@@ -15,6 +15,7 @@ from tenalgos.core.backend import Array, Backend, HostArray, step
 from tenalgos.core.progress import Progress
 from tenalgos.core.transfer import move
 from tenalgos.kernels.edges import restart_step
+from tenalgos.kernels.extrapolation import change_products, mix_iterates
 from tenalgos.kernels.primitives import dots
 
 _CYCLE = 8  # steps between extrapolations
@@ -91,14 +92,14 @@ def converge(walk: Walk, scores: Array, tol: float, max_iter: int) -> Outcome:
             changes.append(change)
             if len(changes) == _CYCLE:
                 if error * (error / errors[-2]) ** _COST > tol:
-                    scores = _extrapolated(ops, scores, changes)
+                    scores = _extrapolated(ops, scores, tuple(changes))
                 changes = []
             progress.advance()
 
 
-def _extrapolated(ops: Backend, scores: Array, changes: list[Array]) -> Array:
+def _extrapolated(ops: Backend, scores: Array, changes: tuple[Array, ...]) -> Array:
     """The mean of the last scores whose like mean of changes is shortest (Sidi, 2008)."""
-    products = ops.to_host(_products(ops, changes)).astype(np.float64)
+    products = ops.to_host(change_products(ops, changes)).astype(np.float64)
     gram = np.empty((len(products), _CYCLE, _CYCLE))
     gram[:, _ROWS, _COLUMNS] = gram[:, _COLUMNS, _ROWS] = products
     lengths = np.sqrt(gram.diagonal(0, 1, 2))[:, :, None]
@@ -107,25 +108,7 @@ def _extrapolated(ops: Backend, scores: Array, changes: list[Array]) -> Array:
     ridge = 100 * float(ops.xp.finfo(ops.wide).eps) * np.eye(_CYCLE)
     shares = (inverse_lengths * np.linalg.solve(scaled + ridge, inverse_lengths))[:, :, 0]
     shares = move(ops, shares / shares.sum(axis=1, keepdims=True), ops.wide)
-    return _mixed(ops, scores, changes, shares)
-
-
-@step
-def _products(ops: Backend, changes: list[Array]) -> Array:
-    lower = [dots(ops, a, b) for i, a in enumerate(changes) for b in changes[: i + 1]]
-    return ops.xp.stack(lower, axis=1)
-
-
-@step
-def _mixed(ops: Backend, scores: Array, changes: list[Array], shares: Array) -> Array:
-    """Each surfer keeps its last scores unless the mixed change is shorter in L1 too."""
-    xp, earlier = ops.xp, ops.xp.cumulative_sum(shares, axis=1, include_initial=True)
-    change = sum(shares[:, i : i + 1] * each for i, each in enumerate(changes))
-    undone = sum(earlier[:, i : i + 1] * each for i, each in enumerate(changes) if i)
-    mixed_size, last_size = (
-        xp.sum(xp.abs(a), axis=1, keepdims=True) for a in (change, changes[-1])
-    )
-    return xp.where(mixed_size < last_size, scores - undone, scores)
+    return mix_iterates(ops, changes, scores, shares)
 
 
 @step
