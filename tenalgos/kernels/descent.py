@@ -23,53 +23,52 @@ class Tests(NamedTuple):
     stride: int  # at least 2 more than any linked code, and 1 if there is none
 
 
-class _Keyed(NamedTuple):
-    """Sparse rows in which a cell can be looked up."""
-
-    keys: Array  # row x stride + feature, ascending, in the index type
-    data: Array
-    stride: Array  # at least 2 more than any stored feature
-
-
 @kernel
 def descend(ops: Backend, block: Block, tests: Tests, cases: Cases | None) -> Array:
     """The int32 node at which each case stops, or with None each row that starts at the root.
 
     Cells of categories are whole numbers from 0, or NaN. `Entries` have no cell twice.
     """
-    values = block.values
+    values, n_halvings = block.values, 0
     if isinstance(values, Entries):
-        values = block.scratch.get("keyed") or _keyed(ops, values)
-        block.scratch.keep("keyed", values, 16 * values.keys.shape[0])
+        values, n_halvings = found = block.scratch.get("searchable") or _searchable(ops, values)
+        block.scratch.keep("searchable", found, 12 * values.data.shape[0])
     rows = ops.arange(block.values.shape[0]) if cases is None else cases.rows
     nodes = ops.full(rows.shape, 0, ops.xp.int32) if cases is None else cases.nodes
     n_steps = 1  # which is all that a growing tree needs
     while True:
         nodes, is_moving = _steps(
-            ops, values, tests, rows, nodes, n_steps=n_steps, links=tests.stride > 1
+            ops, values, tests, rows, nodes, n_halvings, n_steps=n_steps, links=tests.stride > 1
         )
         if not is_moving:
             return nodes
         n_steps = _STEPS
 
 
-def _keyed(ops: Backend, entries: Entries) -> _Keyed:
-    keyed, is_ascending = _with_keys(ops, entries)
-    return keyed if is_ascending else _sorted(ops, keyed)
+def _searchable(ops: Backend, entries: Entries) -> tuple[Entries, int]:
+    """Each row's entries in order, and the halvings that narrow the longest row down to one."""
+    longest, n_falls = ops.to_host(_longest_and_falls(ops, entries)).tolist()
+    return _sorted(ops, entries) if n_falls else entries, max(longest - 1, 0).bit_length()
 
 
 @step
-def _with_keys(ops: Backend, entries: Entries) -> tuple[_Keyed, Array]:
-    xp, columns = ops.xp, ops.cast(entries.columns, ops.index)
-    is_padding, stride = ops.arange(columns.shape[0]) >= entries.bounds[-1], xp.max(columns) + 2
-    keys = xp.where(is_padding, entries.shape[0], row_of_each(ops, entries)) * stride + columns
-    return _Keyed(keys, entries.data, stride), xp.all(keys[:-1] <= keys[1:])
+def _longest_and_falls(ops: Backend, entries: Entries) -> Array:
+    """The length of the longest row, and how often the features fall within a row."""
+    xp, (_, columns, bounds) = ops.xp, entries
+    falls = (columns < xp.roll(columns, 1)) & (ops.arange(columns.shape[0]) < bounds[-1])
+    lengths = ops.cast(xp.diff(bounds), ops.index)
+    at_starts = xp.take(falls, xp.minimum(bounds[:-1], columns.shape[0] - 1)) & (lengths > 0)
+    return xp.stack([xp.max(lengths), xp.count_nonzero(falls) - xp.count_nonzero(at_starts)])
 
 
 @step
-def _sorted(ops: Backend, keyed: _Keyed) -> _Keyed:
-    order = ops.xp.argsort(keyed.keys)
-    return _Keyed(ops.xp.take(keyed.keys, order), ops.xp.take(keyed.data, order), keyed.stride)
+def _sorted(ops: Backend, entries: Entries) -> Entries:
+    xp, (data, columns, bounds) = ops.xp, entries
+    is_padding = ops.arange(columns.shape[0]) >= bounds[-1]
+    rows = xp.where(is_padding, entries.shape[0], row_of_each(ops, entries))
+    order = xp.argsort(columns)
+    order = xp.take(order, xp.argsort(xp.take(rows, order), stable=True))
+    return Entries(xp.take(data, order), xp.take(columns, order), bounds)
 
 
 def _find(ops: Backend, keys: Array, wanted: Array) -> tuple[Array, Array]:
@@ -78,12 +77,22 @@ def _find(ops: Backend, keys: Array, wanted: Array) -> tuple[Array, Array]:
     return places, ops.xp.take(keys, places) == wanted
 
 
-def _cells(ops: Backend, values: Array, rows: Array, features: Array) -> Array:
-    if not isinstance(values, _Keyed):
+def _cells(ops: Backend, values: Array, rows: Array, features: Array, n_halvings: int) -> Array:
+    if not isinstance(values, Entries):
         return values[rows, features]
-    keys = rows * values.stride + ops.xp.minimum(features, values.stride - 1)
-    places, is_stored = _find(ops, values.keys, keys)
-    return ops.xp.where(is_stored, ops.xp.take(values.data, places), 0.0)
+    xp, (data, columns, bounds) = ops.xp, values
+    starts, stops = xp.take(bounds, rows), xp.take(bounds, rows + 1)
+    last = xp.maximum(stops - 1, 0)
+
+    def halved(state: tuple[Array, int]) -> tuple[Array, int]:
+        places, reach = state
+        further = xp.minimum(places + reach, last)
+        return xp.where(xp.take(columns, further) <= features, further, places), reach >> 1
+
+    first = xp.minimum(starts, last), (1 << n_halvings) >> 1
+    places, _ = ops.repeat(halved, first, lambda state: state[1] > 0)
+    is_stored = (xp.take(columns, places) == features) & (starts < stops)
+    return xp.where(is_stored, xp.take(data, places), 0.0)
 
 
 @step
@@ -93,6 +102,7 @@ def _steps(
     tests: Tests,
     rows: Array,
     nodes: Array,
+    n_halvings: int,
     *,
     n_steps: int,
     links: bool,
@@ -101,7 +111,7 @@ def _steps(
     for _ in range(n_steps):
         feature, threshold = xp.take(tests.feature, nodes), xp.take(tests.threshold, nodes)
         columns = ops.cast(xp.maximum(feature, 0), ops.index)
-        value = ops.cast(_cells(ops, values, rows, columns), ops.wide)
+        value = ops.cast(_cells(ops, values, rows, columns, n_halvings), ops.wide)
         is_known, is_category = ~xp.isnan(value), xp.isnan(threshold)
         following = xp.take(tests.first, nodes) + ops.cast(value > threshold, xp.int32)
         if links:
