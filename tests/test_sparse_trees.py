@@ -127,3 +127,22 @@ def test_padding_counts_against_the_memory_limit():
     X = sparse.eye_array(2**14 + 1, format="csr")  # whose cells JAX pads to four times as many
     with limited_to(2**22), pytest.raises(MemoryError, match="over the memory limit"):
         ta.DecisionTreeClassifier(max_depth=1, backend="jax").fit(X, np.arange(X.shape[0]) % 2)
+
+
+@pytest.mark.parametrize("backend", ["numpy", "jax"])
+@pytest.mark.parametrize("longest", [1, 2, 3, 4, 5, 16, 17, 149])
+def test_each_cell_is_found_in_rows_of_any_length_down_a_deep_tree(backend, longest):
+    """The tree is a chain that tests every column, and is deeper than one call goes."""
+    random, ops = (
+        np.random.default_rng(longest),
+        replace(ta.get_backend(backend), kernels="portable"),
+    )
+    model = ta.DecisionTreeRegressor().fit(np.eye(150), 0.5 ** (np.arange(150) / 8))
+    assert model.get_depth() == 149
+    lengths = np.r_[0, longest, random.integers(0, longest + 1, 300), 0]
+    X = random.permuted(np.arange(150) < lengths[:, None], axis=1).astype(float)
+    expected, rows = model.apply(X), sparse.csr_array(X)
+    np.testing.assert_array_equal(model.set_params(backend=ops).apply(rows), expected)
+    mirrored = sparse.csr_array(X[:, ::-1])
+    unsorted = sparse.csr_array((mirrored.data, 149 - mirrored.indices, mirrored.indptr), X.shape)
+    np.testing.assert_array_equal(model.apply(unsorted), expected)

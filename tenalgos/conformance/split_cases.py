@@ -384,7 +384,7 @@ def a_large_node_is_cut_at_the_first_of_two_near_ties(ops: Backend) -> None:
 
 @case(descend, each=["float32", "float64", "sparse"])
 def rows_stop_at_a_leaf_or_a_missing_value(ops: Backend, kind: str) -> None:
-    """A chain of cuts that is deeper than one call's steps, and then two tests of a category."""
+    """A chain of cuts, and then two tests of a category."""
     values = held(ops, _columns(700).astype("float32" if kind == "sparse" else kind))
     chain: list[Any] = [(3, np.float32(cut), 2, 1) for cut in np.linspace(-2, 0, 11)]
     values[0, [0, 3]] = 0.1, 5

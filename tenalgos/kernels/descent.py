@@ -6,7 +6,7 @@ from tenalgos.core.backend import Array, Backend, kernel, step
 from tenalgos.core.block import Block, Entries, row_of_each
 from tenalgos.kernels.cases import Cases
 
-_STEPS = 4  # between looks at whether any row still moves
+_MOST_STEPS = 64  # in one call, so that Ctrl-C is answered in a deep tree too
 
 
 class Tests(NamedTuple):
@@ -35,14 +35,10 @@ def descend(ops: Backend, block: Block, tests: Tests, cases: Cases | None) -> Ar
         block.scratch.keep("searchable", found, 12 * values.data.shape[0])
     rows = ops.arange(block.values.shape[0]) if cases is None else cases.rows
     nodes = ops.full(rows.shape, 0, ops.xp.int32) if cases is None else cases.nodes
-    n_steps = 1  # which is all that a growing tree needs
-    while True:
-        nodes, is_moving = _steps(
-            ops, values, tests, rows, nodes, n_halvings, n_steps=n_steps, links=tests.stride > 1
-        )
-        if not is_moving:
-            return nodes
-        n_steps = _STEPS
+    is_moving, links = True, tests.stride > 1
+    while is_moving:
+        nodes, is_moving = _steps(ops, values, tests, rows, nodes, n_halvings, links=links)
+    return nodes
 
 
 def _searchable(ops: Backend, entries: Entries) -> tuple[Entries, int]:
@@ -104,11 +100,12 @@ def _steps(
     nodes: Array,
     n_halvings: int,
     *,
-    n_steps: int,
     links: bool,
 ) -> tuple[Array, Array]:
     xp, rows = ops.xp, ops.cast(rows, ops.index)
-    for _ in range(n_steps):
+
+    def advance(state: tuple[Array, Array, int]) -> tuple[Array, Array, int]:
+        nodes, _, n_steps = state
         feature, threshold = xp.take(tests.feature, nodes), xp.take(tests.threshold, nodes)
         columns = ops.cast(xp.maximum(feature, 0), ops.index)
         value = ops.cast(_cells(ops, values, rows, columns, n_halvings), ops.wide)
@@ -123,5 +120,10 @@ def _steps(
             following = xp.where(is_category, xp.take(tests.link_nodes, link), following)
             is_category &= ~is_linked
         following = xp.where(is_known & ~is_category, following, xp.take(tests.missing, nodes))
-        before, nodes = nodes, xp.where(feature < 0, nodes, following)
-    return nodes, xp.any((nodes != before) & (xp.take(tests.feature, nodes) >= 0))
+        following = xp.where(feature < 0, nodes, following)
+        is_moving = xp.any((following != nodes) & (xp.take(tests.feature, following) >= 0))
+        return following, is_moving, n_steps + 1
+
+    start = nodes, True, 0
+    nodes, is_moving, _ = ops.repeat(advance, start, lambda at: at[1] & (at[2] < _MOST_STEPS))
+    return nodes, is_moving

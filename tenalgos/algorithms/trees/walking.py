@@ -30,10 +30,8 @@ def rows_to_walk(
         return Rows(
             ops, matrix, result_bytes=result_bytes, once=once, unchecked=True, first_row=first_row
         )
-    # The index type must be able to number all cells of a block, stored or not.
-    numbering = (matrix.shape[1] + 2) * ops.block_bytes >> ops.xp.iinfo(ops.index).bits
     lookup = 5 * matrix.nnz // matrix.shape[0] + 8  # what `descend` may keep, over 4
-    row_bytes = max(result_bytes, numbering, lookup)
+    row_bytes = max(result_bytes, lookup)
     return SparseRows(
         ops, matrix, result_bytes=row_bytes, whole_cells=True, reused=not once, first_row=first_row
     )
