@@ -162,6 +162,23 @@ def test_dates_and_text_with_a_nul_stay_themselves():
     assert len(ta.apriori(np.array([["a\0b", "a\0c"]]), 1)) == 3
 
 
+@pytest.mark.parametrize("kind", [list, tuple, set])
+@pytest.mark.parametrize("late", [2**31, 2**32 - 1, 2**32, -1, 2**63 - 1, 2**63, 7.5, "7"])
+def test_an_item_of_another_range_after_many_small_ones_stays_itself(kind, late):
+    baskets = [[0, 7]] * 1500 + [kind([7, late])]
+    found = dict(ta.apriori(baskets, min_count=1))
+    assert found == frequent(baskets, 1, 2)
+    assert {type(item) for items in found for item in items} == {int, type(late)}
+
+
+def test_sets_with_an_implied_item_are_not_counted_in_the_baskets(monkeypatch):
+    counted, counts = [], mining.Counter.counts
+    monkeypatch.setattr(mining.Counter, "counts", lambda *a: counted.append(a[1]) or counts(*a))
+    baskets = [list("abcdef")] * 3 + [list("uvwxyz")] * 2
+    assert dict(ta.apriori(baskets, min_count=2)) == frequent(baskets, 2, 6)
+    assert [len(sets) for sets in counted] == [2]
+
+
 def test_the_limits_are_exact():
     assert len(ta.apriori(SHOP, 0.2, max_itemsets=7).rules(0, max_rules=12)) == 12
     with pytest.raises(MemoryError, match="max_itemsets=6"):
