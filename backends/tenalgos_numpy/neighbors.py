@@ -118,8 +118,7 @@ def _scanned(
 
 def _is_large_share(k: int, n_rows: int, n_features: int) -> bool:
     """Whether ranking k rows would take more nanoseconds than selecting among all exact keys."""
-    per_neighbor = n_features / 2 + (600 if k > 256 else 250)
-    return k >= _LEAST_SORTED and k * per_neighbor > n_rows * (5 + n_features / 14)
+    return k >= _LEAST_SORTED and k * (n_features / 2 + 250) > n_rows * (5 + n_features / 14)
 
 
 def queries_at_once(block: Block) -> int:

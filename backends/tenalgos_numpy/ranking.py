@@ -14,7 +14,7 @@ from tenalgos_numpy.jit import inline, signed, unsigned
 from tenalgos_numpy.simd import ROW_LANES, aligned, load, row_zeros, shift_in, store, where
 
 NO_ROW = np.int32(2**31 - 1)  # loses every tie
-_LONGEST_SORTED = 256
+_LONGEST_SORTED = 64
 
 
 def new_rankings(count: int, k: int) -> tuple[HostArray, HostArray]:

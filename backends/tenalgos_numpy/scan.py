@@ -3,6 +3,9 @@
 Each query has a cutoff, and a tile with no score under it touches nothing else. A row that does
 pass is only noted: its ceiling lowers the cutoff, and most noted rows are outclassed before their
 exact key is ever needed. A query that needs too many exact keys moves on to the next level.
+
+Most rows are noted early, while the cutoff is loose. So for a long ranking, a sample of the rows
+first gives a limit under which k rows very likely lie. A query that finds fewer starts again.
 """
 
 import math
@@ -13,7 +16,7 @@ import numpy as np
 from tenalgos.core.backend import HostArray
 from tenalgos.kernels.nearest import Neighbors
 from tenalgos_numpy import ranking, simd, threads
-from tenalgos_numpy.jit import compiled, inline, signed, unsigned
+from tenalgos_numpy.jit import compiled, frozen, inline, signed, unsigned
 from tenalgos_numpy.levels import Level, Rung, ceiling, cutoff, floor
 from tenalgos_numpy.rowwise import Source, four_exact_keys, four_of, prefetch_row, wide
 from tenalgos_numpy.simd import all_above, unset_bits
@@ -30,6 +33,8 @@ from tenalgos_numpy.tile import (
 )
 
 _RUN = 1024  # rows visited in order
+_SAMPLE_STEP = 31  # a prime, so that rows in a repeating order are seldom all of one kind
+_LONG_RANKING, _PLACES_THAT_REPAY_A_SAMPLE = 24, 1000
 
 
 class Wanted(NamedTuple):
@@ -42,6 +47,7 @@ class _Search(NamedTuple):
     """The state of a batch of queries, a row for each."""
 
     queries: HostArray
+    limits: HostArray  # of the keys
     k: int
     keys: HostArray  # the ranking of exact keys
     rows: HostArray
@@ -62,6 +68,7 @@ def scan(
     part: slice,
     wanted: Wanted,
     found: Neighbors,
+    may_guess: bool = True,
 ) -> int:
     """Fill `found` with the nearest among the rows in `part`, on this thread.
 
@@ -69,12 +76,41 @@ def scan(
     """
     queries, n_rows = wide(queries), part.stop - part.start
     level, may_give_up = rungs[0](queries), len(rungs) > 1
-    left, cost = attempt(source, level, queries, part, wanted, found, may_give_up)
-    for some in threads.steps(slice(0, len(left)), n_rows * queries.shape[1], multiple=64):
-        rest = ranking.new_result(len(again := left[some]), found.keys.shape[1])
-        scan(source, rungs[1:], queries[again], part, wanted, rest)
-        found.keys[again], found.rows[again] = rest
+    limits = np.full(len(queries), wanted.limit)
+    k, repays = found.keys.shape[1], found.keys.size >= _PLACES_THAT_REPAY_A_SAMPLE
+    if may_guess and repays and _LONG_RANKING <= k <= n_rows // 8:
+        limits = _likely_limits(source, level, queries, part, wanted, k)
+    left, cost = attempt(source, level, queries, part, wanted, found, may_give_up, limits)
+
+    def redo(numbers: HostArray, rungs: list[Rung], may_guess: bool) -> None:
+        for some in threads.steps(slice(0, len(numbers)), n_rows * queries.shape[1], multiple=64):
+            rest = ranking.new_result(len(again := numbers[some]), k)
+            scan(source, rungs, queries[again], part, wanted, rest, may_guess)
+            found.keys[again], found.rows[again] = rest
+
+    is_short = (found.keys[:, -1] == np.inf) & (limits < wanted.limit)
+    is_short[left] = False
+    redo(is_short.nonzero()[0], rungs, may_guess=False)
+    redo(left, rungs[1:], may_guess)
     return cost
+
+
+def _likely_limits(
+    source: Source, level: Level, queries: HostArray, part: slice, wanted: Wanted, k: int
+) -> HostArray:
+    """Unless the rows' order has a pattern, about one query in 1,000 has under k rows below."""
+
+    def sampled(array: HostArray) -> HostArray:
+        return frozen(array[part][::_SAMPLE_STEP].copy())
+
+    source = Source(*map(sampled, source))
+    rows, scale, lengths = map(sampled, (level.rows, level.row_scale, level.row_lengths))
+    level = level._replace(rows=rows, row_scale=scale, row_lengths=lengths)
+    expected = k / _SAMPLE_STEP
+    found = ranking.new_result(len(queries), math.ceil(expected + 3 * math.sqrt(expected) + 1.5))
+    left, _ = attempt(source, level, queries, slice(0, len(source.values)), wanted, found)
+    found.keys[left] = np.inf
+    return found.keys[:, -1].clip(max=wanted.limit)
 
 
 def attempt(
@@ -85,6 +121,7 @@ def attempt(
     wanted: Wanted,
     found: Neighbors,
     may_give_up: bool = True,
+    limits: HostArray | None = None,
 ) -> tuple[HostArray, int]:
     """`scan` on one level. Returns the queries that gave up, and the cost."""
     (m, k), n_rows = found.keys.shape, part.stop - part.start
@@ -93,6 +130,7 @@ def attempt(
     allowance = 8 * k + 128 + n_rows // 256 if may_give_up else n_rows
     search = _Search(
         queries,
+        np.full(m, wanted.limit) if limits is None else limits,
         k,
         *ranking.new_rankings(m, k),
         *ranking.new_rankings(m, k),
@@ -179,8 +217,9 @@ def _scan(
     found: Neighbors,
 ) -> None:
     (start, stop, stride), m, cutoffs = span, len(search.queries), search.cutoffs
-    (first_row, limit, p), cones = wanted, search.cones
+    (first_row, _, p), cones = wanted, search.cones
     for j in range(m):
+        limit = search.limits[j]
         ranking.clear(search.keys[j], search.rows[j], search.k, limit)
         ranking.clear(search.ceilings[j], search.ceiling_rows[j], search.k, limit)
         cutoffs[j] = cutoff(level.error, limit)

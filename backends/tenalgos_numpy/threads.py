@@ -16,9 +16,9 @@ from typing import Any
 
 from tenalgos.core.memory import within_limit
 
-_LEAST_WORK = 2**22  # multiply-adds or so; less is done before another thread wakes
+_LEAST_WORK = 2**23  # multiply-adds or so; less is done before another thread wakes
 _MOST_WORK = 2**34  # a fraction of a second, so that Ctrl-C is answered soon
-_TASKS_PER_THREAD = 2
+_HALVED_WORK = 2**26  # a thread's share that is worth cutting in two, in case others end sooner
 _MOST_PARTS, _MOST_TABLE_BYTES = 64, 2**25
 _STEP_WORK = 2**28
 _PATIENCE = 0.05  # seconds between looks at whether a wait was abandoned
@@ -62,7 +62,9 @@ def ranges(length: int, work_per_item: float, multiple: int = 64) -> list[slice]
     work = length * work_per_item
     if work < 2 * _LEAST_WORK:
         return [slice(0, length)]
-    n_tasks = max(min(work / _LEAST_WORK, _TASKS_PER_THREAD * thread_count()), work / _MOST_WORK)
+    n_threads = thread_count()
+    most = n_threads * (2 if work >= _HALVED_WORK * n_threads else 1)
+    n_tasks = max(min(work / _LEAST_WORK, most), work / _MOST_WORK)
     return even_ranges(length, int(n_tasks), multiple)
 
 
