@@ -1,6 +1,5 @@
 """The nearest centre of each row: rows whose margin has expired go down the ladder."""
 
-from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +12,7 @@ from tenalgos_numpy.jit import compiled, frozen, inline
 from tenalgos_numpy.levels import (
     NO_BYTES,
     Level,
+    Rung,
     byte_level,
     ceiling,
     floor,
@@ -59,7 +59,7 @@ def nearest_center(ops: Backend, block: Block, centers: HostArray) -> HostArray:
     coarse = None
     if frame and suits_bytes(frame) and _repay_bytes(block.length, probes):
         coarse = byte_level(frame, kept_bytes(block, frame) or NO_BYTES, probes)
-    rungs = [cache(partial(rung, probes)) for rung in ladder(block, centers, 2, frame, not coarse)]
+    rungs, levels = ladder(block, centers, 2, frame, not coarse), dict[Rung, Level]()
 
     def label(part: slice) -> int:
         count = part.stop - part.start
@@ -73,7 +73,7 @@ def nearest_center(ops: Backend, block: Block, centers: HostArray) -> HostArray:
             count = assign_by_bytes(source, coarse, probes, ids, count, leads)
         for rung in rungs:
             if count:
-                level = rung()
+                level = levels.get(rung) or levels.setdefault(rung, rung(probes))
                 count = _assign(level, new_panel(level), ids, count, leads)
         return int(n_expired)
 

@@ -195,6 +195,7 @@ FUSED: dict[Kernel, Kernel] = {
     pairwise.distance_matrix: unless_uncached(_few_pairs, distance_matrix),
     pairwise.within_radius: unless_uncached(_few_pairs, within_radius),
     clusters.cluster_totals: unless_uncached(_few_rows, totals.cluster_totals),
+    clusters.move_to_means: unless_uncached(_few_stored, totals.move_to_means),
     clusters.closest_keys: unless_uncached(_few_rows, seeding.closest_keys),
     clusters.candidate_gains: unless_uncached(_few_rows, seeding.candidate_gains),
     clusters.gain_bounds: unless_uncached(_few_rows, seeding.gain_bounds),

@@ -123,7 +123,9 @@ def frame_if_repaid(block: Block, n_probes: int, iterating: bool = False) -> Fra
     """
     scratch, n_features = block.scratch, block.values.shape[1]
     suitable = HAS_INTEGER_PRODUCTS and _FEWEST_FEATURES <= n_features <= _MOST_FEATURES
-    if not suitable or block.values.size * n_probes < _LEAST_QUANTIZED_WORK:
+    # An iteration skips most rows, so with few probes there is little left to save.
+    least_work = _LEAST_QUANTIZED_WORK * (8 if iterating and n_probes <= _PROBES_PER_READ else 1)
+    if not suitable or block.values.size * n_probes < least_work:
         return None
     frame: Frame | None = scratch.get("frame")
     if frame is None:

@@ -14,7 +14,7 @@ from tenalgos.core.backend import HostArray
 from tenalgos_numpy import simd
 from tenalgos_numpy.jit import compiled, inline
 from tenalgos_numpy.simd import Vector, convert, maximum, minimum, sqrt
-from tenalgos_numpy.tile import first_bits, list_bits, next_bit
+from tenalgos_numpy.tile import first_bits, next_bit
 
 _SAFETY = 1e-6  # covers the rounding of margins, and of the reference
 _LEAST_LOSS, _LARGEST_MARGIN = 1e-30, 1e30  # in units, well inside the range of float32
@@ -49,14 +49,17 @@ def expired(
     old: HostArray, losses: HostArray, start: int, stop: int, leads: Leads, ids: HostArray
 ) -> Any:
     """Carry labels and margins forward, and list the rows whose margin is gone."""
-    labels, margins, like, count = leads.labels, leads.margins, simd.panel_zeros(old), 0
+    labels, margins, like, count = leads.labels, leads.margins, simd.register_zeros(old), 0
     for at in range(start, stop, simd.lanes_of(like)):
         label = simd.load_part(old, at, like)
         bits = convert(simd.load_part(margins, at, like), np.int32) * 2**16
         margin = simd.reinterpret(bits, np.float32) * (1 - _SAFETY) - simd.look_up(losses, label)
         simd.store_part(labels, at, label)
         simd.store_part(margins, at, _halved(margin))
-        count = list_bits(simd.unset_bits(margin > 0) & first_bits(stop - at), at, ids, count)
+        rows = simd.lane_numbers(like) + at
+        is_gone = simd.flags_of(simd.unset_bits(margin > 0) & first_bits(stop - at), like)
+        simd.store(ids, count, simd.compress(rows, is_gone))
+        count += simd.count_true(is_gone)
     return count
 
 

@@ -110,7 +110,8 @@ def _likely_limits(
     found = ranking.new_result(len(queries), math.ceil(expected + 3 * math.sqrt(expected) + 1.5))
     left, _ = attempt(source, level, queries, slice(0, len(source.values)), wanted, found)
     found.keys[left] = np.inf
-    return found.keys[:, -1].clip(max=wanted.limit)
+    limits: HostArray = np.minimum(found.keys[:, -1], wanted.limit)
+    return limits
 
 
 def attempt(

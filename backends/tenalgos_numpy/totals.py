@@ -7,7 +7,7 @@ there now, the cluster is summed afresh about its present centre.
 The rows are cut into parts by their number alone, so the bits do not depend on the thread count.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,6 +29,7 @@ from tenalgos_numpy.rowwise import (
 from tenalgos_numpy.simd import (
     ROW_LANES,
     aligned_zeros,
+    convert,
     fma,
     lane_sum,
     lanes_of,
@@ -180,3 +181,31 @@ def _balance(ledger: _Ledger, centers: HostArray, totals: Totals, stale: HostArr
         stale[j] = traffic > _MOST_TRAFFIC * inertia or weight_traffic > _MOST_TRAFFIC * weight
         any_stale |= stale[j]
     return any_stale
+
+
+def move_to_means(
+    ops: Backend, stored: HostArray, centers: HostArray, totals: Totals, *, spherical: bool
+) -> Any:
+    if spherical:
+        return NotImplemented
+    moved, report = np.array(stored, order="C"), np.empty(3)
+    _move(wide(centers), Totals(*map(wide, totals)), moved, report)
+    return moved, report
+
+
+@compiled
+def _move(centers: HostArray, totals: Totals, stored: HostArray, report: HostArray) -> None:
+    moves, inertia, n_filled = row_zeros(), 0.0, 0
+    for j in range(len(centers)):
+        inertia += totals.inertia[j]
+        if totals.weight[j] > 0:
+            n_filled += 1
+            for column in range(0, centers.shape[1], ROW_LANES):
+                at = j, column
+                before = convert(load_part(stored, at, moves), np.float64)
+                offset = load_part(totals.residual, at, moves) / totals.weight[j]
+                mean = convert(load_part(centers, at, moves) + offset, stored)
+                store_part(stored, at, mean)
+                move = convert(mean, np.float64) - before
+                moves = fma(move, move, moves)
+    report[0], report[1], report[2] = lane_sum(moves), inertia, n_filled

@@ -25,10 +25,12 @@ from tenalgos.core.block import (
     row_of_each,
 )
 from tenalgos.kernels.clusters import (
+    Totals,
     candidate_gains,
     closest_keys,
     cluster_totals,
     gain_bounds,
+    move_to_means,
     running_mass,
 )
 from tenalgos.kernels.distance import all_keys, pair_keys
@@ -254,6 +256,18 @@ def cluster_totals_do_not_cancel(ops: Backend, name: str) -> None:
     expect_equal(totals.weight, weight)
     expect_close(ops, ops.to_host(totals.residual) / spread, residual / spread, within=1e-11, of=1)
     expect_close(ops, totals.inertia, inertia, within=1e-11)
+
+
+@case(move_to_means, each=TYPES)
+def centers_move_unless_they_have_no_rows(ops: Backend, dtype: str) -> None:
+    random = np.random.default_rng(0)
+    centers, residual = held(ops, random.normal(size=(2, 5, 19)).astype(dtype))
+    weight, inertia = held(ops, np.array([[2, 0, 0.5, 8, 0], [1, 0, 2, 4, 0]]))
+    totals = Totals(*(ops.cast(put(ops, a), ops.wide) for a in (weight, residual, inertia)))
+    moved, report = move_to_means(ops, *[put(ops, centers)] * 2, totals, spherical=False)
+    means = (centers + residual * np.array([[0.5], [0], [2], [0.125], [0]])).astype(centers.dtype)
+    expect_equal(moved, means)
+    expect_close(ops, report, [((means - centers.astype(float)) ** 2).sum(), 7, 3], within=1e-14)
 
 
 @case(k_nearest, each=HARD)

@@ -73,6 +73,11 @@ def points(ops: Backend, values: Array, scale: Array | None) -> Array:
 
 
 @step
+def unit_vectors(ops: Backend, vectors: Array) -> Array:
+    return widen(ops, vectors, inverse_norms(ops, vectors))
+
+
+@step
 def points_at(ops: Backend, block: Block, rows: Array) -> Array:
     """The given rows of a block, as `points` gives them."""
     scale = None if block.scale is None else ops.xp.take(block.scale, rows)

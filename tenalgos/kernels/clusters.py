@@ -3,10 +3,11 @@
 from typing import NamedTuple
 
 from tenalgos.core.backend import Array, Backend, kernel, step
-from tenalgos.core.block import Block, is_data, widen
+from tenalgos.core.block import Block, is_data, unit_vectors, widen
 from tenalgos.kernels.distance import all_keys, block_keys, pair_keys
+from tenalgos.kernels.metric import has_direction
 from tenalgos.kernels.nearest import nearest_center
-from tenalgos.kernels.primitives import sum_terms
+from tenalgos.kernels.primitives import dots, sum_terms
 
 
 class Totals(NamedTuple):
@@ -39,6 +40,34 @@ def cluster_totals(
     rows, weights = ops.tile_rows(32 * n_features), row_weights(ops, block, weights)
     sums = sum_terms(ops, terms_of, rows, labels, block.values, block.scale, weights, n_bins=k)
     return Totals(sums[:, 0], sums[:, 2:], sums[:, 1])
+
+
+def mean_offsets(ops: Backend, totals: Totals) -> Array:
+    """From each centre to the mean of its rows."""
+    return totals.residual / ops.xp.where(totals.weight > 0, totals.weight, ops.xp.inf)[:, None]
+
+
+@kernel
+@step
+def move_to_means(
+    ops: Backend, stored: Array, centers: Array, totals: Totals, *, spherical: bool
+) -> tuple[Array, Array]:
+    """New centres in the type of the `stored` ones, and a report in one array, to be read at once.
+
+    It holds their squared move, the inertia before the move, and how many clusters have rows.
+
+    Args:
+        centers: The stored ones as the totals were taken about them.
+    """
+    xp, filled = ops.xp, totals.weight > 0
+    means = ops.cast(centers, ops.wide) + mean_offsets(ops, totals)
+    n_filled = xp.sum(ops.cast(filled, ops.wide))
+    if spherical:
+        means = unit_vectors(ops, means)
+        filled = filled & has_direction(ops, means)  # opposite rows leave no mean direction
+    moved = xp.where(filled[:, None], ops.cast(means, stored.dtype), stored)
+    moves = ops.cast(moved, ops.wide) - stored
+    return moved, xp.stack([xp.sum(dots(ops, moves, moves)), xp.sum(totals.inertia), n_filled])
 
 
 @kernel

@@ -8,13 +8,13 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 
-from tenalgos.algorithms.kmeans.lloyd import Clustering, assign, lloyd, unit_vectors
+from tenalgos.algorithms.kmeans.lloyd import Clustering, assign, lloyd
 from tenalgos.algorithms.kmeans.minibatch import Past, absorb, past_of
 from tenalgos.algorithms.kmeans.starts import STARTS
 from tenalgos.algorithms.pairwise import distances_between
 from tenalgos.core import checks
 from tenalgos.core.backend import Array, Backend, step
-from tenalgos.core.block import Block
+from tenalgos.core.block import Block, unit_vectors
 from tenalgos.core.estimator import Call, Estimator, by_partition
 from tenalgos.core.matrix import Matrix, float_type
 from tenalgos.core.memory import check_result_fits

@@ -11,13 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tenalgos.core.backend import Array, Backend, HostArray, step
-from tenalgos.core.block import Block, inverse_norms, widen
+from tenalgos.core.block import Block, unit_vectors
 from tenalgos.core.progress import Progress
 from tenalgos.core.source import MatrixSource, PerBlock
 from tenalgos.core.transfer import move
-from tenalgos.kernels.clusters import Totals, row_weights
+from tenalgos.kernels.clusters import Totals, mean_offsets, move_to_means, row_weights
 from tenalgos.kernels.either_layout import cluster_totals, nearest_center, pair_keys
-from tenalgos.kernels.metric import has_direction
 from tenalgos.kernels.primitives import dots, smallest
 
 _MOST_CANCELLED = 100  # inertia over the rows' squares; with more, their variance is found again
@@ -54,14 +53,14 @@ def lloyd(
     `tol` times the mean variance of the features.
     """
     ops = rows.ops
-    move_to_means = partial(_move_to_means, ops, spherical=rows.unit_length)
+    to_means = partial(move_to_means, ops, spherical=rows.unit_length)
     current, inertias = assign(rows, weights, centers), []
     n_iter, settled, converged, inertia_at_refill = 0, False, False, math.inf
     variance, is_measured = 0.0, False
     with Progress("k-means iterations", max_iter, verbose) as progress:
         while n_iter < max_iter and not converged:
             n_iter += 1
-            moved, report = move_to_means(centers, current.centers, current.totals)
+            moved, report = to_means(centers, current.centers, current.totals)
             shift, inertia, n_filled = ops.to_host(report).tolist()
             inertias.append(inertia)
             if not is_measured:
@@ -73,7 +72,7 @@ def lloyd(
             if n_filled < centers.shape[0] and inertia < inertia_at_refill:
                 refill, inertia_at_refill = _refill_empty(rows, weights, current), inertia
             if refill:
-                moved = move_to_means(centers, *refill)[0]
+                moved = to_means(centers, *refill)[0]
             else:
                 converged = settled or shift <= tol * variance
             if refill or shift > 0:
@@ -114,30 +113,6 @@ def assign(
 
 
 @step
-def unit_vectors(ops: Backend, vectors: Array) -> Array:
-    return widen(ops, vectors, inverse_norms(ops, vectors))
-
-
-@step
-def _move_to_means(
-    ops: Backend, stored: Array, centers: Array, totals: Totals, *, spherical: bool
-) -> tuple[Array, Array]:
-    """New centres, and a report in one array, so that it takes one read.
-
-    It holds their squared move, the inertia before the move, and how many clusters have rows.
-    """
-    xp, filled = ops.xp, totals.weight > 0
-    means = ops.cast(centers, ops.wide) + mean_offsets(ops, totals)
-    n_filled = xp.sum(ops.cast(filled, ops.wide))
-    if spherical:
-        means = unit_vectors(ops, means)
-        filled = filled & has_direction(ops, means)  # opposite rows leave no mean direction
-    moved = xp.where(filled[:, None], ops.cast(means, stored.dtype), stored)
-    moves = ops.cast(moved, ops.wide) - stored
-    return moved, xp.stack([xp.sum(dots(ops, moves, moves)), xp.sum(totals.inertia), n_filled])
-
-
-@step
 def _spread(ops: Backend, centers: Array, totals: Totals) -> Array:
     """The rows' squares about their mean, and their mean variance, by the law of total variance."""
     xp, (weight, residual, inertia), offsets = ops.xp, totals, mean_offsets(ops, totals)
@@ -145,11 +120,6 @@ def _spread(ops: Backend, centers: Array, totals: Totals) -> Array:
     apart = means - weight @ means / total_weight
     squares = xp.sum(inertia + weight * dots(ops, apart, apart) - dots(ops, residual, offsets))
     return xp.abs(xp.stack([squares, squares / (total_weight * centers.shape[1])]))
-
-
-def mean_offsets(ops: Backend, totals: Totals) -> Array:
-    """From each centre to the mean of its rows."""
-    return totals.residual / ops.xp.where(totals.weight > 0, totals.weight, ops.xp.inf)[:, None]
 
 
 @step

@@ -7,11 +7,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from tenalgos.algorithms.kmeans.lloyd import Clustering, assign, clustering_of, mean_offsets
+from tenalgos.algorithms.kmeans.lloyd import Clustering, assign, clustering_of
 from tenalgos.core.backend import Array, Backend, leafwise, step
 from tenalgos.core.source import MatrixSource, PerBlock
 from tenalgos.core.transfer import move, to_host
-from tenalgos.kernels.clusters import Totals
+from tenalgos.kernels.clusters import Totals, mean_offsets
 
 
 class Past(NamedTuple):
