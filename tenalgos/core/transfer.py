@@ -1,6 +1,7 @@
 """Moving arrays to the backend that computes, and results back to where the caller keeps data."""
 
 from collections.abc import Iterable
+from functools import cache
 from itertools import chain
 from typing import Any, NamedTuple, Self
 
@@ -20,6 +21,7 @@ def to_host(data: Any) -> HostArray:
     return backend_holding(data).to_host(data)
 
 
+@cache
 def host_dtype(dtype: DType, xp: Any) -> np.dtype[Any]:
     """The NumPy counterpart of a float or integer type of the library `xp`."""
     if xp.isdtype(dtype, "real floating"):
