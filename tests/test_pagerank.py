@@ -243,3 +243,12 @@ def test_real_graphs_rank_as_in_igraph(data, name, backend):
     found = ta.pagerank(pairs, backend=backend)
     np.testing.assert_array_equal(found.nodes, nodes)
     assert_within(found.scores, igraph.Graph(len(nodes), codes, directed=True).pagerank())
+
+
+@pytest.mark.parametrize("backend", ["numpy", "jax"])
+@pytest.mark.parametrize("extreme", [1e-35, 1e35])
+def test_an_extreme_float32_weight_costs_the_others_no_digits(backend, extreme):
+    pairs, weights = np.array([[0, 1], [0, 2], [1, 0], [2, 2], [2, 0]]), [1, 3, extreme, 3, 7]
+    found = ta.pagerank(pairs, tol=1e-13, weights=np.float32(weights), backend=backend)
+    expected = solved(pairs, np.array(weights), np.full(3, 1 / 3), 0.85)
+    assert abs(found.scores - expected).sum() <= 1e-13

@@ -48,7 +48,10 @@ def margin_losses(before: HostArray, after: HostArray, per_unit: float, losses: 
 def expired(
     old: HostArray, losses: HostArray, start: int, stop: int, leads: Leads, ids: HostArray
 ) -> Any:
-    """Carry labels and margins forward, and list the rows whose margin is gone."""
+    """Carry labels and margins forward, and list the rows whose margin is gone.
+
+    `ids` needs room for a vector more than the rows.
+    """
     labels, margins, like, count = leads.labels, leads.margins, simd.register_zeros(old), 0
     for at in range(start, stop, simd.lanes_of(like)):
         label = simd.load_part(old, at, like)

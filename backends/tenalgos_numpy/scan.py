@@ -47,7 +47,7 @@ class _Search(NamedTuple):
     """The state of a batch of queries, a row for each."""
 
     queries: HostArray
-    limits: HostArray  # of the keys
+    limits: HostArray  # of the keys: the wanted one, or less
     k: int
     keys: HostArray  # the ranking of exact keys
     rows: HostArray
@@ -82,16 +82,16 @@ def scan(
         limits = _likely_limits(source, level, queries, part, wanted, k)
     left, cost = attempt(source, level, queries, part, wanted, found, may_give_up, limits)
 
-    def redo(numbers: HostArray, rungs: list[Rung], may_guess: bool) -> None:
+    def redo(numbers: HostArray, levels: list[Rung], guesses: bool) -> None:
         for some in threads.steps(slice(0, len(numbers)), n_rows * queries.shape[1], multiple=64):
             rest = ranking.new_result(len(again := numbers[some]), k)
-            scan(source, rungs, queries[again], part, wanted, rest, may_guess)
+            scan(source, levels, queries[again], part, wanted, rest, guesses)
             found.keys[again], found.rows[again] = rest
 
     is_short = (found.keys[:, -1] == np.inf) & (limits < wanted.limit)
     is_short[left] = False
-    redo(is_short.nonzero()[0], rungs, may_guess=False)
-    redo(left, rungs[1:], may_guess)
+    redo(is_short.nonzero()[0], rungs, guesses=False)
+    redo(left, rungs[1:], guesses=may_guess)
     return cost
 
 

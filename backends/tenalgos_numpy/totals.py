@@ -195,16 +195,17 @@ def move_to_means(
 
 @compiled
 def _move(centers: HostArray, totals: Totals, stored: HostArray, report: HostArray) -> None:
-    moves, inertia, n_filled = row_zeros(), 0.0, 0
+    moves = like = row_zeros()
+    inertia, n_filled = 0.0, 0
     for j in range(len(centers)):
         inertia += totals.inertia[j]
         if totals.weight[j] > 0:
             n_filled += 1
             for column in range(0, centers.shape[1], ROW_LANES):
                 at = j, column
-                before = convert(load_part(stored, at, moves), np.float64)
-                offset = load_part(totals.residual, at, moves) / totals.weight[j]
-                mean = convert(load_part(centers, at, moves) + offset, stored)
+                before = convert(load_part(stored, at, like), np.float64)
+                offset = load_part(totals.residual, at, like) / totals.weight[j]
+                mean = convert(load_part(centers, at, like) + offset, stored)
                 store_part(stored, at, mean)
                 move = convert(mean, np.float64) - before
                 moves = fma(move, move, moves)

@@ -32,6 +32,7 @@ def descend(ops: Backend, block: Block, tests: Tests, cases: Cases | None) -> Ar
     values, n_halvings = block.values, 0
     if isinstance(values, Entries):
         values, n_halvings = found = block.scratch.get("searchable") or _searchable(ops, values)
+        # Entries that were in order count too, since this keeps them alive.
         block.scratch.keep("searchable", found, 12 * values.data.shape[0])
     rows = ops.arange(block.values.shape[0]) if cases is None else cases.rows
     nodes = ops.full(rows.shape, 0, ops.xp.int32) if cases is None else cases.nodes

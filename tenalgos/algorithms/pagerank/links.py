@@ -86,7 +86,7 @@ def _in_range(edges: Any, n_nodes: int) -> Any:
         return edges
 
     def largest_of(graph: Any) -> HostArray:
-        largest = np.zeros(n_nodes, np.result_type(graph.weights, np.float32))
+        largest = np.zeros(n_nodes, np.result_type(graph.weights, np.float64))
         np.maximum.at(largest, graph.sources, graph.weights)
         return largest
 

@@ -30,7 +30,7 @@ def rows_to_walk(
         return Rows(
             ops, matrix, result_bytes=result_bytes, once=once, unchecked=True, first_row=first_row
         )
-    lookup = 5 * matrix.nnz // matrix.shape[0] + 8  # what `descend` may keep, over 4
+    lookup = 5 * matrix.nnz // matrix.shape[0] + 8  # what `descend` may take to sort a row, over 4
     row_bytes = max(result_bytes, lookup)
     return SparseRows(
         ops, matrix, result_bytes=row_bytes, whole_cells=True, reused=not once, first_row=first_row
