@@ -80,6 +80,14 @@ def _rmat(scale: int, weighted: bool = False) -> Any:
     return matrix
 
 
+def _random_links(n: int, m: int) -> Any:
+    """From any node to some popular ones. Repeats add up, and extrapolation saves no pass."""
+    random = np.random.default_rng(7)
+    sources = random.integers(0, n, m)
+    targets = random.permutation(n)[(n * random.random(m) ** 3).astype(int)]
+    return sparse.csr_array((np.ones(m), tuple(np.array([sources, targets], np.int32))), (n, n))
+
+
 def _real_graph(name: str) -> Any:
     _, ends = np.unique(np.array(_lines(f"graphs/{name}"), int).T, return_inverse=True)
     shape = (ends.max() + 1,) * 2
@@ -186,6 +194,7 @@ def _real(suite: str, file: str, support: float, kind: type = int) -> Workload:
 WORKLOADS = [
     ranks("main", 2, "R-MAT, 524,288 nodes", partial(_rmat, 19)),
     ranks("other", 2, "R-MAT, 262,144 nodes, weighted", partial(_rmat, 18, weighted=True)),
+    ranks("other", 2, "of random links, 377,001 nodes", partial(_random_links, 377_001, 4 * 10**6)),
     ranks("small", 1, "R-MAT, 1,024 nodes", partial(_rmat, 10)),
     ranks("gpu", 2, "R-MAT, 4,194,304 nodes", partial(_rmat, 22)),
     itemsets("other", 2, "of 500,000 made baskets", partial(_made_baskets, 500_000, 2_000), 0.001),
