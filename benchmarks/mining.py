@@ -195,6 +195,9 @@ WORKLOADS = [
     ranks("main", 2, "R-MAT, 524,288 nodes", partial(_rmat, 19)),
     ranks("other", 2, "R-MAT, 262,144 nodes, weighted", partial(_rmat, 18, weighted=True)),
     ranks("other", 2, "of random links, 377,001 nodes", partial(_random_links, 377_001, 4 * 10**6)),
+    ranks(
+        "other", 2, "of random links, 2,000,003 nodes", partial(_random_links, 2_000_003, 2 * 10**7)
+    ),
     ranks("small", 1, "R-MAT, 1,024 nodes", partial(_rmat, 10)),
     ranks("gpu", 2, "R-MAT, 4,194,304 nodes", partial(_rmat, 22)),
     itemsets("other", 2, "of 500,000 made baskets", partial(_made_baskets, 500_000, 2_000), 0.001),

@@ -13,6 +13,8 @@ from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 
 import tenalgos as ta
+from tenalgos.algorithms.pagerank.graph import as_graph
+from tenalgos.algorithms.pagerank.links import Links
 from tenalgos.conformance import variants
 from tenalgos.conformance.mining_cases import solved
 
@@ -127,6 +129,27 @@ def test_the_bound_allows_for_the_long_sum_of_a_hub(numpy_ops, damping, tol):
     assert_within(found.scores, (1 - damping) / n + damping * (np.arange(n) == 0), found.error)
     assert found.n_iter < 100
     assert found.converged == (found.error <= tol)
+
+
+def test_the_bound_counts_the_edges_into_a_hub(numpy_ops):
+    n = 1000
+    links = Links(numpy_ops, as_graph(np.c_[np.arange(n), np.zeros(n, int)], None, None, True), n)
+    links.followed(np.ones((1, n)))
+    assert links.degrees.tolist() == [n + 1] + [1] * (n - 1)
+
+
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_a_graph_too_wide_for_the_cache(numpy_ops, is_weighted):
+    """One node has a third of the edges, and the last quarter of the nodes have none."""
+    random, n, m = np.random.default_rng(0), 2**20 + 3, 2**21 + 9
+    sources, targets = random.integers(3 * n // 4, size=(2, m))
+    targets[::3] = 70_000
+    weights = random.random(m) if is_weighted else np.ones(m)
+    graph = as_graph(np.c_[sources, targets], weights, range(n), True)
+    shares = weights / np.bincount(sources, weights)[sources]
+    scores = random.random((2, n))
+    expected = [np.bincount(targets, shares * row[sources], n) for row in scores]
+    np.testing.assert_allclose(Links(numpy_ops, graph, n).followed(scores), expected, rtol=1e-10)
 
 
 def test_threads_share_a_batch_of_rankings(numpy_ops):

@@ -1,7 +1,7 @@
-"""Passing amounts along edges as they lie, with no sorting or transposing.
+"""Passing amounts along edges, with no sorting or transposing.
 
-The edges are cut into parts by their number alone, each with its own sums, so the bits do not
-depend on the thread count.
+The edges are cut into parts by the graph alone, each with its own sums, so the bits do not depend
+on the thread count.
 """
 
 from functools import reduce
@@ -13,6 +13,7 @@ from tenalgos.core.backend import Backend, HostArray
 from tenalgos.core.block import Block
 from tenalgos_numpy import threads
 from tenalgos_numpy.jit import compiled, frozen, inline, unsigned
+from tenalgos_numpy.mining.bands import Band, narrower
 from tenalgos_numpy.rowwise import factor_at, optional
 from tenalgos_numpy.simd import (
     absolute,
@@ -26,8 +27,6 @@ from tenalgos_numpy.simd import (
     where,
 )
 
-type _Part = tuple[HostArray, HostArray, HostArray]  # sources, targets and optional weights
-
 _LEAST_EDGES = 2**16  # in a part
 _MOST_PARTS = 16
 _LINE = 16  # edges whose sources fill a cache line
@@ -36,34 +35,27 @@ _STREAMS = 4  # of edges added in turn, since one source's edges wait for each o
 
 
 @inline
-def _pass_along(
-    sources: HostArray,
-    targets: HostArray,
-    weights: HostArray,
-    edge: int,
-    given: HostArray,
-    got: HostArray,
-) -> None:
-    got[unsigned(targets[edge])] += factor_at(weights, edge) * given[unsigned(sources[edge])]
+def _pass_along(part: Band, edge: int, given: HostArray, got: HostArray) -> None:
+    amount = factor_at(part.weights, edge) * given[unsigned(part.sources[edge])]
+    got[unsigned(part.targets[edge])] += amount
 
 
 @compiled
-def _spread(
-    sources: HostArray, targets: HostArray, weights: HostArray, amounts: HostArray, sums: HostArray
-) -> None:
-    n_edges, line, ahead = unsigned(len(sources)), unsigned(_LINE), unsigned(_AHEAD)
-    n_early = unsigned(max(len(sources) - _AHEAD, 0) // _LINE * _LINE)
+def _spread(part: Band, amounts: HostArray, sums: HostArray, first: int) -> None:
+    """The sums of the part's nodes are the columns of `sums` from `first` on."""
+    n_edges, line, ahead = unsigned(len(part.sources)), unsigned(_LINE), unsigned(_AHEAD)
+    n_early = unsigned(max(len(part.sources) - _AHEAD, 0) // _LINE * _LINE)
     for row in range(len(amounts)):
-        given, got = amounts[row], sums[row]
+        given, got = amounts[row], sums[row, first : first + part.width]
         got[:] = 0
-        for first in range(unsigned(0), n_early, line):
-            prefetch(sources, first + line * ahead)
-            prefetch(targets, first + line * ahead)
+        for start in range(unsigned(0), n_early, line):
+            prefetch(part.sources, start + line * ahead)
+            prefetch(part.targets, start + line * ahead)
             for place in range(line):
-                prefetch(got, targets[first + place + ahead])
-                _pass_along(sources, targets, weights, first + place, given, got)
+                prefetch(got, part.targets[start + place + ahead])
+                _pass_along(part, start + place, given, got)
         for edge in range(n_early, n_edges):
-            _pass_along(sources, targets, weights, edge, given, got)
+            _pass_along(part, edge, given, got)
 
 
 @compiled
@@ -78,41 +70,58 @@ def _add_weights(sources: HostArray, weights: HostArray, sums: HostArray) -> Non
         sums[unsigned(sources[edge])] += factor_at(weights, edge)
 
 
-def _parts(block: Block, n_nodes: int) -> list[_Part]:
-    parts: list[_Part] | None = block.scratch.get("parts")
+def _whole(block: Block, n_nodes: int) -> Band:
+    sources, targets, weights = block.values
+    whole = Band(frozen(sources), frozen(targets), optional(weights), 0, n_nodes)
+    return whole.edges(slice(block.length))
+
+
+def _parts(band: Band, all_edges: int) -> list[Band]:
+    """A band with a small share of all edges stays whole."""
+    n_edges = len(band.sources)
+    most = min(n_edges // _LEAST_EDGES, _MOST_PARTS * n_edges // all_edges)
+    n_parts = 1 << max(min(max(n_edges // (4 * band.width), 2), most).bit_length() - 1, 0)
+    return list(map(band.edges, threads.even_ranges(n_edges, n_parts))) if n_edges else [band]
+
+
+def _parts_by_band(block: Block, n_nodes: int) -> list[list[Band]]:
+    parts: list[list[Band]] | None = block.scratch.get("parts")
     if parts is None:
-        wanted = min(max(block.length // (4 * n_nodes), 2), block.length // _LEAST_EDGES)
-        n_parts = 1 << max(min(wanted, _MOST_PARTS).bit_length() - 1, 0)
-        ends, weights = list(map(frozen, block.values[:2])), optional(block.values.weights)
-        parts = [
-            (ends[0][some], ends[1][some], weights[some])
-            for some in threads.even_ranges(block.length, n_parts)
-        ]
-        if block.scratch.get("edges") is block.values:  # or else views would keep them alive
-            block.scratch.keep("parts", parts, 0)
+        whole = _whole(block, n_nodes)
+        if whole.repays_dealing and block.scratch.has_room(whole.n_bytes):
+            parts = [_parts(band, block.length) for band in narrower(whole)]
+            block.scratch.keep("parts", parts, whole.n_bytes)
+        else:
+            parts = [_parts(whole, block.length)]
+            if block.scratch.get("edges") is block.values:  # or else views would keep them alive
+                block.scratch.keep("parts", parts, 0)
     return parts
 
 
 def spread(ops: Backend, block: Block, amounts: HostArray) -> HostArray:
-    amounts, parts = frozen(ops.contiguous(amounts)), _parts(block, amounts.shape[1])
-    sums = [np.empty(amounts.shape) for _ in parts]
-    surfers = threads.ranges(len(amounts), 32 * block.length / len(parts), multiple=1)
+    amounts, sums = frozen(ops.contiguous(amounts)), np.empty(amounts.shape)
+    bands = _parts_by_band(block, amounts.shape[1])
+    # A band's first part adds to the result itself.
+    firsts = [(first, sums, first.first) for first, *_ in bands]
+    others = [(part, np.empty((len(sums), part.width)), 0) for _, *rest in bands for part in rest]
+    surfers = threads.ranges(len(sums), 32 * block.length / len(firsts + others), multiple=1)
     tasks = [
-        (*edges, amounts[some], own[some])
-        for edges, own in zip(parts, sums, strict=True)
+        (part, amounts[some], own[some], first)
+        for part, own, first in firsts + others
         for some in surfers
     ]
     threads.run(lambda arguments: _spread(*arguments), tasks)
-    return reduce(iadd, sums)
+    for part, own, _ in others:
+        sums[:, part.first : part.first + part.width] += own
+    return sums
 
 
 def out_weights(ops: Backend, block: Block, *, n_nodes: int) -> HostArray:
-    def task(edges: _Part) -> HostArray:
-        sources, _, weights = edges
-        _add_weights(sources, weights, sums := np.empty(n_nodes))
+    def task(part: Band) -> HostArray:
+        _add_weights(part.sources, part.weights, sums := np.empty(n_nodes))
         return sums
 
-    return reduce(iadd, threads.run(task, _parts(block, n_nodes)))
+    return reduce(iadd, threads.run(task, _parts(_whole(block, n_nodes), block.length)))
 
 
 @inline

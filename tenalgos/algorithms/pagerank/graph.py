@@ -26,6 +26,7 @@ from tenalgos.core.transfer import to_host
 
 _WEIGHT, _SOURCES, _TARGETS = "weight", ["source", "src", "from"], ["target", "dst", "to"]
 _WHOLE_FLOATS = 2**53
+_LIGHTEST, _HEAVIEST = 1e-15, 1e15  # sums and inverses of these stay within any float type
 
 
 class Graph(NamedTuple):
@@ -33,13 +34,15 @@ class Graph(NamedTuple):
     sources: HostArray  # (m,) int32 places in `nodes`
     targets: HostArray
     weights: HostArray | None  # (m,) None if they are all equal
+    has_extremes: bool = False  # among the weights
 
     def both_ways(self) -> "Graph":
         """A loop stays one edge."""
-        nodes, sources, targets, weights = self
+        nodes, sources, targets, weights, has_extremes = self
         turned = sources != targets
         ends = np.append(sources, targets[turned]), np.append(targets, sources[turned])
-        return Graph(nodes, *ends, None if weights is None else np.append(weights, weights[turned]))
+        weights = None if weights is None else np.append(weights, weights[turned])
+        return Graph(nodes, *ends, weights, has_extremes)
 
 
 def nodes_and_edges(data: Any, weights: Any, nodes: Any, directed: bool) -> tuple[HostArray, Any]:
@@ -57,7 +60,7 @@ def nodes_and_edges(data: Any, weights: Any, nodes: Any, directed: bool) -> tupl
         return as_graph(edges, name if own is None else own, None, directed, is_part=True)
 
     def renumbered(part: Graph, places: HostArray) -> Graph:
-        return Graph(np.empty(0), places[part.sources], places[part.targets], part.weights)
+        return Graph(np.empty(0), places[part.sources], places[part.targets], *part[3:])
 
     parts = rows.map(of_part, numbers)
     ids, places = union_of(parts.fetch(lambda part: part.nodes))
@@ -220,4 +223,9 @@ def _weighted(graph: Graph, given: Any, is_part: bool = False) -> Graph:
             f"The edge from {source!r} to {target!r} has the weight {weights[edge]}; weights must "
             "be finite, and 0 or more."
         )
-    return graph if 0 < lowest == highest and not is_part else graph._replace(weights=weights)
+    if 0 < lowest == highest and not is_part:
+        return graph
+    if lowest == 0 and weights.dtype.kind == "f":
+        lowest = weights.min(where=weights > 0, initial=1)
+    has_extremes = 0 < float(lowest) <= _LIGHTEST or float(highest) >= _HEAVIEST
+    return graph._replace(weights=weights, has_extremes=has_extremes)

@@ -16,7 +16,6 @@ from tenalgos.core.memory import Budget, Scratch, within_limit
 from tenalgos.kernels.edges import Edges, out_weights, spread
 
 _EDGE_BYTES = 16
-_SAFE_WEIGHTS = 1e-15, 1e15  # sums and inverses of these stay within any float type
 
 
 class Links:
@@ -76,13 +75,15 @@ class EdgeRows(LocalSource):
 
 
 def _degrees(ops: Backend, block: Block, *, width: int) -> Array:
-    ends = (block._replace(values=Edges(end, end, None)) for end in block.values[:2])
+    ends = (
+        block._replace(values=Edges(end, end, None), scratch=Scratch()) for end in block.values[:2]
+    )
     return sum(out_weights(ops, side, n_nodes=width) for side in ends)
 
 
 def _in_range(edges: Any, n_nodes: int) -> Any:
     """Only the ratios of one node's weights count, so extreme ones become shares of its largest."""
-    if all(from_parts(_has_safe_weights, edges)):
+    if not any(from_parts(lambda graph: graph.has_extremes, edges)):
         return edges
 
     def largest_of(graph: Any) -> HostArray:
@@ -93,14 +94,6 @@ def _in_range(edges: Any, n_nodes: int) -> Any:
     largest = reduce(np.maximum, from_parts(largest_of, edges))
     largest[largest == 0] = 1
     return map_parts(lambda g: g._replace(weights=g.weights / largest[g.sources]), edges)
-
-
-def _has_safe_weights(graph: Graph) -> bool:
-    weights, (least, most) = graph.weights, _SAFE_WEIGHTS
-    if weights is None or weights.dtype.kind != "f":
-        return True
-    lowest = weights.min() or weights.min(where=weights > 0, initial=1)  # the first is quicker
-    return float(lowest) > least and float(weights.max()) < most
 
 
 @step
