@@ -7,6 +7,7 @@ from sklearn import neighbors
 
 import tenalgos as ta
 from tenalgos.conformance import reference
+from tenalgos.kernels.metric import metric_named
 
 random = np.random.default_rng(0)
 X, Q = random.normal(size=(600, 11)), random.normal(size=(120, 11))
@@ -167,6 +168,7 @@ def test_boxes_on_jax_give_the_answers_of_numpy(metric, unit, radius):
     [
         (1, "float64", "euclidean"),
         (2, "float32", "manhattan"),
+        (12, "float64", "sqeuclidean"),
         (40, "float32", "euclidean"),
         (40, "float64", "cosine"),
         (40, "float32", "chebyshev"),
@@ -182,6 +184,31 @@ def test_radius_by_tree_or_shortlist_is_exact(n_features, dtype, metric, share, 
     np.testing.assert_array_equal(list(map(len, rows)), (expected <= radius).sum(axis=1))
     np.testing.assert_array_equal(np.concatenate(rows), (expected <= radius).nonzero()[1])
     np.testing.assert_array_equal(np.concatenate(distances), expected[expected <= radius])
+
+
+@pytest.mark.parametrize("n_features", [1, 12])
+def test_radius_lists_that_outgrow_their_buffers(n_features, numpy_ops):
+    """The first queries are far from all rows, and the others near millions among them."""
+    X = np.random.default_rng(0).normal(size=(12_001, n_features))
+    queries = X[:600] + 100 * (np.arange(600) < 70)[:, None]
+    expected = reference.distances(queries, X, "euclidean")
+    radius = np.quantile(expected, 0.8, method="lower")
+    model = ta.NearestNeighbors(radius=radius, backend=numpy_ops).fit(X)
+    distances, rows = model.radius_neighbors(queries)
+    np.testing.assert_array_equal(np.concatenate(rows), (expected <= radius).nonzero()[1])
+    np.testing.assert_array_equal(np.concatenate(distances), expected[expected <= radius])
+    graph = model.radius_neighbors_graph(queries)
+    np.testing.assert_array_equal(graph.toarray(), expected <= radius)
+
+
+@pytest.mark.parametrize("name", ["euclidean", "cosine", "manhattan"])
+def test_the_last_key_is_the_boundary(name):
+    metric, ops = metric_named(name), ta.get_backend("numpy")
+    radii = np.append(10 ** np.random.default_rng(0).uniform(-170, 150, 500), [0, 5e-324])
+    keys = np.array([metric.last_key(radius) for radius in radii.tolist()])
+    assert (metric.distances(ops, keys) <= radii).all()
+    assert (metric.distances(ops, np.nextafter(keys, np.inf)) > radii).all()
+    assert metric.last_key(np.inf) == np.inf
 
 
 @pytest.mark.parametrize("n_features", [3, 20])

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from tenalgos.core.block import Block
 from tenalgos.kernels.metric import Metric
 from tenalgos.kernels.pairwise import Near
 from tenalgos_numpy import simd, threads
-from tenalgos_numpy.jit import compiled, signed, unsigned
+from tenalgos_numpy.jit import compiled, inline, signed, unsigned
 from tenalgos_numpy.kdtree import Tree
 from tenalgos_numpy.levels import (
     Level,
@@ -22,15 +23,20 @@ from tenalgos_numpy.levels import (
     ladder,
     probe_count,
 )
-from tenalgos_numpy.neighbors import queries_at_once, tree_of
+from tenalgos_numpy.neighbors import tree_of
 from tenalgos_numpy.rowwise import pair_keys, source_of, wide
 from tenalgos_numpy.sweep import PROBES
-from tenalgos_numpy.tile import fill_from, lanes, new_ids, new_panel, tile
+from tenalgos_numpy.tile import fill_from, lanes, new_ids, new_panel, next_bit, tile
 from tenalgos_numpy.tree_search import list_within, new_walk
 
-_FEWEST_ROUGH_FEATURES = 32
+_FEWEST_ROUGH_FEATURES = 10
 _RECHECKED_SHARE = 1 / 16  # of the pairs; the exact tile does all in the time that these take
-_BATCH_PAIRS = 2**14
+_BATCH_PAIRS = 2**20  # NumPy asks for huge pages for so many, which are quicker to touch
+_PROBES_AT_ONCE = 64
+_FEW_BITS = 3  # so many rows of a panel are quicker to list one by one
+_FIRST_ROOM, _GROWTH = 2**11, 4  # of each probe's list
+_SPILL = 16  # a vector is stored whole at a list's end
+_COPY_WORK = 128  # for each pair, most of which goes into the first touch of its memory
 
 
 class Listed(NamedTuple):
@@ -44,13 +50,6 @@ class Listed(NamedTuple):
         """Those of lists that lie end to end, in new arrays. These are overwritten."""
         end = _drop_above(limit, self)
         return Listed(self.counts.copy(), self.keys[:end].copy(), self.rows[:end].copy())
-
-    def within(
-        self, ops: Backend, radius: float, metric: Metric, directed: HostArray | None = None
-    ) -> Near:
-        """For exact keys."""
-        distances = metric.distances(ops, self.keys, directed)
-        return Near(*self._replace(keys=distances).at_most(radius))
 
 
 @compiled
@@ -67,13 +66,19 @@ def _drop_above(limit: float, lists: Listed) -> Any:
     return end
 
 
-def joined(block: Block, parts: list[Near]) -> Near:
-    """With rows numbered within the whole input."""
-    counts, distances, rows = zip(*parts, strict=True)
-    numbers = np.concatenate(rows, dtype=np.int64)
-    if block.start:
-        numbers += block.start
-    return Near(np.concatenate(counts), np.concatenate(distances), numbers)
+def joined(ops: Backend, block: Block, parts: list[Listed], metric: Metric) -> Near:
+    """Of exact keys, with rows numbered within the whole input."""
+    starts = list(accumulate((len(part.rows) for part in parts), initial=0))
+    distances, rows = np.empty(starts[-1]), np.empty(starts[-1], np.int64)
+
+    def task(some: slice) -> None:
+        for part, start in zip(parts[some], starts[some], strict=True):
+            own = slice(start, start + len(part.rows))
+            distances[own] = metric.distances(ops, part.keys)
+            np.add(part.rows, block.start, out=rows[own], dtype=np.int64)
+
+    threads.run(task, threads.ranges(len(parts), _COPY_WORK * len(rows) / len(parts), multiple=1))
+    return Near(np.concatenate([part.counts for part in parts]), distances, rows)
 
 
 def within_radius(
@@ -83,34 +88,42 @@ def within_radius(
         return NotImplemented  # the tile's powers are not exact
     if block.scale is not None and not (block.scale.all() and probes.any(axis=1).all()):
         return NotImplemented  # a row of zeros has a distance of its own
-    (m, n_features), wanted = probes.shape, (float(metric.key_above(radius)), metric.p)
+    (m, n_features), wanted = probes.shape, (metric.last_key(float(radius)), metric.p)
     tree, rough = tree_of(block, source_of(block), m, k=0), None
     if not tree and n_features >= _FEWEST_ROUGH_FEATURES:
         frame = frame_if_repaid(block, m) if metric.p == 2 else None
         rough = ladder(block, probes, metric.p, frame)[0]
 
-    def task(some: slice) -> list[Near]:
+    def task(some: slice) -> list[Listed]:
         own = wide(probes[some])
-        lists = _walked(tree, own, *wanted) if tree else _scanned(ops, block, rough, own, *wanted)
-        return [listed.within(ops, float(radius), metric) for listed in lists]
+        return list(
+            _walked(tree, own, *wanted) if tree else _scanned(ops, block, rough, own, *wanted)
+        )
 
     per_probe = block.length * (n_features + (0 if tree else 8)) * 4
     parts = threads.run(task, threads.ranges(m, per_probe, PROBES))
-    return joined(block, [batch for part in parts for batch in part])
+    return joined(ops, block, [batch for part in parts for batch in part], metric)
 
 
 def _scanned(
     ops: Backend, block: Block, rough: Rung | None, probes: HostArray, limit: float, p: float
 ) -> Iterator[Listed]:
     """The rough level makes shortlists, until one is too long."""
-    at_once = min(queries_at_once(block), len(probes))
-    shape = at_once, block.length + 16
-    keys, rows = np.empty(shape), np.empty(shape, np.int32)
+    at_once = min(_PROBES_AT_ONCE, len(probes))
+    keys = np.empty((at_once, _FIRST_ROOM))
+    rows = np.empty(keys.shape, np.int32)
 
     def listed(level: Level) -> Listed:
-        panel, counts = new_panel(level), np.zeros(len(batch), np.int64)
-        scores = np.empty(panel.shape[1])
-        _list(level, panel, new_ids(panel), p, limit, scores, Listed(counts, keys, rows))
+        nonlocal keys, rows
+        panel, counts, done = new_panel(level), np.zeros(len(batch), np.int64), 0
+        scores, ids = np.empty(panel.shape[1]), new_ids(panel)
+        spare = panel.shape[1] + _SPILL
+        while done < block.length:
+            longest = int(counts.max())
+            if keys.shape[1] < longest + spare:
+                width = min(_GROWTH * longest, block.length) + spare
+                keys, rows = (_widened(each, longest, width) for each in (keys, rows))
+            done = _list(level, panel, ids, p, limit, scores, Listed(counts, keys, rows), done)
         ends = list(enumerate(counts.tolist()))
         return Listed(counts, *(np.concatenate([a[j, :n] for j, n in ends]) for a in (keys, rows)))
 
@@ -120,10 +133,17 @@ def _scanned(
             found = listed(rough(batch))
             if len(found.rows) <= _RECHECKED_SHARE * len(batch) * block.length:
                 partners = np.arange(len(batch)).repeat(found.counts)
-                yield found._replace(keys=pair_keys(ops, block, found.rows, batch, partners, p=p))
+                exact = pair_keys(ops, block, found.rows, batch, partners, p=p)
+                yield found._replace(keys=exact).at_most(limit)
                 continue
             rough = None
         yield listed(float64_level(source_of(block), p, batch))
+
+
+def _widened(lists: HostArray, used: int, width: int) -> HostArray:
+    wider = np.empty((len(lists), width), lists.dtype)
+    wider[:, :used] = lists[:, :used]
+    return wider
 
 
 @compiled
@@ -135,10 +155,17 @@ def _list(
     limit: float,
     scores: HostArray,
     lists: Listed,
-) -> None:
-    """`lists` has a row of scores and one of rows for each probe."""
-    like, n_rows, reach = simd.register_zeros(scores), len(level.rows), cutoff(level.error, limit)
-    for first in range(0, n_rows, lanes(panel)):
+    start: int,
+) -> int:
+    """`lists` has a row of scores and one of rows for each probe.
+
+    Returns the row to go on from, once one of them is nearly full.
+    """
+    n_rows, reach = len(level.rows), cutoff(level.error, limit)
+    longest, most = 0, lists.keys.shape[1] - lanes(panel) - _SPILL
+    for first in range(start, n_rows, lanes(panel)):
+        if longest > most:
+            return first
         real = fill_from(panel, level, ids, first, n_rows)
         for j in range(0, probe_count(level), PROBES):
             a, b, c, d = tile(panel, level, j, p)
@@ -146,14 +173,31 @@ def _list(
                 bits = simd.unset_bits(a > reach) & real
                 if bits:
                     simd.store(scores, 0, a)
-                    for lane in range(0, lanes(panel), simd.lanes_of(like)):
-                        found, rows = simd.load(scores, lane, like), simd.lane_numbers(like)
-                        inside = simd.flags_of(bits >> unsigned(lane), like)
-                        end = probe, lists.counts[probe]
-                        simd.store(lists.keys, end, simd.compress(found, inside))
-                        simd.store(lists.rows, end, simd.compress(rows + (first + lane), inside))
-                        lists.counts[probe] += simd.count_true(inside)
+                    _append(lists, probe, scores, bits, first, lanes(panel))
+                    longest = max(longest, lists.counts[probe])
                 a, b, c = b, c, d
+    return n_rows
+
+
+@inline
+def _append(
+    lists: Listed, probe: int, scores: HostArray, bits: Any, first: int, n_lanes: int
+) -> None:
+    """The rows of a panel whose bits are set."""
+    like, end = simd.register_zeros(scores), lists.counts[probe]
+    if simd.count_ones(bits) <= _FEW_BITS:
+        while bits:
+            lane, bits = next_bit(bits)
+            lists.keys[probe, end], lists.rows[probe, end] = scores[lane], first + lane
+            end += 1
+    else:
+        for lane in range(0, n_lanes, simd.lanes_of(like)):
+            found, rows = simd.load(scores, lane, like), simd.lane_numbers(like) + (first + lane)
+            inside = simd.flags_of(bits >> unsigned(lane), like)
+            simd.store(lists.keys, (probe, end), simd.compress(found, inside))
+            simd.store(lists.rows, (probe, end), simd.compress(rows, inside))
+            end += simd.count_true(inside)
+    lists.counts[probe] = end
 
 
 class _Sorting(NamedTuple):
@@ -167,10 +211,11 @@ def _walked(tree: Tree, probes: HostArray, limit: float, p: float) -> Iterator[L
     n_rows, walk = len(tree.rows), new_walk(tree, 1)
     marks, room = np.zeros(n_rows // 64 + 1, np.uint64), n_rows + _BATCH_PAIRS
     sorting = _Sorting(np.empty(n_rows), np.empty_like(tree.rows), marks, np.empty_like(marks))
-    lists = Listed(np.empty(len(probes), np.int64), np.empty(room), np.empty(room, np.int32))
     while len(probes):
+        lists = Listed(np.empty(len(probes), np.int64), np.empty(room), np.empty(room, np.int32))
         n_done, end = _list_in_order(tree, probes, limit, p, walk, sorting, lists)
-        yield Listed(lists.counts[:n_done], lists.keys[:end], lists.rows[:end])
+        found = Listed(lists.counts[:n_done], lists.keys[:end], lists.rows[:end])
+        yield found if 2 * end > room else Listed(*(each.copy() for each in found))
         probes = probes[n_done:]
 
 

@@ -27,6 +27,7 @@ from tenalgos_numpy.simd import (
     store,
 )
 
+_PAIRS_AHEAD = 8
 NOTHING = frozen(np.empty(0))  # for an optional float64 vector; None would compile a second kernel
 
 
@@ -143,6 +144,8 @@ def _pair_keys(
     keys: HostArray,
 ) -> None:
     for first in range(0, len(keys), 4):
+        for coming in range(first + _PAIRS_AHEAD, min(first + _PAIRS_AHEAD + 4, len(keys))):
+            prefetch_row(source.values, rows[coming])
         left, right = four_of(rows, first, len(keys)), four_of(partners, first, len(keys))
         found = four_exact_keys(source, left, probes, right, p)
         for i in range(min(4, len(keys) - first)):

@@ -204,20 +204,21 @@ def within_radius(ops: Backend, block: Block, probes: Any, radius: float, *, met
     left, limit = _side(probes, metric.p), metric.key_above(radius)
     has_own = has_direction(ops, probes)
 
-    def inside(some: slice, near: HostArray, exactly: Use | None) -> pairwise.Near:
+    def inside(some: slice, near: HostArray, exactly: Use | None) -> lists.Listed:
         m, every = len(near), np.arange(block.length, dtype=np.int32)
         found = lists.Listed(np.full(m, block.length), near.reshape(-1), np.tile(every, m))
-        found, directed = found.at_most(limit * (1 + _error(block))), None
+        found = found.at_most(limit * (1 + _error(block)))
         owners = np.arange(m).repeat(found.counts)
         if exactly:
             found = found._replace(keys=exactly(owners, found.rows))
         if block.scale is not None:
-            directed = (block.scale[found.rows] > 0) & has_own[some][owners]
-        return found.within(ops, float(radius), metric, directed)
+            found.keys[(block.scale[found.rows] == 0) | ~has_own[some][owners]] = NO_DIRECTION_KEY
+        return found.at_most(metric.last_key(float(radius)))
 
     turns, right = np.arange(_SAMPLED_PAIRS), _kept(ops, block, _side, metric.p)
     sample = _exact_keys(left, turns % len(left.keys), right, turns * block.length // len(turns))
-    return lists.joined(block, _from_queries(ops, block, left, (sample <= limit).mean(), inside))
+    parts = _from_queries(ops, block, left, (sample <= limit).mean(), inside)
+    return lists.joined(ops, block, parts, metric)
 
 
 def pair_keys(

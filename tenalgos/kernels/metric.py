@@ -46,10 +46,24 @@ class Metric(NamedTuple):
 
     def key_above(self, distance: float) -> float:
         """A key that no pair within `distance` exceeds, whatever the rounding."""
-        key = (
-            distance * distance if self.takes_root else 2 * distance if self.is_cosine else distance
-        )
-        return key * (1 + 1e-6)
+        return self._rounded_key(distance) * (1 + 1e-6)
+
+    def last_key(self, distance: float) -> float:
+        """The largest float64 key that is within `distance`."""
+
+        def is_within(key: float) -> bool:
+            found = math.sqrt(key) if self.takes_root else key / 2 if self.is_cosine else key
+            return found <= distance
+
+        key = self._rounded_key(distance)
+        while not is_within(key):
+            key = math.nextafter(key, 0)
+        while key < math.inf and is_within(following := math.nextafter(key, math.inf)):
+            key = following
+        return key
+
+    def _rounded_key(self, distance: float) -> float:
+        return distance * (distance if self.takes_root else 2 if self.is_cosine else 1)
 
 
 def has_direction(ops: Backend, rows: Array) -> Array:

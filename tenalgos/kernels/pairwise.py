@@ -1,11 +1,13 @@
 """The full matrix of distances, and the part of it that is within a radius."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from tenalgos.core.backend import Array, Backend, DType, HostArray, Kernel, kernel, step
 from tenalgos.core.block import Block, is_data, widen
+from tenalgos.core.memory import within_limit
 from tenalgos.core.transfer import move
 from tenalgos.kernels.distance import block_keys, keys_of, pair_keys
 from tenalgos.kernels.metric import Metric, has_direction
@@ -13,6 +15,7 @@ from tenalgos.kernels.revise import revise
 from tenalgos.kernels.shortlist import center, origin_of, slack_of
 
 _PRODUCT_FEATURES = 16  # with fewer, differences are as quick as the product form
+_LEAST_FLAGGED = 16  # probes at a time
 _INEXACTNESS = 1 + 1e-4  # covers `distance_matrix`
 
 
@@ -103,7 +106,9 @@ def within_radius(
     ops: Backend, block: Block, probes: Array, radius: float, *, metric: Metric
 ) -> Near:
     """The block's rows that are at most `radius` from each of the (m, d) probes."""
-    near = may_be_within(ops, block, probes, radius, metric=metric)
+    fitting = within_limit(ops.block_bytes, share=0.25) // (16 * block.values.shape[0])
+    flags_of = partial(may_be_within, ops, block, radius=radius, metric=metric)
+    near = ops.map_tiles(flags_of, 1 << max(fitting, _LEAST_FLAGGED).bit_length() - 1, probes)
     return near_among(ops, block, probes, near, radius, metric, pair_keys)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
@@ -244,9 +245,13 @@ class NearestNeighbors(NeighborSearch):
             Two NumPy object arrays that hold an array of distances and of row numbers for each
             query, or only the latter.
         """
-        counts, distances, rows = self._within(X, radius, sort_results)
-        found = _as_lists(distances, counts), _as_lists(rows, counts)
-        return found if return_distance else found[1]
+        parts, n_queries = self._within(X, radius, sort_results)
+        distances, rows = np.empty(n_queries, object), np.empty(n_queries, object)
+        for part in parts:
+            rows[part.queries] = part.split(part.rows)
+            if return_distance:
+                distances[part.queries] = part.split(part.distances)
+        return (distances, rows) if return_distance else rows
 
     def radius_neighbors_graph(
         self,
@@ -257,30 +262,21 @@ class NearestNeighbors(NeighborSearch):
     ) -> Any:
         """`radius_neighbors` as an (m, n) SciPy CSR matrix of ones, or of distances."""
         checks.check_choice(mode, "mode", ["connectivity", "distance"])
-        return self._graph(*self._within(X, radius, sort_results), mode)
+        pairs = Pairs.joined(*self._within(X, radius, sort_results))
+        return self._graph(pairs.counts, pairs.distances, pairs.rows, mode)
 
-    def _within(
-        self, X: Any, radius: float | None, sort: bool
-    ) -> tuple[HostArray, HostArray, HostArray]:
-        """How many neighbours each query has, and their distances and rows, end to end."""
+    def _within(self, X: Any, radius: float | None, sort: bool) -> tuple[list[Pairs], int]:
+        """Parts that hold one run for each query among them, and the number of queries."""
         reach = checks.check_non_negative(self.radius if radius is None else radius, "radius")
         with self._querying(X) as call:
             index = self._index(call.ops)
             find = index.within if isinstance(index, ShardedIndex) else partial(within, index)
             queries = self._queries(call, index, 0)
-            parts = queries.map(lambda _, block: find(block, reach, X is None))
-        pairs = Pairs.joined(parts)
-        counts = np.bincount(pairs.queries, pairs.counts, call.X.shape[0]).astype(int)
+            found = queries.map(lambda _, block: find(block, reach, X is None))
+        parts, n_queries = list(chain.from_iterable(found)), call.X.shape[0]
+        if sum(len(part.queries) for part in parts) > n_queries:  # from several blocks of rows
+            parts = [Pairs.joined(parts, n_queries)]
         if sort:
-            lists = _as_lists(pairs.distances, counts), _as_lists(pairs.rows, counts)
-            for distances, rows in zip(*lists, strict=True):
-                order = np.argsort(distances, kind="stable")
-                distances[:], rows[:] = distances[order], rows[order]
-        return counts, pairs.distances, pairs.rows
-
-
-def _as_lists(values: HostArray, counts: HostArray) -> HostArray:
-    """An object array of views."""
-    ends = np.cumsum(counts).tolist()
-    lists = map(values.__getitem__, map(slice, [0, *ends], ends))
-    return np.fromiter(lists, dtype=object, count=len(counts))
+            for part in parts:
+                part.sort()
+        return parts, n_queries

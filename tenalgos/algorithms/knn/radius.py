@@ -22,6 +22,8 @@ _FIRST_K, _GROWTH = 32, 8
 _RANKED_SHARE = 1 / 128  # of all rows; ranking more than this costs more than measuring all
 _SCOUTS = 16  # queries whose counts show at which k the others should start
 _LEAST_MEASURED = 16  # queries at a time
+_MOST_FOUND_BYTES = 2**29  # for a batch of queries, if every row is near each
+_FEW_PAIRS = 2**17  # measuring them all costs less than a ranking that may be too short
 
 
 class Pairs(NamedTuple):
@@ -33,8 +35,29 @@ class Pairs(NamedTuple):
     rows: HostArray
 
     @classmethod
-    def joined(cls, parts: Sequence["Pairs"]) -> "Pairs":
-        return parts[0] if len(parts) == 1 else cls(*map(np.concatenate, zip(*parts, strict=True)))
+    def joined(cls, parts: Sequence["Pairs"], n_queries: int) -> "Pairs":
+        """With one run for each query, in order."""
+        runs = parts[0] if len(parts) == 1 else cls(*map(np.concatenate, zip(*parts, strict=True)))
+        queries, counts, distances, rows = runs
+        if np.any(queries[1:] < queries[:-1]):
+            order = np.argsort(queries, kind="stable")
+            places = (counts.cumsum()[order] - counts[order].cumsum()).repeat(counts[order])
+            places += np.arange(len(places))
+            distances, rows = distances[places], rows[places]
+        totals = np.bincount(queries, counts, n_queries).astype(int)
+        return cls(np.arange(n_queries), totals, distances, rows)
+
+    def split(self, values: HostArray) -> HostArray:
+        """An object array with a view of each run's distances or rows."""
+        ends = np.cumsum(self.counts).tolist()
+        runs = map(values.__getitem__, map(slice, [0, *ends], ends))
+        return np.fromiter(runs, dtype=object, count=len(ends))
+
+    def sort(self) -> None:
+        """Each run by distance, in place."""
+        for distances, rows in zip(self.split(self.distances), self.split(self.rows), strict=True):
+            order = np.argsort(distances, kind="stable")
+            distances[:], rows[:] = distances[order], rows[order]
 
     def without_own(self, first_row: int) -> "Pairs":
         """For queries that are the rows from `first_row` on."""
@@ -43,20 +66,12 @@ class Pairs(NamedTuple):
         counts = self.counts - np.bincount(runs, minlength=len(self.counts))
         return Pairs(self.queries, counts, self.distances[~is_own], self.rows[~is_own])
 
-    def by_query(self) -> "Pairs":
-        if np.all(self.queries[1:] >= self.queries[:-1]):
-            return self
-        order = np.argsort(self.queries, kind="stable")
-        counts = self.counts[order]
-        places = (self.counts.cumsum()[order] - counts.cumsum()).repeat(counts)
-        places += np.arange(len(places))
-        return Pairs(self.queries[order], counts, self.distances[places], self.rows[places])
 
-
-def within(index: Index, queries: Block, radius: float, without_self: bool) -> Pairs:
-    """The pairs at most `radius` apart, by query; equally distant rows of a query by row."""
+def within(index: Index, queries: Block, radius: float, without_self: bool) -> list[Pairs]:
+    """The pairs at most `radius` apart. Equally distant rows of a query come in order."""
     numbers, k, parts, n_found = np.arange(queries.length), _FIRST_K, [], 0
     probes = as_probes(index.ops, queries)
+    k = index.n_rows if len(numbers) * index.n_rows <= _FEW_PAIRS else k
     may_rank = k <= _RANKED_SHARE * index.n_rows and len(numbers) > 4 * _SCOUTS
     for some in np.split(numbers, [_SCOUTS] * may_rank):
         for part in _found(index, probes, some, radius, k):
@@ -65,8 +80,7 @@ def within(index: Index, queries: Block, radius: float, without_self: bool) -> P
             check_result_fits(48 * n_found, "The neighbours found so far", "use a smaller radius")
         while k < 1.5 * n_found / _SCOUTS:
             k *= 2
-    pairs = Pairs.joined(parts).by_query()
-    return pairs._replace(queries=pairs.queries + queries.start)
+    return [part._replace(queries=part.queries + queries.start) for part in parts]
 
 
 def _found(
@@ -88,7 +102,7 @@ def _found(
         pending, k = np.concatenate(crowded), _GROWTH * k
     if len(pending):
         all_rows = index.all_rows(result_bytes=8 * _LEAST_MEASURED)
-        fitting = within_limit(ops.block_bytes, share=0.25) // (16 * index.n_rows)
+        fitting = within_limit(_MOST_FOUND_BYTES, share=0.25) // (16 * index.n_rows)
         at_once = 1 << max(fitting, _LEAST_MEASURED).bit_length() - 1
         for batch, probes in _batches(ops, queries, pending, at_once):
             measure = partial(_measure, probes, radius, index.metric)

@@ -46,11 +46,11 @@ class ShardedIndex(Searcher):
         )
         return [each.lazy_total(merge) for each in passes]
 
-    def within(self, queries: Block, radius: float, without_self: bool) -> Pairs:
+    def within(self, queries: Block, radius: float, without_self: bool) -> list[Pairs]:
         def of_shard(index: Index) -> Outcome:
-            return Outcome(share=[within(index, queries, radius, without_self)])
+            return Outcome(share=within(index, queries, radius, without_self))
 
-        return Pairs.joined(self._shards.visit(of_shard).total(joined)).by_query()
+        return list(self._shards.visit(of_shard).total(joined))
 
 
 class Answers:
