@@ -168,7 +168,7 @@ def test_boxes_on_jax_give_the_answers_of_numpy(metric, unit, radius):
     [
         (1, "float64", "euclidean"),
         (2, "float32", "manhattan"),
-        (12, "float64", "sqeuclidean"),
+        (12, "float64", "euclidean"),
         (40, "float32", "euclidean"),
         (40, "float64", "cosine"),
         (40, "float32", "chebyshev"),

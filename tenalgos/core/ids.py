@@ -4,7 +4,6 @@ import operator
 from array import array
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from functools import reduce
 from itertools import chain, count
 from typing import Any, NamedTuple
@@ -112,11 +111,15 @@ def _whole_numbers(groups: list[Any], checked: Check) -> HostArray | None:
         return None
     for dtype in np.dtype(np.uint32), np.dtype(np.int64):
         packed = array(dtype.char)
-        with suppress(OverflowError, TypeError):
+        try:
             for some in _batches(groups, checked):
                 lists = some if set(map(type, some)) == {list} else [_members(some)]
                 deque(map(packed.fromlist, lists), 0)
-            return np.frombuffer(packed, dtype)
+        except OverflowError:
+            continue
+        except TypeError:
+            return None
+        return np.frombuffer(packed, dtype)
     return None
 
 
