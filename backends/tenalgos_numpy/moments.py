@@ -36,6 +36,7 @@ from tenalgos_numpy.tile import four_from
 RUN = 256  # the most rows in one sum
 _MEMBERS_BYTES, _FEWEST_MEMBERS = 2**14, 128  # they should stay in the first-level cache
 _FEW_FEATURES = 6  # up to here, features would leave most lanes empty
+_LISTED_SHARE = 1 / 3  # of all shares; if fewer are above 0, diagonal sums skip the others
 _TALL = 8  # rows of a tile of second moments
 
 
@@ -51,7 +52,7 @@ class Members(NamedTuple):
     """Room for the rows that have a share in one component."""
 
     rows: HostArray
-    roots: HostArray  # of their shares
+    shares: HostArray  # for matrices, their roots
     scaled: HostArray  # root x (row - origin)
     columns: HostArray  # (d, RUN) of all rows, where there are few features
 
@@ -80,6 +81,19 @@ def _add_to(sums: HostArray, row: Any, column: int, terms: Vector) -> None:
 
 
 @inline
+def _list_members(shares: HostArray, start: int, stop: int, members: Members) -> tuple[int, int]:
+    """The rows that have a share, while there is room. Returns how many, and where to go on."""
+    like, count = register_zeros(shares), 0
+    while start < stop and count <= len(members.rows) - lanes_of(like):
+        some = load(shares, start, like)
+        sharing = some > 0
+        store(members.rows, count, compress(lane_numbers(like) + start, sharing))
+        store(members.shares, count, compress(some, sharing))
+        count, start = count + count_true(sharing), start + lanes_of(like)
+    return count, start
+
+
+@inline
 def _enter(state: Any, x: Vector, share: Any) -> Any:
     origin, first, second = state
     apart = x - origin
@@ -94,6 +108,38 @@ def _add_diagonals(
     origins: HostArray,
     members: Members,
     sums: Sums,
+) -> None:
+    like, n_shares = register_zeros(shares), 0
+    for j in range(len(origins)):
+        for at in range(0, len(values), lanes_of(like)):
+            n_shares += count_true(load(shares, (j, at), like) > 0)
+    if n_shares > _LISTED_SHARE * len(origins) * len(values):
+        _add_diagonal_tiles(values, shares, origins, sums)
+        return
+    for j in range(len(origins)):
+        at = 0
+        while at < len(values):
+            count, at = _list_members(shares[j], at, len(values), members)
+            _add_diagonal(values, members, count, origins, j, sums)
+
+
+@inline
+def _add_diagonal(
+    values: HostArray, members: Members, count: int, origins: HostArray, j: int, sums: Sums
+) -> None:
+    zero = register_zeros(origins)
+    for column in range(0, values.shape[1] if count else 0, lanes_of(zero)):
+        state = load_part(origins, (j, column), zero), zero, zero
+        for i in range(unsigned(0), unsigned(count)):
+            x = convert(load_part(values, (unsigned(members.rows[i]), column), zero), origins)
+            state = _enter(state, x, members.shares[i])
+        _add_to(sums.first, j, column, state[1])
+        _add_to(sums.second, j, column, state[2])
+
+
+@inline
+def _add_diagonal_tiles(
+    values: HostArray, shares: HostArray, origins: HostArray, sums: Sums
 ) -> None:
     """A tile is four components by one register of features."""
     zero, k = register_zeros(origins), len(origins)
@@ -222,21 +268,15 @@ def _add_matrices(
         for start in range(0, len(values), RUN):
             _add_few(values, shares, start, origins, members.columns, sums)
         return
-    like, (rows, roots, scaled, _) = register_zeros(shares), members
+    like = register_zeros(shares)
     for j in range(len(origins)):
-        count = 0
-        for at in range(0, len(values), lanes_of(like)):
-            some = load(shares, (j, at), like)
-            sharing = some > 0
-            store(rows, count, compress(lane_numbers(like) + at, sharing))
-            store(roots, count, compress(some, sharing))
-            count += count_true(sharing)
-            is_last = at + lanes_of(like) >= len(values)
-            if count > len(scaled) - lanes_of(like) or (is_last and count):
-                for i in range(0, count, lanes_of(like)):
-                    store(roots, i, sqrt(load(roots, i, like)))
+        at = 0
+        while at < len(values):
+            count, at = _list_members(shares[j], at, len(values), members)
+            for i in range(0, count, lanes_of(like)):
+                store(members.shares, i, sqrt(load(members.shares, i, like)))
+            if count:
                 _add_members(values, members, count, origins, j, sums)
-                count = 0
 
 
 # add_run(model, values, shares, origins, members, sums), with (k, whole panels) shares.
