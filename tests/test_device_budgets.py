@@ -7,6 +7,7 @@ import pytest
 
 import tenalgos as ta
 from tenalgos.conformance.case import as_block
+from tenalgos.core.memory import limited_to
 from tenalgos.core.progress import Progress
 from tenalgos.kernels.shortlist import group_floors
 
@@ -151,3 +152,13 @@ def test_the_cuda_lowering_asks_for_full_precision():
     products = [line for line in text.splitlines() if "dot_general" in line]
     assert products
     assert all("HIGHEST" in line for line in products)
+
+
+def test_jax_compiles_nothing_for_a_second_radius_search_under_a_limit(compiles):
+    X = noise(3100)
+    with limited_to(6_400_000):
+        model = ta.NearestNeighbors(radius=3.0, backend="jax").fit(X)
+        model.radius_neighbors(X[:300])
+        compiles.clear()
+        model.radius_neighbors(X[:300])
+    assert compiles == []

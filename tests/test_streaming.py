@@ -419,3 +419,15 @@ def test_the_variable_reaches_a_new_process_without_psutil():
     )
     settings = os.environ | {memory._VARIABLE: "1GiB"}
     subprocess.run([sys.executable, "-c", code], env=settings, check=True)
+
+
+@pytest.mark.parametrize(("n_features", "radius"), [(2, 0.1), (16, 4.6)])
+def test_a_radius_search_keeps_to_the_limit_and_holds_no_files(n_features, radius, monkeypatch):
+    rows = np.random.default_rng(0).normal(size=(6000, n_features))
+    monkeypatch.setattr(Spill, "copy_of", lambda *_: pytest.fail("A result went to a file."))
+    with limited_to(4 * MIB):
+        model = ta.NearestNeighbors(radius=radius, backend=FUSED).fit(rows)
+        model.radius_neighbors(rows[:1000])  # compiling takes memory too
+        (_, found), peak = peak_of(lambda: model.radius_neighbors(rows[:1000]))
+    assert list(map(len, found)) == (cdist(rows[:1000], rows) <= radius).sum(axis=1).tolist()
+    assert peak < 4 * MIB + 48 * sum(map(len, found))  # putting results in order copies them

@@ -9,6 +9,7 @@ import numpy as np
 
 from tenalgos.core.backend import Backend, HostArray
 from tenalgos.core.block import Block
+from tenalgos.core.memory import within_limit
 from tenalgos.kernels.metric import Metric
 from tenalgos.kernels.pairwise import Near
 from tenalgos_numpy import simd, threads
@@ -108,7 +109,7 @@ def within_radius(
 def _scanned(
     ops: Backend, block: Block, rough: Rung | None, probes: HostArray, limit: float, p: float
 ) -> Iterator[Listed]:
-    """The rough level makes shortlists, until one is too long."""
+    """The rough level makes shortlists, until one is too long. The float64 level is exact."""
     at_once = min(_PROBES_AT_ONCE, len(probes))
     keys = np.empty((at_once, _FIRST_ROOM))
     rows = np.empty(keys.shape, np.int32)
@@ -209,7 +210,8 @@ class _Sorting(NamedTuple):
 
 def _walked(tree: Tree, probes: HostArray, limit: float, p: float) -> Iterator[Listed]:
     n_rows, walk = len(tree.rows), new_walk(tree, 1)
-    marks, room = np.zeros(n_rows // 64 + 1, np.uint64), n_rows + _BATCH_PAIRS
+    batch = within_limit(12 * _BATCH_PAIRS, share=1 / 8 / threads.thread_count()) // 12
+    marks, room = np.zeros(n_rows // 64 + 1, np.uint64), n_rows + batch
     sorting = _Sorting(np.empty(n_rows), np.empty_like(tree.rows), marks, np.empty_like(marks))
     while len(probes):
         lists = Listed(np.empty(len(probes), np.int64), np.empty(room), np.empty(room, np.int32))
@@ -234,7 +236,7 @@ def _list_in_order(
     A row's place is the number of marked rows below it, which takes no branch to find.
     """
     (keys, rows, marks, before), one, n_done, end = sorting, unsigned(1), 0, unsigned(0)
-    while n_done < len(probes) and end <= _BATCH_PAIRS:
+    while n_done < len(probes) and signed(end) + len(rows) <= len(lists.rows):
         count = list_within(tree, probes[n_done], limit, p, walk, keys, rows)
         for row in rows[:count]:
             marks[unsigned(row >> 6)] |= one << unsigned(row & 63)

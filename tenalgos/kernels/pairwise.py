@@ -1,11 +1,10 @@
 """The full matrix of distances, and the part of it that is within a radius."""
 
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from tenalgos.core.backend import Array, Backend, DType, HostArray, Kernel, kernel, step
+from tenalgos.core.backend import Array, Backend, DType, HostArray, Kernel, kernel, step, tiles
 from tenalgos.core.block import Block, is_data, widen
 from tenalgos.core.memory import within_limit
 from tenalgos.core.transfer import move
@@ -15,7 +14,7 @@ from tenalgos.kernels.revise import revise
 from tenalgos.kernels.shortlist import center, origin_of, slack_of
 
 _PRODUCT_FEATURES = 16  # with fewer, differences are as quick as the product form
-_LEAST_FLAGGED = 16  # probes at a time
+FEWEST_PROBES = 16  # at a time, in a radius search
 _INEXACTNESS = 1 + 1e-4  # covers `distance_matrix`
 
 
@@ -106,10 +105,16 @@ def within_radius(
     ops: Backend, block: Block, probes: Array, radius: float, *, metric: Metric
 ) -> Near:
     """The block's rows that are at most `radius` from each of the (m, d) probes."""
-    fitting = within_limit(ops.block_bytes, share=0.25) // (16 * block.values.shape[0])
-    flags_of = partial(may_be_within, ops, block, radius=radius, metric=metric)
-    near = ops.map_tiles(flags_of, 1 << max(fitting, _LEAST_FLAGGED).bit_length() - 1, probes)
+    batches = tiles(probes_that_fit(ops.block_bytes // 4, block.values.shape[0]), [probes])
+    flags = [may_be_within(ops, block, some, radius, metric=metric) for (some,) in batches]
+    near = flags[0] if len(flags) == 1 else ops.xp.concat(flags)
     return near_among(ops, block, probes, near, radius, metric, pair_keys)
+
+
+def probes_that_fit(n_bytes: int, n_rows: int) -> int:
+    """A power of two, with room for a distance and a row number for every pair."""
+    fitting = within_limit(n_bytes, share=0.25) // (16 * n_rows)
+    return 1 << max(fitting, FEWEST_PROBES).bit_length() - 1
 
 
 def near_among(

@@ -27,9 +27,8 @@ class Band(NamedTuple):
     width: int  # nodes
 
     def map(self, function: Callable[[HostArray], HostArray]) -> "Band":
-        return Band(
-            function(self.sources), function(self.targets), function(self.weights), *self[3:]
-        )
+        sources, targets, weights = map(function, (self.sources, self.targets, self.weights))
+        return Band(sources, targets, weights, self.first, self.width)
 
     def edges(self, some: slice) -> "Band":
         return self.map(lambda column: column[some])

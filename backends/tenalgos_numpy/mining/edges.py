@@ -102,12 +102,12 @@ def spread(ops: Backend, block: Block, amounts: HostArray) -> HostArray:
     amounts, sums = frozen(ops.contiguous(amounts)), np.empty(amounts.shape)
     bands = _parts_by_band(block, amounts.shape[1])
     # A band's first part adds to the result itself.
-    firsts = [(first, sums, first.first) for first, *_ in bands]
+    leading = [(part, sums, part.first) for part, *_ in bands]
     others = [(part, np.empty((len(sums), part.width)), 0) for _, *rest in bands for part in rest]
-    surfers = threads.ranges(len(sums), 32 * block.length / len(firsts + others), multiple=1)
+    surfers = threads.ranges(len(sums), 32 * block.length / len(leading + others), multiple=1)
     tasks = [
         (part, amounts[some], own[some], first)
-        for part, own, first in firsts + others
+        for part, own, first in leading + others
         for some in surfers
     ]
     threads.run(lambda arguments: _spread(*arguments), tasks)

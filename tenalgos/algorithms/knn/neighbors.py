@@ -245,7 +245,8 @@ class NearestNeighbors(NeighborSearch):
             Two NumPy object arrays that hold an array of distances and of row numbers for each
             query, or only the latter.
         """
-        parts, n_queries = self._within(X, radius, sort_results)
+        parts = self._within(X, radius, sort_results, in_order=False)
+        n_queries = sum(len(part.queries) for part in parts)
         distances, rows = np.empty(n_queries, object), np.empty(n_queries, object)
         for part in parts:
             rows[part.queries] = part.split(part.rows)
@@ -262,21 +263,25 @@ class NearestNeighbors(NeighborSearch):
     ) -> Any:
         """`radius_neighbors` as an (m, n) SciPy CSR matrix of ones, or of distances."""
         checks.check_choice(mode, "mode", ["connectivity", "distance"])
-        pairs = Pairs.joined(*self._within(X, radius, sort_results))
+        pairs = Pairs.joined(self._within(X, radius, sort_results, in_order=True))
         return self._graph(pairs.counts, pairs.distances, pairs.rows, mode)
 
-    def _within(self, X: Any, radius: float | None, sort: bool) -> tuple[list[Pairs], int]:
-        """Parts that hold one run for each query among them, and the number of queries."""
+    def _within(self, X: Any, radius: float | None, sort: bool, in_order: bool) -> list[Pairs]:
+        """Parts that have, among them, one run for each query."""
         reach = checks.check_non_negative(self.radius if radius is None else radius, "radius")
         with self._querying(X) as call:
             index = self._index(call.ops)
             find = index.within if isinstance(index, ShardedIndex) else partial(within, index)
-            queries = self._queries(call, index, 0)
-            found = queries.map(lambda _, block: find(block, reach, X is None))
-        parts, n_queries = list(chain.from_iterable(found)), call.X.shape[0]
-        if sum(len(part.queries) for part in parts) > n_queries:  # from several blocks of rows
-            parts = [Pairs.joined(parts, n_queries)]
+
+            def of_block(ops: Backend, queries: Block) -> list[Pairs]:
+                parts = find(queries, reach, X is None)
+                if in_order or sum(len(part.queries) for part in parts) > queries.length:
+                    parts = [Pairs.joined(parts)]  # frees them before the next copy is made
+                    parts = [parts[0].by_query()]
+                return parts
+
+            found = list(chain.from_iterable(self._queries(call, index, 0).map(of_block)))
         if sort:
-            for part in parts:
+            for part in found:
                 part.sort()
-        return parts, n_queries
+        return found

@@ -6,6 +6,7 @@ Once that would be a large share of all rows, it measures every row instead.
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from operator import iadd
 from typing import NamedTuple
 
 import numpy as np
@@ -13,15 +14,14 @@ import numpy as np
 from tenalgos.algorithms.knn.index import BYTES_PER_NEIGHBOR, Index, to_distances
 from tenalgos.core.backend import Array, Backend, HostArray
 from tenalgos.core.block import Block, as_probes, probes_at
-from tenalgos.core.memory import check_result_fits, within_limit
+from tenalgos.core.memory import check_result_fits
 from tenalgos.kernels.either_layout import within_radius
 from tenalgos.kernels.metric import Metric
-from tenalgos.kernels.pairwise import Near, repeated_up
+from tenalgos.kernels.pairwise import FEWEST_PROBES, Near, probes_that_fit, repeated_up
 
 _FIRST_K, _GROWTH = 32, 8
 _RANKED_SHARE = 1 / 128  # of all rows; ranking more than this costs more than measuring all
 _SCOUTS = 16  # queries whose counts show at which k the others should start
-_LEAST_MEASURED = 16  # queries at a time
 _MOST_FOUND_BYTES = 2**29  # for a batch of queries, if every row is near each
 _FEW_PAIRS = 2**17  # measuring them all costs less than a ranking that may be too short
 
@@ -35,17 +35,19 @@ class Pairs(NamedTuple):
     rows: HostArray
 
     @classmethod
-    def joined(cls, parts: Sequence["Pairs"], n_queries: int) -> "Pairs":
+    def joined(cls, parts: Sequence["Pairs"]) -> "Pairs":
+        return parts[0] if len(parts) == 1 else cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def by_query(self) -> "Pairs":
         """With one run for each query, in order."""
-        runs = parts[0] if len(parts) == 1 else cls(*map(np.concatenate, zip(*parts, strict=True)))
-        queries, counts, distances, rows = runs
+        queries, counts, distances, rows = self
         if np.any(queries[1:] < queries[:-1]):
             order = np.argsort(queries, kind="stable")
             places = (counts.cumsum()[order] - counts[order].cumsum()).repeat(counts[order])
             places += np.arange(len(places))
             distances, rows = distances[places], rows[places]
-        totals = np.bincount(queries, counts, n_queries).astype(int)
-        return cls(np.arange(n_queries), totals, distances, rows)
+        totals = np.bincount(queries - (first := queries.min()), counts).astype(int)
+        return Pairs(first + np.arange(len(totals)), totals, distances, rows)
 
     def split(self, values: HostArray) -> HostArray:
         """An object array with a view of each run's distances or rows."""
@@ -101,19 +103,19 @@ def _found(
             yield Pairs(batch[~full], inside.sum(axis=1)[~full], distances[inside], rows[inside])
         pending, k = np.concatenate(crowded), _GROWTH * k
     if len(pending):
-        all_rows = index.all_rows(result_bytes=8 * _LEAST_MEASURED)
-        fitting = within_limit(_MOST_FOUND_BYTES, share=0.25) // (16 * index.n_rows)
-        at_once = 1 << max(fitting, _LEAST_MEASURED).bit_length() - 1
+        all_rows = index.all_rows(result_bytes=8 * FEWEST_PROBES)
+        at_once = probes_that_fit(_MOST_FOUND_BYTES, index.n_rows)
         for batch, probes in _batches(ops, queries, pending, at_once):
             measure = partial(_measure, probes, radius, index.metric)
-            for counts, distances, rows in all_rows.map(measure):
+            for counts, distances, rows in all_rows.reduce(measure, combine=iadd):
                 end = counts[: len(batch)].sum()
                 yield Pairs(batch, counts[: len(batch)], distances[:end], rows[:end])
 
 
-def _measure(probes: Array, radius: float, metric: Metric, ops: Backend, block: Block) -> Near:
-    near: Near = within_radius(ops, block, probes, radius, metric=metric)
-    return near
+def _measure(
+    probes: Array, radius: float, metric: Metric, ops: Backend, block: Block
+) -> list[Near]:
+    return [within_radius(ops, block, probes, radius, metric=metric)]
 
 
 def _batches(

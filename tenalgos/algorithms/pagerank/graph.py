@@ -60,7 +60,8 @@ def nodes_and_edges(data: Any, weights: Any, nodes: Any, directed: bool) -> tupl
         return as_graph(edges, name if own is None else own, None, directed, is_part=True)
 
     def renumbered(part: Graph, places: HostArray) -> Graph:
-        return Graph(np.empty(0), places[part.sources], places[part.targets], *part[3:])
+        sources, targets = places[part.sources], places[part.targets]
+        return part._replace(nodes=np.empty(0), sources=sources, targets=targets)
 
     parts = rows.map(of_part, numbers)
     ids, places = union_of(parts.fetch(lambda part: part.nodes))
