@@ -105,10 +105,14 @@ def within_radius(
     ops: Backend, block: Block, probes: Array, radius: float, *, metric: Metric
 ) -> Near:
     """The block's rows that are at most `radius` from each of the (m, d) probes."""
-    batches = tiles(probes_that_fit(ops.block_bytes // 4, block.values.shape[0]), [probes])
-    flags = [may_be_within(ops, block, some, radius, metric=metric) for (some,) in batches]
-    near = flags[0] if len(flags) == 1 else ops.xp.concat(flags)
-    return near_among(ops, block, probes, near, radius, metric, pair_keys)
+
+    def of_batch(some: Array) -> Near:
+        flags = may_be_within(ops, block, some, radius, metric=metric)
+        return near_among(ops, block, some, flags, radius, metric, pair_keys)
+
+    at_once = probes_that_fit(ops.block_bytes, block.values.shape[0])
+    parts = [of_batch(*batch) for batch in tiles(at_once, [probes])]
+    return parts[0] if len(parts) == 1 else Near(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def probes_that_fit(n_bytes: int, n_rows: int) -> int:
