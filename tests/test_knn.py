@@ -201,6 +201,16 @@ def test_radius_lists_that_outgrow_their_buffers(n_features, numpy_ops):
     np.testing.assert_array_equal(graph.toarray(), expected <= radius)
 
 
+def test_radius_lists_of_every_length_in_one_search(numpy_ops):
+    """Rows thin out from the centre, so that some queries are ranked and others measured."""
+    X = np.random.default_rng(0).normal(size=(40_001, 3)).astype(np.float32)
+    expected = reference.distances(X[-300:], X, "euclidean")
+    model = ta.NearestNeighbors(radius=0.4, backend=numpy_ops).fit(X)
+    graph = model.radius_neighbors_graph(X[-300:], mode="distance")
+    np.testing.assert_array_equal(np.diff(graph.indptr), (expected <= 0.4).sum(axis=1))
+    np.testing.assert_array_equal(graph.toarray(), np.where(expected <= 0.4, expected, 0))
+
+
 @pytest.mark.parametrize("name", ["euclidean", "cosine", "manhattan"])
 def test_the_last_key_is_the_boundary(name):
     metric, ops = metric_named(name), ta.get_backend("numpy")

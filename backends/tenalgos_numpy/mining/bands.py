@@ -1,6 +1,6 @@
 """Edges dealt into bands by their targets, so that the cache holds the sums that a band adds to.
 
-That takes the time of a pass or two, and saves about half of each. Threads then share the bands,
+That takes the time of a pass or two, and saves up to half of each. Threads then share the bands,
 where otherwise each would need sums for all nodes.
 """
 

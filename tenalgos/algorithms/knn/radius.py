@@ -15,12 +15,14 @@ from tenalgos.algorithms.knn.index import BYTES_PER_NEIGHBOR, Index, to_distance
 from tenalgos.core.backend import Array, Backend, HostArray
 from tenalgos.core.block import Block, as_probes, probes_at
 from tenalgos.core.memory import check_result_fits
+from tenalgos.kernels import pairwise
 from tenalgos.kernels.either_layout import within_radius
 from tenalgos.kernels.metric import Metric
 from tenalgos.kernels.pairwise import FEWEST_PROBES, Near, probes_that_fit, repeated_up
 
 _FIRST_K, _GROWTH = 32, 8
 _RANKED_SHARE = 1 / 128  # of all rows; ranking more than this costs more than measuring all
+_RANKED_SHARE_IF_FUSED, _SHORT_RANKING = 1 / 4096, 128
 _SCOUTS = 16  # queries whose counts show at which k the others should start
 _MOST_FOUND_BYTES = 2**29  # for a batch of queries, if every row is near each
 _FEW_PAIRS = 2**17  # measuring them all costs less than a ranking that may be too short
@@ -74,7 +76,7 @@ def within(index: Index, queries: Block, radius: float, without_self: bool) -> l
     numbers, k, parts, n_found = np.arange(queries.length), _FIRST_K, [], 0
     probes = as_probes(index.ops, queries)
     k = index.n_rows if len(numbers) * index.n_rows <= _FEW_PAIRS else k
-    may_rank = k <= _RANKED_SHARE * index.n_rows and len(numbers) > 4 * _SCOUTS
+    may_rank = k <= _longest_ranking(index) and len(numbers) > 4 * _SCOUTS
     for some in np.split(numbers, [_SCOUTS] * may_rank):
         for part in _found(index, probes, some, radius, k):
             parts.append(part.without_own(queries.start) if without_self else part)
@@ -85,11 +87,19 @@ def within(index: Index, queries: Block, radius: float, without_self: bool) -> l
     return [part._replace(queries=part.queries + queries.start) for part in parts]
 
 
+def _longest_ranking(index: Index) -> float:
+    """A fused kernel lists the rows within a Euclidean radius for little more than a search."""
+    ops, longest = index.ops, _RANKED_SHARE * index.n_rows
+    if index.metric.takes_root and ops.kernels != "portable" and ops.fused(pairwise.within_radius):
+        longest = min(longest, max(_RANKED_SHARE_IF_FUSED * index.n_rows, _SHORT_RANKING))
+    return float(longest)
+
+
 def _found(
     index: Index, queries: Array, pending: HostArray, radius: float, k: int
 ) -> Iterator[Pairs]:
     ops, limit = index.ops, index.metric.key_above(radius)
-    while len(pending) and k <= _RANKED_SHARE * index.n_rows:
+    while len(pending) and k <= _longest_ranking(index):
         crowded = []
         at_once = max(ops.block_bytes // (4 * BYTES_PER_NEIGHBOR * k), 1)
         for batch, probes in _batches(ops, queries, pending, at_once):
