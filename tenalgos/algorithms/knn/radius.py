@@ -14,7 +14,7 @@ import numpy as np
 from tenalgos.algorithms.knn.index import BYTES_PER_NEIGHBOR, Index, to_distances
 from tenalgos.core.backend import Array, Backend, HostArray
 from tenalgos.core.block import Block, as_probes, probes_at
-from tenalgos.core.memory import check_result_fits
+from tenalgos.core.memory import check_result_fits, chosen_limit
 from tenalgos.kernels import pairwise
 from tenalgos.kernels.either_layout import within_radius
 from tenalgos.kernels.metric import Metric
@@ -88,9 +88,13 @@ def within(index: Index, queries: Block, radius: float, without_self: bool) -> l
 
 
 def _longest_ranking(index: Index) -> float:
-    """A fused kernel lists the rows within a Euclidean radius for little more than a search."""
+    """A fused kernel lists the rows within a Euclidean radius for little more than a search.
+
+    Under a memory limit its batches are too small for that.
+    """
     ops, longest = index.ops, _RANKED_SHARE * index.n_rows
-    if index.metric.takes_root and ops.kernels != "portable" and ops.fused(pairwise.within_radius):
+    is_fused = ops.kernels != "portable" and ops.fused(pairwise.within_radius) is not None
+    if is_fused and index.metric.takes_root and chosen_limit() is None:
         longest = min(longest, max(_RANKED_SHARE_IF_FUSED * index.n_rows, _SHORT_RANKING))
     return float(longest)
 
