@@ -8,8 +8,11 @@ from scipy import sparse
 
 import tenalgos as ta
 from tenalgos.conformance import reference
+from tenalgos.core import matrix as matrix_module
 from tenalgos.core import rows as rows_module
-from tenalgos.core.matrix import dense
+from tenalgos.core.matrix import dense, is_canonical
+from tenalgos.core.sparse_rows import entries_on
+from tenalgos.kernels.classes import Linear, sparse_scores
 
 X = sparse.random_array((900, 700), density=0.015, format="csr", rng=0)
 
@@ -244,3 +247,24 @@ def test_a_batch_may_be_sparse(shape):
     np.testing.assert_allclose(found, ta.pairwise_distances(left, right))
     found = ta.gaussian_log_likelihood(sparse.coo_array(left), right, 1 + right)
     np.testing.assert_allclose(found, ta.gaussian_log_likelihood(left, right, 1 + right))
+
+
+def test_scores_against_any_number_of_classes():
+    ops, random = replace(ta.get_backend("numpy"), kernels="fused"), np.random.default_rng(0)
+    entries = entries_on(ops, X.data, X.indices, X.indptr, np.dtype("float64"))
+    for k in (*range(1, 35), 47, 48, 49, 64, 65):
+        linear = Linear(random.normal(size=(X.shape[1], k)), random.normal(size=k))
+        expected = X @ linear.coefficients + linear.offsets
+        np.testing.assert_allclose(sparse_scores(ops, entries, linear), expected, atol=1e-13)
+
+
+def test_canonical_rows_are_told_as_by_scipy(monkeypatch):
+    monkeypatch.setattr(matrix_module, "_CHECKED_AT_ONCE", 3)
+    random, verdicts = np.random.default_rng(0), set()
+    for _ in range(300):
+        rows = sparse.random_array((6, 5), density=random.random(), format="csr", rng=random)
+        rows.indices[random.integers(0, rows.nnz + 1) :][:1] = random.integers(0, 5)
+        fresh = sparse.csr_array((rows.data, rows.indices, rows.indptr), rows.shape)
+        assert is_canonical(rows) == fresh.has_canonical_format
+        verdicts.add(is_canonical(rows))
+    assert verdicts == {True, False}

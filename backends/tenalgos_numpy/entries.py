@@ -8,18 +8,11 @@ from tenalgos.kernels.classes import Linear
 from tenalgos_numpy import threads
 from tenalgos_numpy.jit import compiled, frozen, inline, unsigned
 from tenalgos_numpy.rowwise import factor_at, optional
-from tenalgos_numpy.simd import (
-    Vector,
-    fma,
-    lanes_of,
-    load_part,
-    panel_zeros,
-    prefetch,
-    register_zeros,
-    store_part,
-)
+from tenalgos_numpy.simd import Vector, fma, lanes_of, load, prefetch, store, wide_zeros
 
 _AHEAD = 16  # entries
+_LINE = 8  # float64 cells in a cache line
+_one, _two, _four, _eight, _sixteen = map(wide_zeros, (1, 2, 4, 8, 16))
 
 
 def _frozen(entries: Entries) -> Entries:
@@ -74,37 +67,37 @@ def sparse_class_sums(
 def _score(
     entries: Entries, row: int, linear: Linear, first: int, like: Vector, joint: HostArray
 ) -> None:
-    """One row against the classes from `first` on."""
-    data, columns, bounds = entries
-    total, last = like, unsigned(len(columns) - 1)
+    """One row against two vectors of classes. They overlap at the end, since masks are slow."""
+    (data, columns, bounds), table, width = entries, linear.coefficients, lanes_of(like)
+    low = unsigned(min(first, joint.shape[1] - width))
+    high, last = unsigned(min(first + width, joint.shape[1] - width)), unsigned(len(columns) - 1)
+    left = right = like
     for at in range(unsigned(bounds[row]), unsigned(bounds[row + 1])):
-        prefetch(linear.coefficients, (columns[min(at + unsigned(_AHEAD), last)], first))
-        total = fma(load_part(linear.coefficients, (columns[at], first), like), data[at], total)
-    store_part(joint, (row, first), total + load_part(linear.offsets, first, like))
-
-
-@inline
-def _score_two(entries: Entries, row: int, linear: Linear, joint: HostArray) -> None:
-    """One row against one or two classes, for which a masked load would take the longest."""
-    (data, columns, bounds), last = entries, unsigned(joint.shape[1] - 1)
-    first = second = 0.0
-    for at in range(unsigned(bounds[row]), unsigned(bounds[row + 1])):
-        coefficients = linear.coefficients[unsigned(columns[at])]
-        first, second = first + coefficients[0] * data[at], second + coefficients[last] * data[at]
-    joint[row, 0], joint[row, last] = first + linear.offsets[0], second + linear.offsets[last]
+        coming, column = unsigned(columns[min(at + unsigned(_AHEAD), last)]), unsigned(columns[at])
+        for line in range(0, width * (width > 2), _LINE):
+            prefetch(table, (coming, low + unsigned(line)))
+            prefetch(table, (coming, high + unsigned(width - 1 - line)))
+        left = fma(load(table, (column, low), like), data[at], left)
+        right = fma(load(table, (column, high), like), data[at], right)
+    store(joint, (row, low), left + load(linear.offsets, low, like))
+    store(joint, (row, high), right + load(linear.offsets, high, like))
 
 
 @compiled
 def _scores(entries: Entries, linear: Linear, start: int, stop: int, joint: HostArray) -> None:
-    few, many, k = register_zeros(joint), panel_zeros(joint), joint.shape[1]
+    k = joint.shape[1]
     for row in range(start, stop):
         if k <= 2:
-            _score_two(entries, row, linear, joint)
-        elif k <= lanes_of(few):
-            _score(entries, row, linear, 0, few, joint)
+            _score(entries, row, linear, 0, _one(), joint)
+        elif k <= 4:
+            _score(entries, row, linear, 0, _two(), joint)
+        elif k <= 8:
+            _score(entries, row, linear, 0, _four(), joint)
+        elif k <= 16:
+            _score(entries, row, linear, 0, _eight(), joint)
         else:
-            for first in range(0, k, lanes_of(many)):
-                _score(entries, row, linear, first, many, joint)
+            for first in range(0, k, 32):
+                _score(entries, row, linear, first, _sixteen(), joint)
 
 
 def sparse_scores(ops: Backend, entries: Entries, linear: Linear) -> HostArray:

@@ -21,6 +21,7 @@ type Matrix = Any  # a 2-D array of any library, a DataFrame, SciPy CSR or `Deri
 type Conversion = Callable[[Matrix, int], Matrix]  # of rows, given the number of the first
 
 _CONVERTED_WHOLE = 2**25  # bytes
+_CHECKED_AT_ONCE = 2**18  # entries
 
 
 @dataclass(frozen=True, eq=False)
@@ -199,10 +200,15 @@ def canonical_csr(matrix: Matrix, dtype: DType) -> Matrix:
 
 def is_canonical(rows: Matrix) -> bool:
     """SciPy's own check takes several times as long, and its flag outlives edits to the indices."""
-    falls, columns = np.ones(rows.nnz + 1, bool), rows.indices[: rows.nnz]
-    np.less_equal(columns[1:], columns[:-1], out=falls[1:-1])
-    falls[rows.indptr] = False
-    return not falls.any()
+    columns, bounds = rows.indices, rows.indptr
+    for start in range(0, rows.nnz, _CHECKED_AT_ONCE):  # unsorted rows show in the first piece
+        stop = min(start + _CHECKED_AT_ONCE + 1, rows.nnz)
+        falls = columns[start + 1 : stop] <= columns[start : stop - 1]
+        first, end = bounds.searchsorted(np.array([start + 1, stop], bounds.dtype))
+        falls[bounds[first:end] - (start + 1)] = False
+        if falls.any():
+            return False
+    return True
 
 
 def is_mapped(matrix: Matrix) -> bool:

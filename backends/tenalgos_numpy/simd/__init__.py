@@ -47,6 +47,7 @@ from tenalgos_numpy.simd.arithmetic import (
     unset_bits,
     upper_half,
     where,
+    wide_zeros,
 )
 from tenalgos_numpy.simd.emitter import Vector
 from tenalgos_numpy.simd.host import (
@@ -129,4 +130,5 @@ __all__ = [
     "unset_bits",
     "upper_half",
     "where",
+    "wide_zeros",
 ]

@@ -75,9 +75,17 @@ panel_zeros, register_zeros = _zeros(panel_lanes), _zeros(register_lanes)
 pair_zeros = _zeros(lambda dtype: 2 * register_lanes(dtype))
 
 
-@operation(lambda: VectorType(types.float64, ROW_LANES))
-def row_zeros(e: Emitter) -> Any:
-    return ir.Constant(e.context.get_value_type(e.result), None)
+def wide_zeros(lanes: int) -> Callable[..., Any]:
+    """A function that gives a vector of so many float64 zeros."""
+
+    @operation(lambda: VectorType(types.float64, lanes))
+    def zeros(e: Emitter) -> Any:
+        return ir.Constant(e.context.get_value_type(e.result), None)
+
+    return zeros
+
+
+row_zeros = wide_zeros(ROW_LANES)
 
 
 @operation(lambda like: types.intp)
