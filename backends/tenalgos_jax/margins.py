@@ -25,7 +25,8 @@ def hinge_margins(
 ) -> Any:
     if not _suits(ops, block, model):
         return NotImplemented
-    return _margins(ops, block, examples, hinge, model, constant)
+    # A tile has to be read anyway, and known slacks would mean another program.
+    return _margins(ops, block, examples._replace(slacks=None), hinge, model, constant)
 
 
 def gram_product(ops: Backend, block: Block, bends: Array, vectors: Array, constant: float) -> Any:

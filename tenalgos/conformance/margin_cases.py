@@ -97,7 +97,10 @@ def hinge_derivatives(ops: Backend, variant: str) -> None:
         (costs * (slacks.clip(0) - forces * slacks)).sum(axis=1) * (not is_squared),
         (costs * forces * signs) @ given.rows,
     )
-    for actual, expected in zip(found.totals, totals, strict=True):
+    known = examples._replace(slacks=found.slacks)
+    again = hinge_margins(ops, given.block, known, hinge, put(ops, given.model), _CONSTANT)
+    _expect_rows(ops, again.bends, bends)
+    for actual, expected in zip((*found.totals, *again.totals), 2 * totals, strict=True):
         expect_close(ops, actual, expected, within=1e-12, of=10)
 
     rates, shares = random.normal(size=slacks.shape), np.array([0.3, 1, 0.9])[:k]

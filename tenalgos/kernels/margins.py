@@ -19,6 +19,7 @@ class Examples(NamedTuple):
     labels: Array  # (rows,) int32
     weights: Array | None  # (rows,)
     anchors: Array | None  # (k, rows) from 0 to 1; None for the squared hinge
+    slacks: Array | None = None  # (k, rows) under the model at hand, if a pass has found them
 
 
 class Hinge(NamedTuple):
@@ -101,7 +102,9 @@ def hinge_margins(
 ) -> Margins:
     """The block's share of the loss and of its first two derivatives."""
     xp, anchors, (signs, costs) = ops.xp, examples.anchors, _sides(ops, block, examples, hinge)
-    slacks = xp.where(costs > 0, 1 - signs * _scores(ops, block, model, constant), 0.0)
+    if (slacks := examples.slacks) is None:
+        slacks = 1 - signs * _scores(ops, block, model, constant)
+    slacks = xp.where(costs > 0, slacks, 0.0)
     forces = forces_at(ops, anchors, hinge.stiffness, slacks)
     moved, work = forces if anchors is None else forces - anchors, forces * slacks
     loss = xp.sum(costs * (work - moved * moved / (2 * hinge.stiffness[:, None])), axis=1)

@@ -17,6 +17,7 @@ from tenalgos_numpy.linear_svm.members import (
     add_rows,
     list_positive,
     new_listed,
+    positive_share,
     summed,
     values_of,
 )
@@ -55,6 +56,7 @@ def gram_product(
         lambda task, sums: _products(*inputs, constant, task, new_listed(), sums),
         block,
         (len(bends), vectors.shape[1]),
+        cost=2 * positive_share(bends),
     )
 
 
@@ -77,6 +79,7 @@ def gram_outline(
         lambda task, sums: _outlines(*inputs, task, new_listed(), sums),
         block,
         (len(bends), 2, d + 1),
+        cost=2 * positive_share(bends),
     )
     outlines[:, 0] *= constant
     return outlines

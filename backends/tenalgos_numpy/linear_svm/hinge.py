@@ -17,6 +17,7 @@ from tenalgos_numpy.linear_svm.members import (
     dot,
     enlist,
     new_listed,
+    positive_share,
     summed,
     values_of,
 )
@@ -35,7 +36,7 @@ from tenalgos_numpy.simd import (
     where,
 )
 
-_NO_ANCHORS = np.empty((0, 0))
+_NOT_GIVEN = np.empty((0, 0))
 
 
 class Losses(NamedTuple):
@@ -44,15 +45,18 @@ class Losses(NamedTuple):
     labels: HostArray
     weights: HostArray
     anchors: HostArray
+    slacks: HostArray
     classes: HostArray
     costs: HostArray
     stiffness: HostArray
 
 
 def _losses(examples: Examples, hinge: Hinge) -> Losses:
-    labels, weights, anchors = examples
-    anchors = _NO_ANCHORS if anchors is None else np.ascontiguousarray(anchors)
-    return Losses(frozen(labels), optional(weights), anchors, *hinge)
+    labels, weights, *figures = examples
+    anchors, slacks = (
+        frozen(np.ascontiguousarray(_NOT_GIVEN if a is None else a)) for a in figures
+    )
+    return Losses(frozen(labels), optional(weights), anchors, slacks, *hinge)
 
 
 @inline
@@ -105,13 +109,17 @@ def _margins(
                 slacks[j, start:stop] = bends[j, start:stop] = 0
                 continue
             scores, vector = slacks[j], model[j]
-            for row in range(start, stop):
+            for row in range(start, start if len(losses.slacks) else stop):
                 scores[unsigned(row)] = dot(values, row, vector)
             loss, excess, count = zero, zero, 0
             offset, give = constant * vector[-1], 0.5 / losses.stiffness[j]
             for at in range(start, stop, lanes_of(zero)):
                 signs, costs = _sides(losses, j, at)
-                some = where(costs > 0, 1 - signs * (load_part(scores, at, zero) + offset), 0)
+                if len(losses.slacks):
+                    some = load_part(losses.slacks, (j, at), zero)
+                else:
+                    some = 1 - signs * (load_part(scores, at, zero) + offset)
+                some = where(costs > 0, some, 0)
                 forces, moved, rises = _forces(losses, j, at, some)
                 store_part(slacks, (j, at), some)
                 store_part(bends, (j, at), costs * rises)
@@ -132,6 +140,7 @@ def hinge_margins(
         lambda task, table: _margins(*inputs, task, new_listed(), per_row, table),
         block,
         (k, width + 2),
+        cost=1 if examples.slacks is None else positive_share(examples.slacks),
     )
     return Margins(per_row[0], per_row[1], Totals(table[:, -2], table[:, -1], table[:, :-2]))
 

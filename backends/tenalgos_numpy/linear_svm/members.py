@@ -36,6 +36,7 @@ RUN = 256  # rows that stay in the cache between their products and their sums
 _AHEAD = 6  # rows; the hardware cannot foresee which are listed
 _CACHED_ENTRIES, _NEAR_CELLS = 2**20, 2**11
 _LEAST_WORK = 2**18  # sparse entries or so; fewer are done before another thread wakes
+_SAMPLED_ROWS, _LEAST_SHARE = 512, 0.1
 _MOST_TASKS, _CACHED_CELLS = 64, 2**14
 
 
@@ -62,6 +63,12 @@ def values_of(block: Block) -> Any:
     return Entries(*map(frozen, values)) if isinstance(values, Entries) else frozen(values)
 
 
+def positive_share(factors: HostArray) -> float:
+    """Of the (k, rows) factors, by a sample; it only sizes tasks."""
+    sample = factors[:, :: factors.shape[1] // _SAMPLED_ROWS | 1]
+    return max(np.count_nonzero(sample > 0) / sample.size, _LEAST_SHARE)
+
+
 def summed(
     work: Callable[[Task, HostArray], None], block: Block, shape: tuple[int, ...], cost: float = 1
 ) -> HostArray:
@@ -79,7 +86,9 @@ def summed(
         return table
     # Problems share a run of rows while it is in the cache, unless their tables would push it out.
     together = max(min(_CACHED_CELLS // table_cells, k), 1)
-    n_parts = min(n_tasks * together // k, int(each / (8 * table_cells)))
+    # A table costs as much as adding a few entries for each of its cells.
+    worth_a_table = max(int(each / (8 * table_cells)), 2 * (k == 1 and each > table_cells))
+    n_parts = min(n_tasks * together // k, worth_a_table)
     if n_parts < 4:
         together = min(together, max(k // n_tasks, 1))
     size, n_parts = threads.parts(n_rows, n_rows // max(n_parts, 1) or 1, 8 * k * table_cells)

@@ -31,7 +31,8 @@ from tenalgos.kernels.primitives import dots
 
 _RIPE = 0.3  # anchors move once the gradient's part of the gap is at most this times the excess
 # Stiffness makes directions harder to find, so it grows only if a move fails to halve the excess.
-_FIRST_STIFFNESS, _STIFFENING, _MOST_STIFFNESS = 0.25, 3.0, 1e6
+_FIRST_STIFFNESS, _STIFFENING, _MOST_STIFFNESS = 0.25, 2.0, 1e6
+_ROUGH = 0.3  # of the gradient's length may remain in a direction, since the anchors soon move
 _SUFFICIENT = 0.01  # of the fall that the slope promises
 _FLAT, _MOST_TRIALS = 0.1, 30  # a line search ends at this share of the first slope
 _MOST_IDLE_STEPS = 10  # in a row, that gain no more than rounding could
@@ -89,14 +90,18 @@ class Losses:
     def put(self, figures: HostArray) -> Array:
         return move(self._ops, figures, self._ops.wide)
 
-    def at(self, model: Array) -> Point:
+    def at(self, model: Array, known: PerBlock | None = None) -> Point:
+        """`known` are the margins of the same model under other anchors."""
         hinge, constant = self._hinge, self._data.constant
 
-        def of_block(ops: Backend, block: Block, examples: Examples) -> tuple[Margins, Totals]:
+        def of_block(
+            ops: Backend, block: Block, examples: Examples, before: Margins | None
+        ) -> tuple[Margins, Totals]:
+            examples = examples._replace(slacks=before and before.slacks)
             found = hinge_margins(ops, block, examples, hinge, model, constant)
             return found, found.totals
 
-        margins, totals = self._data.rows.map_and_add(of_block, self._examples)
+        margins, totals = self._data.rows.map_and_add(of_block, self._examples, known)
         gradient, figures = _regularized(self._ops, model, totals, self._flags)
         return Point(model, gradient, margins, *_three(self._ops, figures))
 
@@ -131,7 +136,7 @@ class Losses:
         self._excess = np.where(which, point.excess, self._excess)
         self._stiffness = np.where(is_slow, stiffer, self._stiffness)
         self._hinge = self._hinge._replace(stiffness=self.put(self._stiffness))
-        return self.at(point.model)
+        return self.at(point.model, point.margins)
 
 
 def minimize(
@@ -161,6 +166,7 @@ def minimize(
             if (ripe := goes_on & (point.steepness <= _RIPE * point.excess)).any():
                 point, idle_steps = losses.tighten(ripe, point), np.where(ripe, 0, idle_steps)
             enough = _RIPE / 10 * np.maximum(enough, point.excess)
+            enough = np.maximum(enough, _ROUGH**2 * 2 * point.steepness)
         direction = directions.find(point.margins, point.gradient, enough)
         before, point = point, _descend(ops, losses, point, direction, rounding)
         has_gained = before.value - point.value > rounding * abs(before.value)
