@@ -25,7 +25,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import cross_val_score
 
 import tenalgos as ta
-from tenalgos.algorithms.svm import faces, sizes
+from tenalgos.algorithms.svm import faces, signs, sizes
 from tenalgos.conformance.svm_reference import as_dense, kernel_values, verdict
 from tenalgos.core.memory import limited_to
 from tenalgos.core.selection import backend_holding
@@ -452,3 +452,52 @@ def test_a_memory_limit_changes_only_the_batches():
     finally:
         ta.set_memory_limit(None)
     np.testing.assert_array_equal(labels, expect_like_libsvm(model, X, y).predict(X))
+
+
+def _far_apart(n_rows, seed):
+    X, y = make_classification(n_rows, 12, n_informative=6, flip_y=0.05, random_state=seed)
+    return 1e3 * X + 1e7, y
+
+
+@pytest.mark.parametrize("backend", [FUSED, "numpy", "jax"])
+def test_rough_predictions_have_the_signs_of_float64_decisions(backend, monkeypatch):
+    """Bisection puts rows far closer to the boundary than float32 can tell."""
+    X, y = _far_apart(3000, 0)
+    model = ta.SVC(backend=backend).fit(X[:1500], y[:1500])
+    sides = model.decision_function(X) > 0
+    low, high = X[~sides][:200], X[sides][:200]
+    for _ in range(32):
+        middle = (low + high) / 2
+        is_high = (model.decision_function(middle) > 0)[:, None]
+        low, high = np.where(is_high, low, middle), np.where(is_high, middle, high)
+    queries = np.concatenate([X, low, high, X + 1e30, X * (1 + 1e-3)])
+
+    checked, mended = [], signs._mended
+    monkeypatch.setattr(signs, "_mended", lambda *a: checked.append(len(a[3])) or mended(*a))
+    np.testing.assert_array_equal(model.predict(queries), model.decision_function(queries) >= 0)
+    assert 400 <= sum(checked) < len(queries)
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "poly", "sigmoid"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_dense_rows_that_are_mostly_zeros(kernel, dtype):
+    random = np.random.default_rng(0)
+    X = (random.random((403, 50)) < 0.1) * random.normal(size=(403, 50))
+    X[:2] = 0
+    X[:, 7] += 1e3 * (kernel == "rbf")
+    y = (X[:, 10:30].sum(axis=1) > 0) + 2 * (X[:, 30] != 0)
+    for labels in (y % 2, y):
+        model = ta.SVC(kernel=kernel, gamma=0.05, backend=FUSED).fit(X.astype(dtype), labels)
+        theirs = expect_like_libsvm(model, X.astype(dtype), labels)
+        assert np.mean(model.predict(X.astype(dtype)) == theirs.predict(X)) > 0.99
+
+
+def test_sparse_rows_with_common_and_rare_features():
+    random = np.random.default_rng(0)
+    filled = random.random((301, 4000)) < 2 / np.arange(1, 4001)
+    X = sparse.csr_array(filled * random.random(filled.shape))
+    y = X[:, :40] @ random.normal(size=40) > 0
+    model = ta.SVC(backend=FUSED).fit(X, y)
+    theirs = expect_like_libsvm(model, X, y)
+    expected = theirs.decision_function(X.toarray())
+    np.testing.assert_allclose(model.decision_function(X), expected, atol=5e-3)

@@ -41,6 +41,8 @@ _FUNCTIONS = {
     "rbf64": (Form("rbf"), "float64", 5, 0),
     "rbf_of_far_groups": (Form("rbf", route="wide products"), "float32", 20, 100),
     "rbf_of_remote_groups64": (Form("rbf", route="differences"), "float64", 3, 1e9),
+    "rbf_of_mostly_zeros": (Form("rbf"), "float32", 41, 0),
+    "rbf_of_mostly_zeros64": (Form("rbf"), "float64", 41, 0),
     "linear64": (Form("linear"), "float64", 19, 0),
     "poly": (Form("poly", 3), "float32", 150, 0),
     "sigmoid": (Form("sigmoid"), "float32", 1, 0),
@@ -55,9 +57,11 @@ class _Function:
         if apart and not has_float64(ops):
             self.form, apart = self.form._replace(route="differences"), 100
         self.random = np.random.default_rng(0)
-        offset = 3000.0 if self.form.kind == "rbf" else 0.0
+        filled = 0.1 if "zeros" in name else 1
+        offset = 3000.0 if self.form.kind == "rbf" and filled == 1 else 0.0
         centers = offset + apart * self.random.choice([-1, 1], (211, 1))
-        self.X = held(ops, self.random.normal(centers, 1, (211, n_features)).astype(dtype))
+        cells = self.random.normal(centers, 1, (211, n_features))
+        self.X = held(ops, (cells * (self.random.random(cells.shape) < filled)).astype(dtype))
         origin = put(ops, np.full(n_features, offset, self.X.dtype))
         self.shape = Shape(0.7 / n_features, 0.3, origin)
         self.values = kernel_values(
@@ -130,6 +134,7 @@ def pair_decisions_match(ops: Backend, name: str) -> None:
 def sparse_kernel_rows_match(ops: Backend, kind: str) -> None:
     random = np.random.default_rng(0)
     X, probes = (random.normal(size=(n, 30)) * (random.random((n, 30)) < 0.1) for n in (50, 37))
+    X[:, [3, 25]] = random.normal(size=(50, 2))  # features that nearly all rows have
     X[[0, 9, -1]], probes[:, 10:20] = 0, 0
 
     def side(cells: HostArray) -> SparseSide:

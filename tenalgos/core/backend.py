@@ -60,6 +60,9 @@ class Backend:
         """This backend's fused replacement for `kernel`, if it has one."""
         return None
 
+    def fuses(self, kernel: Kernel) -> bool:
+        return self.kernels != "portable" and self.fused(kernel) is not None
+
     def for_long_work(self) -> Self:
         """The backend for calls that are each small, but so many that compiling for them pays."""
         return self
@@ -173,7 +176,7 @@ class Backend:
     def tile_rows(self, row_bytes: int, multiple: int = 1) -> int:
         """How many rows fill a tile: `multiple` times a power of two."""
         fitting = max(self.tile_bytes // (row_bytes * multiple), 1)
-        return multiple << (fitting.bit_length() - 1)
+        return multiple * power_below(fitting)
 
     def map_tiles(self, function: Kernel, rows: int, *arrays: Array) -> Any:
         """Apply `function` to `rows` rows of the arrays at a time, and join the results."""
@@ -197,6 +200,16 @@ def tiles(rows: int, arrays: Sequence[Array]) -> Iterator[list[Array]]:
     for start in range(0, length, rows):
         cut = itemgetter((slice(start, min(start + rows, length)), ...))
         yield [None if array is None else leafwise(cut, array) for array in arrays]
+
+
+def power_below(count: int) -> int:
+    """The largest power of two that is at most `count`."""
+    return 1 << (count.bit_length() - 1)
+
+
+def power_above(count: int) -> int:
+    """The smallest power of two that is at least `count`."""
+    return 1 << (count - 1).bit_length()
 
 
 def leafwise(function: Kernel, *results: Any) -> Any:

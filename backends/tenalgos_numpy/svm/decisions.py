@@ -66,7 +66,9 @@ def _prepared(
         factors = weights.T if len(bounds) == 3 else np.ones(every.shape)
         probes = probes_of(vectors, every.astype(np.int32), factors, function)
         kept = function, probes, _shares(weights, bounds)
-        scratch.keep("probes", kept, sum(array.nbytes for array in (*probes, *kept[2])))
+        scratch.keep(
+            "probes", kept, sum(array.nbytes for array in (*probes[:-1], *probes.packing, *kept[2]))
+        )
     return kept  # type: ignore[no-any-return]
 
 

@@ -1,6 +1,6 @@
 """Kernel values between sparse rows. A product takes only the entries that share a feature."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -9,7 +9,7 @@ from tenalgos.core.backend import Backend, HostArray
 from tenalgos.core.block import Entries
 from tenalgos.kernels.similarity import Form, Shape, SparseSide
 from tenalgos_numpy import simd, threads
-from tenalgos_numpy.jit import compiled, unsigned
+from tenalgos_numpy.jit import compiled, inline, unsigned
 from tenalgos_numpy.powers import exp2_of_small
 from tenalgos_numpy.svm.values import (
     RBF_BY_PRODUCTS,
@@ -19,6 +19,22 @@ from tenalgos_numpy.svm.values import (
     of_product,
     plain,
 )
+
+_COMMON = 0.25  # of the rows; a feature that so many have is quicker to take whole than by a list
+
+
+class _ByFeature(NamedTuple):
+    """The transpose of the rows."""
+
+    lists: Entries  # for each rare feature, the rows that have it
+    line_of: HostArray  # (d,) each common feature's place in `lines`, and -1 for a rare one
+    lines: HostArray  # (common features, rows), padded to whole vectors
+
+
+class _Room(NamedTuple):
+    products: HostArray  # zeros between probes
+    lines: HostArray  # of the probe's common features
+    cells: HostArray
 
 
 def sparse_kernel_rows(
@@ -32,8 +48,10 @@ def sparse_kernel_rows(
     dtype: Any,
 ) -> HostArray:
     function = function_of(shape, form._replace(route="products"), np.float64)
+    by_feature = _by_feature(rows, d)
+    n_common, width = by_feature.lines.shape
     inputs = (
-        _by_feature(rows, d),
+        by_feature,
         plain(rows.norms),
         Entries(*map(plain, probes.entries)),
         plain(probes.norms),
@@ -42,43 +60,67 @@ def sparse_kernel_rows(
     values = np.empty((len(probes.norms), len(rows.norms)), dtype)
 
     def task(some: slice) -> None:
-        products = simd.aligned_zeros((len(rows.norms) + simd.ROW_LANES,), np.float64)
-        _store(*inputs, some.start, some.stop, products, values)
+        products = simd.aligned_zeros((width,), np.float64)
+        room = _Room(products, np.empty(n_common, np.uint64), np.empty(n_common))
+        _store(*inputs, some.start, some.stop, room, values)
 
     threads.run(task, threads.ranges(len(values), 4 * VALUE_WORK * len(rows.norms), multiple=1))
     return values
 
 
-def _by_feature(rows: SparseSide, d: int) -> Entries:
-    """The transpose: for each feature, the rows that have it."""
+def _by_feature(rows: SparseSide, d: int) -> _ByFeature:
     if (kept := rows.scratch.get("by feature")) is None:
-        lists = sparse.csr_array(rows.entries, (len(rows.norms), d)).tocsc()
-        kept = Entries(lists.data, lists.indices.astype(np.int32), lists.indptr.astype(np.int64))
-        rows.scratch.keep("by feature", kept, sum(array.nbytes for array in kept))
+        n_rows = len(rows.norms)
+        columns = sparse.csr_array(rows.entries, (n_rows, d)).tocsc()
+        lists = Entries(
+            columns.data, columns.indices.astype(np.int32), columns.indptr.astype(np.int64)
+        )
+        common = np.flatnonzero(np.diff(lists.bounds) > _COMMON * n_rows)
+        line_of = np.full(d, -1, np.int32)
+        line_of[common] = np.arange(len(common))
+        lines = simd.aligned_zeros((len(common), n_rows + -n_rows % simd.ROW_LANES), np.float64)
+        lines[:, :n_rows] = columns[:, common].T.toarray()
+        kept = _ByFeature(lists, line_of, lines)
+        rows.scratch.keep("by feature", kept, sum(each.nbytes for each in (*lists, *kept[1:])))
     return kept  # type: ignore[no-any-return]
+
+
+@inline
+def _add_rare(by_feature: _ByFeature, probes: Entries, probe: int, room: _Room) -> int:
+    """Add up the products in the probe's rare features. Lists and counts its common ones."""
+    lists, n_common = by_feature.lists, 0
+    for entry in range(unsigned(probes.bounds[probe]), unsigned(probes.bounds[probe + 1])):
+        feature, cell = probes.columns[entry], probes.data[entry]
+        if by_feature.line_of[feature] >= 0:
+            room.lines[n_common], room.cells[n_common] = by_feature.line_of[feature], cell
+            n_common += 1
+            continue
+        for at in range(unsigned(lists.bounds[feature]), unsigned(lists.bounds[feature + 1])):
+            room.products[unsigned(np.uint32(lists.columns[at]))] += cell * lists.data[at]
+    return n_common
 
 
 @compiled
 def _store(
-    lists: Entries,
+    by_feature: _ByFeature,
     norms: HostArray,
     probes: Entries,
     probe_norms: HostArray,
     function: Function,
     start: int,
     stop: int,
-    products: HostArray,
+    room: _Room,
     values: HostArray,
 ) -> None:
     zero = simd.row_zeros()
     for probe in range(start, stop):
-        for entry in range(unsigned(probes.bounds[probe]), unsigned(probes.bounds[probe + 1])):
-            feature, cell = probes.columns[entry], probes.data[entry]
-            for at in range(unsigned(lists.bounds[feature]), unsigned(lists.bounds[feature + 1])):
-                products[unsigned(np.uint32(lists.columns[at]))] += cell * lists.data[at]
+        n_common = _add_rare(by_feature, probes, probe, room)
         for first in range(0, len(norms), simd.ROW_LANES):
-            found = simd.load(products, first, zero)
-            simd.store(products, first, zero)
+            found = simd.load(room.products, first, zero)
+            simd.store(room.products, first, zero)
+            for i in range(unsigned(n_common)):
+                line = simd.load(by_feature.lines, (room.lines[i], first), zero)
+                found = simd.fma(line, room.cells[i], found)
             if function.kind == RBF_BY_PRODUCTS:
                 squares = simd.load_part(norms, first, zero) + probe_norms[probe]
                 found = exp2_of_small(

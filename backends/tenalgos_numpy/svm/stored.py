@@ -4,7 +4,7 @@ import numpy as np
 
 from tenalgos.core.backend import Backend, HostArray
 from tenalgos_numpy import simd, threads
-from tenalgos_numpy.jit import compiled, frozen, unsigned
+from tenalgos_numpy.jit import compiled, frozen, inline, unsigned
 
 _READ_WORK = 64  # multiply-adds that take as long as one scattered read
 
@@ -65,10 +65,22 @@ def _add_rows(
         for j in range(len(seats)):
             seats[count] = j
             count += weights[p, j] != 0
-        for j in range(0, count, 2):  # two rows at a time halve the passes over the sums
-            one, other = seats[j], seats[min(j + 1, count - 1)]
-            row, other_row = table[probes[p, one]], table[probes[p, other]]
-            weight, other_weight = weights[p, one], weights[p, other] * (other != one)
+        for j in range(0, count, 4):  # rows that are read together share a pass over the sums
+            (a, wa), (b, wb), (c, wc), (d, wd) = (
+                _term(table, probes[p], weights[p], seats[:count], j),
+                _term(table, probes[p], weights[p], seats[:count], j + 1),
+                _term(table, probes[p], weights[p], seats[:count], j + 2),
+                _term(table, probes[p], weights[p], seats[:count], j + 3),
+            )
             for i in range(first, last):
-                column = unsigned(members[p, i])
-                sums[p, i] += weight * row[column] + other_weight * other_row[column]
+                at = unsigned(np.uint32(members[p, i]))
+                sums[p, i] += (wa * a[at] + wb * b[at]) + (wc * c[at] + wd * d[at])
+
+
+@inline
+def _term(
+    table: HostArray, probes: HostArray, weights: HostArray, seats: HostArray, j: int
+) -> tuple[HostArray, float]:
+    """The row and the weight of the j-th seat. Past the end, the last row with no weight."""
+    seat = seats[min(j, len(seats) - 1)]
+    return table[probes[seat]], weights[seat] if j < len(seats) else 0.0

@@ -12,6 +12,7 @@ from tenalgos_numpy import simd, threads, tile
 from tenalgos_numpy.jit import compiled, frozen, inline, unsigned
 from tenalgos_numpy.powers import exp, exp2_of_small
 from tenalgos_numpy.simd import Vector, fma, load, store
+from tenalgos_numpy.svm.packing import UNPACKED, Packing, pack_if_sparse, packed_products
 from tenalgos_numpy.sweep import PROBES, Scores
 from tenalgos_numpy.tile import lanes
 
@@ -35,6 +36,7 @@ class Probes(NamedTuple):
     weights: HostArray  # (problems, probes)
     seats: HostArray  # (problems, probes) where each was among the given ones
     counts: HostArray  # (problems,)
+    packing: Packing  # of `rows`, if they are mostly zeros
 
 
 class Room(NamedTuple):
@@ -67,9 +69,12 @@ def probes_of(X: HostArray, rows: HostArray, weights: HostArray, function: Funct
         np.empty(shape),
         np.empty(shape, np.int32),
         np.empty(len(rows), np.int64),
+        UNPACKED,
     )
     _gather(frozen(X), plain(rows), plain(weights), function, probes)
-    return probes
+    if function.kind == _RBF_BY_DIFFERENCES:
+        return probes
+    return probes._replace(packing=pack_if_sparse(probes.rows, probes.counts))
 
 
 def plain(array: HostArray) -> HostArray:
@@ -157,7 +162,10 @@ def values_at(
         factor = -function.gamma
         a, b, c, d = a * factor, b * factor, c * factor, d * factor
     else:
-        a, b, c, d = tile.products(panel, rows, which, 0, rows.shape[1])
+        if len(probes.packing.lengths):
+            a, b, c, d = packed_products(panel, rows, probes.packing, p, which)
+        else:
+            a, b, c, d = tile.products(panel, rows, which, 0, rows.shape[1])
         if function.kind != RBF_BY_PRODUCTS:
             for _ in range(PROBES):
                 a, b, c, d = b, c, d, of_product(a, function)

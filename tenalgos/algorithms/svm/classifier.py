@@ -9,6 +9,7 @@ from tenalgos.algorithms.scoring import bytes_per_row
 from tenalgos.algorithms.svm.base import KernelMachine
 from tenalgos.algorithms.svm.machine import Machine
 from tenalgos.algorithms.svm.pairs import solve_pairs
+from tenalgos.algorithms.svm.signs import sides
 from tenalgos.algorithms.svm.training import training_of
 from tenalgos.core import checks
 from tenalgos.core.backend import Array, Backend, HostArray, step
@@ -142,7 +143,8 @@ class SVC(Classifier, KernelMachine):
         """The class that wins most of its pairs."""
         with self._predicting(X) as call:
             self._check_voting()
-            ending = partial(_winners, k=len(self._classes), with_margins=bool(self.break_ties))
+            k = len(self._classes)
+            ending = sides if k == 2 else partial(_winners, k=k, with_margins=bool(self.break_ties))
             return labels_at(call.home, self._classes, self._decide(call, ending))
 
     def _check_voting(self) -> None:
@@ -186,6 +188,4 @@ def _standings(ops: Backend, decisions: Array, *, k: int, with_margins: bool) ->
 
 @step
 def _winners(ops: Backend, decisions: Array, *, k: int, with_margins: bool) -> Array:
-    if k == 2:
-        return ops.cast(decisions[:, 0] >= 0, ops.index)
     return ops.xp.argmax(_standings(ops, decisions, k=k, with_margins=with_margins), axis=1)

@@ -1,11 +1,13 @@
 """A fitted machine, and its decision values on any backend."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
 
+from tenalgos.algorithms.svm import signs
 from tenalgos.algorithms.svm.function import Function
 from tenalgos.algorithms.svm.sparse import (
     PROBES_AT_ONCE,
@@ -168,28 +170,35 @@ class _ByVectors(_BySupport):
     def __init__(self, ops: Backend, machine: Machine) -> None:
         super().__init__(ops, machine)
         self._machine, self._in_type = machine, dict[DType, Any]()
+        self._rough: signs.RoughMachine | None = None
 
     def __call__(self, call: Call, ending: Ending) -> Array:
         ops, function = call.ops, self._machine.function
-        rows = Rows(ops, call.X, result_bytes=self._row_bytes, once=True)
+        copy_bytes = 4 * call.X.shape[1] * (ending is signs.sides)
+        rows = Rows(ops, call.X, result_bytes=self._row_bytes + copy_bytes, once=True)
         farthest = function._replace(
             reach=max(function.reach, rows.n_features * rows.largest**2), allowed_error=np.inf
         )
         dtype = rows.dtype if self._machine.is_narrow and farthest.suits_float32() else ops.wide
         if dtype not in self._in_type:
             vectors = move(ops, self._spread(self._machine.vectors), dtype)
-            room = room_to_keep(
-                ops, 8 * (self._bounds[-1] + _SPARE) * (rows.n_features + 2 * len(self._bounds))
-            )
-            support = Support(vectors, self._weights, self._intercepts, Scratch(Budget(room)))
+            support = Support(vectors, self._weights, self._intercepts, self._scratch(ops))
             self._in_type[dtype] = support, *function.on(ops, dtype)
         support, shape, form = self._in_type[dtype]
 
-        def of_block(ops: Backend, block: Block) -> Array:
-            decisions = pair_decisions(ops, block, support, shape, form=form, bounds=self._bounds)
-            return ending(ops, decisions)
+        def exact(block: Block) -> Array:
+            return pair_decisions(ops, block, support, shape, form=form, bounds=self._bounds)
 
-        return rows.collect(call.home, of_block)
+        decide: Callable[[Block], Array] = exact
+        if ending is signs.sides and signs.may_pay(ops, function, support, rows.n_rows):
+            self._rough = self._rough or signs.RoughMachine(ops, support, shape, self._scratch(ops))
+            if self._rough.is_sharp:
+                decide = partial(self._rough.decisions, ops, bounds=self._bounds, exact=exact)
+        return rows.collect(call.home, lambda ops, block: ending(ops, decide(block)))
+
+    def _scratch(self, ops: Backend) -> Scratch:
+        row_bytes = 12 * self._machine.vectors.shape[1] + 16 * len(self._bounds)
+        return Scratch(Budget(room_to_keep(ops, (self._bounds[-1] + _SPARE) * row_bytes)))
 
 
 class _ByColumns(_BySupport):

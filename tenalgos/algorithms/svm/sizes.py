@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tenalgos.core.backend import Backend, HostArray
+from tenalgos.core.backend import Backend, HostArray, power_above, power_below
 from tenalgos.core.memory import within_limit
 from tenalgos.kernels.smo import SEATS
 
@@ -25,8 +25,8 @@ def set_size(ops: Backend, n_problems: int, n_members: int, n_steps: int = 0) ->
         wanted = n_members
     else:
         worth_a_round = math.isqrt(_ROUND_VALUES // n_problems)
-        wanted = _power_below(max(worth_a_round, 4 * math.isqrt(n_members + n_steps)))
-    wanted = _power_above(ops.coarse(min(wanted, n_members)))
+        wanted = power_below(max(worth_a_round, 4 * math.isqrt(n_members + n_steps)))
+    wanted = power_above(ops.coarse(min(wanted, n_members)))
     return min(max(wanted, SMALLEST_SET), _LARGEST_SET)
 
 
@@ -39,13 +39,13 @@ class Sizes(NamedTuple):
     shrinking: bool
 
     def of_set(self, n_problems: int, width: int, n_steps: int) -> int:
-        return min(self._wanted(n_problems, n_steps), _power_below(width))
+        return min(self._wanted(n_problems, n_steps), power_below(width))
 
     def width(self, n_problems: int, n_members: int, n_steps: int) -> int:
         """With padding, to be one working set or to fill the buckets of any that fits."""
         if n_members <= self._wanted(n_problems, n_steps):
-            return max(_power_above(n_members), SMALLEST_SET)
-        n_buckets = min(_power_below(n_members), _LARGEST_SET) // SEATS
+            return max(power_above(n_members), SMALLEST_SET)
+        n_buckets = min(power_below(n_members), _LARGEST_SET) // SEATS
         return -(-n_members // n_buckets) * n_buckets
 
     def part(
@@ -66,7 +66,7 @@ class Sizes(NamedTuple):
             if n_values < _COMPILE_VALUES:
                 return None
             # A problem that is repeated has the same answer twice.
-            unsolved = np.resize(unsolved, _power_above(math.isqrt(len(unsolved) - 1) + 1) ** 2)
+            unsolved = np.resize(unsolved, power_above(math.isqrt(len(unsolved) - 1) + 1) ** 2)
         share = 0.5 if ops.prefers_few_calls else 0.75  # or it is not worth the calls that make it
         narrow = self.width(len(unsolved), ops.coarse(n_active), n_steps)
         narrow = narrow if self.shrinking and narrow <= share * width else width
@@ -75,12 +75,4 @@ class Sizes(NamedTuple):
     def _wanted(self, n_problems: int, n_steps: int) -> int:
         wanted = set_size(self.ops, n_problems, self.n_members, n_steps)
         fitting = max(math.isqrt(batch_bytes(self.ops) // (8 * n_problems)), _WHOLE_SET)
-        return min(wanted, _power_below(min(fitting, self.most_rows)))
-
-
-def _power_above(count: int) -> int:
-    return 1 << (count - 1).bit_length()
-
-
-def _power_below(count: int) -> int:
-    return 1 << (count.bit_length() - 1)
+        return min(wanted, power_below(min(fitting, self.most_rows)))

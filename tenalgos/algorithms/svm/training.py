@@ -35,6 +35,7 @@ _FEWEST_AT_ONCE = 256  # rows, to pay for a pass over the input
 _WHOLE_VECTORS = 16  # rows; a multiple of it fills the registers of any CPU
 _HEADROOM = 2**20  # for sums of kernel values
 _SMALL_COPY = 2**27  # bytes of X that are never refused
+_SAMPLED_ROWS = 128
 _DENSE_SHARE = 0.02  # of filled cells, from which dense tiles are quicker
 
 
@@ -138,7 +139,9 @@ class _Dense(Training):
         self.ops, self._cache_bytes = ops, request.cache_bytes
         self._rows, values = _resident(ops, X)
         means, variance = _moments(self._rows, weights)
-        origin = means if request.kind in CENTRED else np.zeros_like(means)
+        origin = (
+            _dense_origin(self._rows, means) if request.kind in CENTRED else np.zeros_like(means)
+        )
         origin = origin.astype(host_dtype(self._rows.dtype, ops.xp))
         self.function = request.function(variance, len(means), origin, _reach(self._rows, origin))
         self._choose_type(ops.wide if request.kind == "linear" else self._rows.dtype)
@@ -223,6 +226,16 @@ def _moments(rows: Rows, weights: HostArray | None) -> tuple[HostArray, float]:
     shifts = first / total
     means = ops.to_host(start)[0] + shifts
     return means, float(np.mean(second / total - shifts**2) + means.var())
+
+
+def _dense_origin(rows: Rows, means: HostArray) -> HostArray:
+    """The means; but rows that are mostly zeros keep those, so that kernels can skip them.
+
+    If a quarter of a feature is 0, its mean is under two standard deviations from there.
+    """
+    sample = rows.take(np.linspace(0, rows.n_rows - 1, _SAMPLED_ROWS).astype(np.int64))
+    zeros = (rows.ops.to_host(sample) == 0).mean(axis=0)
+    return np.where(zeros < 1 / 4, means, 0.0) if zeros.mean() > 3 / 4 else means
 
 
 def _reach(rows: Rows, origin: HostArray) -> float:
