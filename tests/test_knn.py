@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -242,3 +244,21 @@ def test_very_wide_float32_rows_are_centred_without_rounding(numpy_ops):
     rows = cells[:, None].repeat(2**16 + 1, axis=1)
     model = ta.NearestNeighbors(n_neighbors=1, backend=numpy_ops).fit(rows[:-1])
     assert model.kneighbors(rows[-1:])[1].item() == 23
+
+
+@pytest.mark.parametrize("mode", ["distance", "connectivity"])
+def test_graphs_are_put_together_from_small_pieces(mode, monkeypatch):
+    """Some queries have few neighbours and some many, so their runs come out of order."""
+    monkeypatch.setattr("tenalgos.algorithms.knn.pairs._PIECE_BYTES", 16 * 100)
+    random = np.random.default_rng(0)
+    rows = random.normal(size=(9000, 3)) * random.choice([0.2, 3], size=(9000, 1))
+    keys = cdist(rows[:300], rows)
+    values = keys if mode == "distance" else np.ones_like(keys)
+    model = ta.NearestNeighbors(backend=replace(ta.get_backend("numpy"), block_bytes=2**16))
+    graph = model.fit(rows).radius_neighbors_graph(rows[:300], 0.3, mode)
+    assert graph.nnz == np.count_nonzero(keys <= 0.3)
+    np.testing.assert_allclose(graph.toarray(), values * (keys <= 0.3))
+    nearest = keys <= np.sort(keys)[:, 6:7]
+    np.testing.assert_allclose(
+        model.kneighbors_graph(rows[:300], 7, mode).toarray(), values * nearest
+    )

@@ -8,14 +8,14 @@ from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn import get_config
 
 from tenalgos.algorithms.knn.index import BYTES_PER_NEIGHBOR, Index, Searcher
-from tenalgos.algorithms.knn.radius import Pairs, within
+from tenalgos.algorithms.knn.pairs import Pairs, graph_of, merged
+from tenalgos.algorithms.knn.radius import within
 from tenalgos.algorithms.knn.sharded import Answers, ShardedIndex
 from tenalgos.algorithms.knn.stretch import Stretch
 from tenalgos.core import checks
-from tenalgos.core.backend import Array, Backend, HostArray
+from tenalgos.core.backend import Array, Backend
 from tenalgos.core.block import Block, as_probes
 from tenalgos.core.cluster.lazy import layout_of, results_of
 from tenalgos.core.cluster.matrix import SplitMatrix, sample_of, viewed, whole
@@ -66,7 +66,8 @@ class NeighborSearch(Estimator):
             k = self._checked_k(n_neighbors, X is None, call.X.shape[0])
             on_host = call._replace(home=Home.of(None))
             distances, rows = self._map_neighbors(on_host, X is None, k, lambda *found: found)
-        return self._graph(np.full(len(rows), k), distances.ravel(), rows.ravel(), mode)
+        found = Pairs(np.arange(len(rows)), np.full(len(rows), k), distances.ravel(), rows.ravel())
+        return graph_of([found], self.n_samples_fit_, mode)
 
     def _remember(self, call: Call) -> None:
         """Check the parameters and the training rows, and keep a reference to the rows."""
@@ -176,14 +177,6 @@ class NeighborSearch(Estimator):
 
             return queries.collect(call.home, of_block)
 
-    def _graph(self, counts: HostArray, distances: HostArray, rows: HostArray, mode: str) -> Any:
-        values = distances if mode == "distance" else np.ones(len(rows))
-        starts = np.concatenate([[0], np.cumsum(counts)])
-        as_array = get_config().get("sparse_interface") == "sparray"
-        return (sparse.csr_array if as_array else sparse.csr_matrix)(
-            (values, rows, starts), shape=(len(counts), self.n_samples_fit_)
-        )
-
 
 class NearestNeighbors(NeighborSearch):
     """Exact nearest neighbours, with scikit-learn's interface.
@@ -245,7 +238,7 @@ class NearestNeighbors(NeighborSearch):
             Two NumPy object arrays that hold an array of distances and of row numbers for each
             query, or only the latter.
         """
-        parts = self._within(X, radius, sort_results, in_order=False)
+        parts = self._within(X, radius, sort_results)
         n_queries = sum(len(part.queries) for part in parts)
         distances, rows = np.empty(n_queries, object), np.empty(n_queries, object)
         for part in parts:
@@ -263,10 +256,9 @@ class NearestNeighbors(NeighborSearch):
     ) -> Any:
         """`radius_neighbors` as an (m, n) SciPy CSR matrix of ones, or of distances."""
         checks.check_choice(mode, "mode", ["connectivity", "distance"])
-        pairs = Pairs.joined(self._within(X, radius, sort_results, in_order=True))
-        return self._graph(pairs.counts, pairs.distances, pairs.rows, mode)
+        return graph_of(self._within(X, radius, sort_results), self.n_samples_fit_, mode)
 
-    def _within(self, X: Any, radius: float | None, sort: bool, in_order: bool) -> list[Pairs]:
+    def _within(self, X: Any, radius: float | None, sort: bool) -> list[Pairs]:
         """Parts that have, among them, one run for each query."""
         reach = checks.check_non_negative(self.radius if radius is None else radius, "radius")
         with self._querying(X) as call:
@@ -275,10 +267,8 @@ class NearestNeighbors(NeighborSearch):
 
             def of_block(ops: Backend, queries: Block) -> list[Pairs]:
                 parts = find(queries, reach, X is None)
-                if in_order or sum(len(part.queries) for part in parts) > queries.length:
-                    parts = [Pairs.joined(parts)]  # frees them before the next copy is made
-                    parts = [parts[0].by_query()]
-                return parts
+                is_scattered = sum(len(part.queries) for part in parts) > queries.length
+                return [merged(parts)] if is_scattered else parts
 
             found = list(chain.from_iterable(self._queries(call, index, 0).map(of_block)))
         if sort:

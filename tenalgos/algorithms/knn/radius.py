@@ -4,14 +4,14 @@ A query first asks for its k nearest inside the radius, and for more if all k pl
 Once that would be a large share of all rows, it measures every row instead.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from operator import iadd
-from typing import NamedTuple
 
 import numpy as np
 
 from tenalgos.algorithms.knn.index import BYTES_PER_NEIGHBOR, Index, to_distances
+from tenalgos.algorithms.knn.pairs import Pairs
 from tenalgos.core.backend import Array, Backend, HostArray
 from tenalgos.core.block import Block, as_probes, probes_at
 from tenalgos.core.memory import check_result_fits, chosen_limit
@@ -26,49 +26,6 @@ _RANKED_SHARE_IF_FUSED, _SHORT_RANKING = 1 / 4096, 128
 _SCOUTS = 16  # queries whose counts show at which k the others should start
 _MOST_FOUND_BYTES = 2**29  # for a batch of queries, if every row is near each
 _FEW_PAIRS = 2**17  # measuring them all costs less than a ranking that may be too short
-
-
-class Pairs(NamedTuple):
-    """Runs of rows that are near a query, on the host. A query may have several runs."""
-
-    queries: HostArray  # of each run
-    counts: HostArray
-    distances: HostArray  # of all runs, end to end
-    rows: HostArray
-
-    @classmethod
-    def joined(cls, parts: Sequence["Pairs"]) -> "Pairs":
-        return parts[0] if len(parts) == 1 else cls(*map(np.concatenate, zip(*parts, strict=True)))
-
-    def by_query(self) -> "Pairs":
-        """With one run for each query, in order."""
-        queries, counts, distances, rows = self
-        if np.any(queries[1:] < queries[:-1]):
-            order = np.argsort(queries, kind="stable")
-            places = (counts.cumsum()[order] - counts[order].cumsum()).repeat(counts[order])
-            places += np.arange(len(places))
-            distances, rows = distances[places], rows[places]
-        totals = np.bincount(queries - (first := queries.min()), counts).astype(int)
-        return Pairs(first + np.arange(len(totals)), totals, distances, rows)
-
-    def split(self, values: HostArray) -> HostArray:
-        """An object array with a view of each run's distances or rows."""
-        ends = np.cumsum(self.counts).tolist()
-        runs = map(values.__getitem__, map(slice, [0, *ends], ends))
-        return np.fromiter(runs, dtype=object, count=len(ends))
-
-    def sort(self) -> None:
-        """Each run by distance, in place."""
-        for distances, rows in zip(self.split(self.distances), self.split(self.rows), strict=True):
-            order = np.argsort(distances, kind="stable")
-            distances[:], rows[:] = distances[order], rows[order]
-
-    def without_own(self, first_row: int) -> "Pairs":
-        """For queries that are the rows from `first_row` on."""
-        is_own = self.rows == (first_row + self.queries).repeat(self.counts)
-        runs = self.counts.cumsum().searchsorted(np.flatnonzero(is_own), "right")
-        counts = self.counts - np.bincount(runs, minlength=len(self.counts))
-        return Pairs(self.queries, counts, self.distances[~is_own], self.rows[~is_own])
 
 
 def within(index: Index, queries: Block, radius: float, without_self: bool) -> list[Pairs]:
@@ -92,8 +49,7 @@ def _longest_ranking(index: Index) -> float:
 
     Under a memory limit its batches are too small for that.
     """
-    ops, longest = index.ops, _RANKED_SHARE * index.n_rows
-    is_fused = ops.kernels != "portable" and ops.fused(pairwise.within_radius) is not None
+    longest, is_fused = _RANKED_SHARE * index.n_rows, index.ops.fuses(pairwise.within_radius)
     if is_fused and index.metric.takes_root and chosen_limit() is None:
         longest = min(longest, max(_RANKED_SHARE_IF_FUSED * index.n_rows, _SHORT_RANKING))
     return float(longest)

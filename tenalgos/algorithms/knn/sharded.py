@@ -5,7 +5,8 @@ from functools import partial
 from typing import Any
 
 from tenalgos.algorithms.knn.index import Index, Searcher, drop_own_row, to_distances
-from tenalgos.algorithms.knn.radius import Pairs, within
+from tenalgos.algorithms.knn.pairs import Pairs
+from tenalgos.algorithms.knn.radius import within
 from tenalgos.core.backend import Array, Backend
 from tenalgos.core.block import Block
 from tenalgos.core.checks import check_magnitude
