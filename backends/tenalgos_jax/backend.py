@@ -12,7 +12,16 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import sparse
 
-from tenalgos.core.backend import Array, Backend, BackendError, DType, HostArray, Kernel, add
+from tenalgos.core.backend import (
+    Array,
+    Backend,
+    BackendError,
+    DType,
+    HostArray,
+    Kernel,
+    add,
+    power_above,
+)
 from tenalgos.core.memory import Scratch
 from tenalgos_jax.primitives import NATIVE
 
@@ -99,7 +108,7 @@ class JaxBackend(Backend):
         return np.asarray(array) if is_shared and len(array.devices()) == 1 else array
 
     def padded(self, n_rows: int) -> int:
-        grain = max((1 << (n_rows - 1).bit_length()) // (2 * _SIZES_PER_DOUBLING), _SMALLEST_BLOCK)
+        grain = max(power_above(n_rows) // (2 * _SIZES_PER_DOUBLING), _SMALLEST_BLOCK)
         return n_rows if n_rows & (n_rows - 1) == 0 else -(-n_rows // grain) * grain
 
     def map_tiles(self, function: Kernel, rows: int, *arrays: Array) -> Any:

@@ -24,7 +24,7 @@ from tenalgos_numpy.simd import HAS_INTEGER_PRODUCTS, may_use_matrices
 from tenalgos_numpy.sweep import PROBES
 
 FLOAT32_RUN = 64  # features that a float32 tile sums before it starts afresh
-_FEWEST_FEATURES, _MOST_FEATURES = 10, 2**16  # between which the quick levels pay
+FEWEST_FEATURES, _MOST_FEATURES = 10, 2**16  # between which the quick levels pay
 _FEWEST_INT8_FEATURES = 96
 _FEWEST_MATRIX_PROBES = 9
 _LEAST_QUANTIZED_WORK = 2**19  # multiply-adds; fewer take less time than quantizing the probes
@@ -111,7 +111,7 @@ def ladder(
     narrow = block.scale is not None or probes.dtype == np.float32
     if block.values.dtype == np.float32 and narrow and probes.shape[1] <= _MOST_FEATURES:
         rungs.append(partial(float32_level, source, p))
-    elif p == 2 and probes.shape[1] >= _FEWEST_FEATURES:
+    elif p == 2 and probes.shape[1] >= FEWEST_FEATURES:
         rungs.append(partial(float64_level, source, p, fused=True))
     return [*rungs, partial(float64_level, source, p)]
 
@@ -122,7 +122,7 @@ def frame_if_repaid(block: Block, n_probes: int, iterating: bool = False) -> Fra
     `iterating` says that a block which is reused at all will meet many more such probes.
     """
     scratch, n_features = block.scratch, block.values.shape[1]
-    suitable = HAS_INTEGER_PRODUCTS and _FEWEST_FEATURES <= n_features <= _MOST_FEATURES
+    suitable = HAS_INTEGER_PRODUCTS and FEWEST_FEATURES <= n_features <= _MOST_FEATURES
     # An iteration skips most rows, so with few probes there is little left to save.
     least_work = _LEAST_QUANTIZED_WORK * (8 if iterating and n_probes <= _PROBES_PER_READ else 1)
     if not suitable or block.values.size * n_probes < least_work:

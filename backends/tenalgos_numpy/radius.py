@@ -16,6 +16,7 @@ from tenalgos_numpy import simd, threads
 from tenalgos_numpy.jit import compiled, inline, signed, unsigned
 from tenalgos_numpy.kdtree import Tree
 from tenalgos_numpy.levels import (
+    FEWEST_FEATURES,
     Level,
     Rung,
     cutoff,
@@ -30,7 +31,6 @@ from tenalgos_numpy.sweep import PROBES
 from tenalgos_numpy.tile import fill_from, lanes, new_ids, new_panel, next_bit, tile
 from tenalgos_numpy.tree_search import list_within, new_walk
 
-_FEWEST_ROUGH_FEATURES = 10
 _RECHECKED_SHARE = 1 / 16  # of the pairs; the exact tile does all in the time that these take
 _BATCH_PAIRS = 2**20  # NumPy asks for huge pages for so many, which are quicker to touch
 _PROBES_AT_ONCE = 64
@@ -91,7 +91,7 @@ def within_radius(
         return NotImplemented  # a row of zeros has a distance of its own
     (m, n_features), wanted = probes.shape, (metric.last_key(float(radius)), metric.p)
     tree, rough = tree_of(block, source_of(block), m, k=0), None
-    if not tree and n_features >= _FEWEST_ROUGH_FEATURES:
+    if not tree and n_features >= FEWEST_FEATURES:
         frame = frame_if_repaid(block, m) if metric.p == 2 else None
         rough = ladder(block, probes, metric.p, frame)[0]
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from scipy import sparse
 
-from tenalgos.core.backend import Array, Backend, kernel, leafwise, step
+from tenalgos.core.backend import Array, Backend, kernel, leafwise, power_above, step
 from tenalgos.core.memory import Scratch
 
 NO_COLUMN = 2**31 - 1
@@ -133,7 +133,7 @@ def row_of_each(ops: Backend, entries: Entries) -> Array:
 def longest_row(ops: Backend, entries: Entries) -> int:
     """At least as many entries as any row has."""
     longest = max(int(_longest(ops, entries.bounds)), 1)
-    return 1 << (longest - 1).bit_length() if ops.compiles_each_shape else longest
+    return power_above(longest) if ops.compiles_each_shape else longest
 
 
 @step

@@ -6,7 +6,7 @@ Every row is measured from each mean before anything is squared, so no offset ca
 import math
 from typing import NamedTuple
 
-from tenalgos.core.backend import Array, Backend, DType, kernel, step
+from tenalgos.core.backend import Array, Backend, DType, kernel, power_above, step
 from tenalgos.core.block import Block
 from tenalgos.core.memory import Scratch
 from tenalgos.kernels.clusters import row_weights
@@ -107,7 +107,7 @@ def moments_of(
 def rows_per_tile(ops: Backend, origins: Array, shape: tuple[int, ...]) -> int:
     """Enough rows that a tile's work outweighs adding up its matrices."""
     k, n_features = origins.shape
-    least = 1 << (n_features - 1).bit_length() if shape == (k, n_features, n_features) else 1
+    least = power_above(n_features) if shape == (k, n_features, n_features) else 1
     return max(ops.tile_rows(16 * k * n_features), least)
 
 

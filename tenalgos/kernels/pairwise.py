@@ -4,7 +4,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tenalgos.core.backend import Array, Backend, DType, HostArray, Kernel, kernel, step, tiles
+from tenalgos.core.backend import (
+    Array,
+    Backend,
+    DType,
+    HostArray,
+    Kernel,
+    kernel,
+    power_below,
+    step,
+    tiles,
+)
 from tenalgos.core.block import Block, is_data, widen
 from tenalgos.core.memory import within_limit
 from tenalgos.core.transfer import move
@@ -118,7 +128,7 @@ def within_radius(
 def probes_that_fit(n_bytes: int, n_rows: int) -> int:
     """A power of two, with room for a distance and a row number for every pair."""
     fitting = within_limit(n_bytes, share=0.25) // (16 * n_rows)
-    return 1 << max(fitting, FEWEST_PROBES).bit_length() - 1
+    return power_below(max(fitting, FEWEST_PROBES))
 
 
 def near_among(

@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any
 
-from tenalgos.core.backend import Array, Backend, Kernel, kernel, leafwise, step
+from tenalgos.core.backend import Array, Backend, Kernel, kernel, leafwise, power_above, step
 
 
 @kernel
@@ -30,7 +30,7 @@ def sum_terms(
     def of_tile(bins: Array, *tiles: Array) -> Any:
         return leafwise(partial(scatter_add, ops, bins, n_bins=n_bins), terms_of(bins, *tiles))
 
-    return ops.sum_tiles(of_tile, max(rows, 1 << (n_bins - 1).bit_length()), bins, *arrays)
+    return ops.sum_tiles(of_tile, max(rows, power_above(n_bins)), bins, *arrays)
 
 
 @kernel

@@ -8,7 +8,7 @@ import math
 from functools import partial
 from typing import Any, NamedTuple
 
-from tenalgos.core.backend import Array, Backend, Kernel, add, step, tiles
+from tenalgos.core.backend import Array, Backend, Kernel, add, power_below, step, tiles
 from tenalgos.core.block import (
     NO_COLUMN,
     Block,
@@ -116,7 +116,7 @@ def batch_size(ops: Backend, block: Block, probes: Array) -> int:
     if isinstance(probes, Packed):  # whose table grows with the square
         room = min(most_bytes(ops), 4 * ops.tile_bytes)
         most = min(most, math.isqrt(room // (16 * probes.data.shape[1])))
-    return 1 << max(most.bit_length() - 1, 0)
+    return power_below(max(most, 1))
 
 
 def errors_of(ops: Backend, points: Points, probes: Array, sums: Array) -> Array:

@@ -9,7 +9,7 @@ from operator import iadd
 
 import numpy as np
 
-from tenalgos.core.backend import Backend, HostArray
+from tenalgos.core.backend import Backend, HostArray, power_below
 from tenalgos.core.block import Block
 from tenalgos_numpy import threads
 from tenalgos_numpy.jit import compiled, frozen, inline, unsigned
@@ -80,7 +80,7 @@ def _parts(band: Band, all_edges: int) -> list[Band]:
     """A band with a small share of all edges stays whole."""
     n_edges = len(band.sources)
     most = min(n_edges // _LEAST_EDGES, _MOST_PARTS * n_edges // all_edges)
-    n_parts = 1 << max(min(max(n_edges // (4 * band.width), 2), most).bit_length() - 1, 0)
+    n_parts = power_below(max(min(max(n_edges // (4 * band.width), 2), most), 1))
     return list(map(band.edges, threads.even_ranges(n_edges, n_parts))) if n_edges else [band]
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tenalgos.core.backend import Array, Backend, HostArray, step
+from tenalgos.core.backend import Array, Backend, HostArray, power_above, step
 from tenalgos.core.block import Block, unit_vectors
 from tenalgos.core.progress import Progress
 from tenalgos.core.source import MatrixSource, PerBlock
@@ -148,7 +148,7 @@ def _refill_empty(
     n_empty, measured_from = len(empty), current.centers
 
     def of_block(ops: Backend, block: Block, weights: Array | None, labels: Array) -> Any:
-        count = min(1 << (n_empty - 1).bit_length(), block.values.shape[0])
+        count = min(power_above(n_empty), block.values.shape[0])
         keys = pair_keys(ops, block, None, measured_from, labels, p=2)
         return list(map(ops.to_host, _farthest(ops, block, weights, labels, keys, count=count)))
 

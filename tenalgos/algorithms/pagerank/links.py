@@ -75,9 +75,7 @@ class EdgeRows(LocalSource):
 
 
 def _degrees(ops: Backend, block: Block, *, width: int) -> Array:
-    ends = (
-        block._replace(values=Edges(end, end, None), scratch=Scratch()) for end in block.values[:2]
-    )
+    ends = (block._replace(values=Edges(end, end, None)) for end in block.values[:2])
     return sum(out_weights(ops, side, n_nodes=width) for side in ends)
 
 

@@ -193,8 +193,10 @@ def _check_fits(ops: Backend, matrix: Matrix, dtype: np.dtype[Any], stays_sparse
     if matrix.shape[0] > MOST_CASES:
         raise ValueError(f"X has {matrix.shape[0]:,} rows; a tree takes at most {MOST_CASES:,}.")
     if stays_sparse:
-        is_fused = ops.kernels != "portable" and ops.fused(sparse_cuts) is not None
-        form, n_bytes = "sorted", ops.coarse(matrix.nnz) * _CELL_BYTES * (2 - is_fused)
+        form, n_bytes = (
+            "sorted",
+            ops.coarse(matrix.nnz) * _CELL_BYTES * (2 - ops.fuses(sparse_cuts)),
+        )
     else:
         is_copied = not (is_view_on(ops, matrix) and matrix.dtype == dtype)
         cell_bytes = LIST_BYTES + dtype.itemsize * is_copied
