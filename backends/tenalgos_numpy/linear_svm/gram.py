@@ -17,7 +17,6 @@ from tenalgos_numpy.linear_svm.members import (
     add_rows,
     list_positive,
     new_listed,
-    positive_share,
     summed,
     values_of,
 )
@@ -56,7 +55,7 @@ def gram_product(
         lambda task, sums: _products(*inputs, constant, task, new_listed(), sums),
         block,
         (len(bends), vectors.shape[1]),
-        cost=2 * positive_share(bends),
+        factors=bends,
     )
 
 
@@ -79,7 +78,7 @@ def gram_outline(
         lambda task, sums: _outlines(*inputs, task, new_listed(), sums),
         block,
         (len(bends), 2, d + 1),
-        cost=2 * positive_share(bends),
+        factors=bends,
     )
     outlines[:, 0] *= constant
     return outlines

@@ -17,7 +17,6 @@ from tenalgos_numpy.linear_svm.members import (
     dot,
     enlist,
     new_listed,
-    positive_share,
     summed,
     values_of,
 )
@@ -140,7 +139,7 @@ def hinge_margins(
         lambda task, table: _margins(*inputs, task, new_listed(), per_row, table),
         block,
         (k, width + 2),
-        cost=1 if examples.slacks is None else positive_share(examples.slacks),
+        factors=examples.slacks,
     )
     return Margins(per_row[0], per_row[1], Totals(table[:, -2], table[:, -1], table[:, :-2]))
 

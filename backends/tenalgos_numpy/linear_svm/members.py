@@ -36,7 +36,7 @@ RUN = 256  # rows that stay in the cache between their products and their sums
 _AHEAD = 6  # rows; the hardware cannot foresee which are listed
 _CACHED_ENTRIES, _NEAR_CELLS = 2**20, 2**11
 _LEAST_WORK = 2**18  # sparse entries or so; fewer are done before another thread wakes
-_SAMPLED_ROWS, _LEAST_SHARE = 512, 0.1
+_SAMPLED_ROWS = 256
 _MOST_TASKS, _CACHED_CELLS = 64, 2**14
 
 
@@ -63,19 +63,18 @@ def values_of(block: Block) -> Any:
     return Entries(*map(frozen, values)) if isinstance(values, Entries) else frozen(values)
 
 
-def positive_share(factors: HostArray) -> float:
-    """Of the (k, rows) factors, by a sample; it only sizes tasks."""
-    sample = factors[:, :: factors.shape[1] // _SAMPLED_ROWS | 1]
-    return max(np.count_nonzero(sample > 0) / sample.size, _LEAST_SHARE)
-
-
 def summed(
-    work: Callable[[Task, HostArray], None], block: Block, shape: tuple[int, ...], cost: float = 1
+    work: Callable[[Task, HostArray], None],
+    block: Block,
+    shape: tuple[int, ...],
+    cost: float = 1,
+    factors: HostArray | None = None,
 ) -> HostArray:
     """The sum of the (k, ...) tables to which `work(task, table)` adds each part of the rows.
 
     Args:
         cost: Of a cell in one problem, where that of a product with a vector is 1.
+        factors: (k, rows), if the work reads only the rows for which these are positive.
     """
     n_rows, k, table_cells = block.length, shape[0], math.prod(shape[1:])
     n_cells = stored_cells(block).size
@@ -86,6 +85,8 @@ def summed(
         return table
     # Problems share a run of rows while it is in the cache, unless their tables would push it out.
     together = max(min(_CACHED_CELLS // table_cells, k), 1)
+    if factors is not None and table_cells > _CACHED_CELLS:
+        each *= 2 * np.mean(factors[:, :: n_rows // _SAMPLED_ROWS | 1] > 0)
     # A table costs as much as adding a few entries for each of its cells.
     worth_a_table = max(int(each / (8 * table_cells)), 2 * (k == 1 and each > table_cells))
     n_parts = min(n_tasks * together // k, worth_a_table)
