@@ -10,13 +10,22 @@ from tenalgos_numpy.jit import compiled, frozen, inline, unsigned
 from tenalgos_numpy.rowwise import factor_at, optional
 from tenalgos_numpy.simd import Vector, fma, lanes_of, load, prefetch, store, wide_zeros
 
-_AHEAD = 16  # entries
+_AHEAD, _ROWS_AHEAD = 16, 8  # entries, and rows
+_CACHED_ENTRIES = 2**20
 _LINE = 8  # float64 cells in a cache line
 _one, _two, _four, _eight, _sixteen = map(wide_zeros, (1, 2, 4, 8, 16))
 
 
 def _frozen(entries: Entries) -> Entries:
     return Entries(*map(frozen, entries))
+
+
+@inline
+def prefetch_entries(entries: Entries, row: int) -> None:
+    if len(entries.data) > _CACHED_ENTRIES:
+        for at in range(entries.bounds[unsigned(row)], entries.bounds[unsigned(row + 1)], _LINE):
+            prefetch(entries.columns, at)
+            prefetch(entries.data, at)
 
 
 @compiled
@@ -45,6 +54,9 @@ def _add_classes(
     """Add the rows of the classes from `first` on, as many as `sums` has rows."""
     data, columns, bounds = entries
     for row in range(len(labels)):
+        coming = min(row + _ROWS_AHEAD, len(labels) - 1)
+        if first <= labels[coming] < first + len(sums):
+            prefetch_entries(entries, coming)
         if first <= labels[row] < first + len(sums):
             weight, target = factor_at(weights, row), sums[labels[row] - first]
             for at in range(unsigned(bounds[row]), unsigned(bounds[row + 1])):

@@ -13,6 +13,7 @@ from numba import types
 from tenalgos.core.backend import HostArray
 from tenalgos.core.block import Block, Entries
 from tenalgos_numpy import threads
+from tenalgos_numpy.entries import prefetch_entries
 from tenalgos_numpy.jit import by_type, frozen, inline, stored_cells, unsigned
 from tenalgos_numpy.rowwise import prefetch_row
 from tenalgos_numpy.simd import (
@@ -25,7 +26,6 @@ from tenalgos_numpy.simd import (
     lane_sum,
     lanes_of,
     load_part,
-    prefetch,
     register_zeros,
     row_zeros,
     store,
@@ -34,7 +34,7 @@ from tenalgos_numpy.simd import (
 
 RUN = 256  # rows that stay in the cache between their products and their sums
 _AHEAD = 6  # rows; the hardware cannot foresee which are listed
-_CACHED_ENTRIES, _NEAR_CELLS = 2**20, 2**11
+_NEAR_CELLS = 2**11
 _LEAST_WORK = 2**18  # sparse entries or so; fewer are done before another thread wakes
 _SAMPLED_ROWS = 256
 _MOST_TASKS, _CACHED_CELLS = 64, 2**14
@@ -147,14 +147,10 @@ def _sparse_dot(entries: Entries, row: int, vector: HostArray) -> Any:
 dot = _by_layout(_dense_dot, _sparse_dot)
 
 
-def _prefetch_entries(entries: Entries, row: int) -> None:
-    if len(entries.data) > _CACHED_ENTRIES:
-        for at in range(entries.bounds[unsigned(row)], entries.bounds[unsigned(row + 1)], 8):
-            prefetch(entries.columns, at)
-            prefetch(entries.data, at)
-
-
-_prefetch = _by_layout(lambda values, row: prefetch_row(values, row), _prefetch_entries)
+_prefetch = _by_layout(
+    lambda values, row: prefetch_row(values, row),
+    lambda entries, row: prefetch_entries(entries, row),
+)
 
 
 def _add_dense(values: HostArray, listed: Listed, some: Any, squared: bool, sums: Any) -> None:
