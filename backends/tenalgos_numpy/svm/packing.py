@@ -9,7 +9,7 @@ from tenalgos_numpy.jit import compiled, inline, unsigned
 from tenalgos_numpy.simd import fma, load, panel_zeros
 from tenalgos_numpy.sweep import PROBES, Scores
 
-_FEWEST_FEATURES, _SAMPLED_ROWS = 24, 32
+_FEWEST_FEATURES = 24
 _FULLEST = 0.25  # a packed cell costs two or three others, and four probes go at the longest's pace
 
 
@@ -23,13 +23,12 @@ class Packing(NamedTuple):
 UNPACKED = Packing(np.empty((0, 0, 0), np.uint32), np.empty((0, 0), np.uint32))
 
 
-def pack_if_sparse(rows: HostArray, counts: HostArray) -> Packing:
-    """Pack in place. Problem p has `counts[p]` rows, and then enough to make whole fours."""
-    if rows.shape[2] < _FEWEST_FEATURES:
-        return UNPACKED
-    sample = rows[0, : counts[0] + 1 : counts[0] // _SAMPLED_ROWS + 1]
-    if np.count_nonzero(sample) > _FULLEST * sample.size:
-        return UNPACKED
+def pays_to_pack(n_features: int, filled_share: float) -> bool:
+    return n_features >= _FEWEST_FEATURES and filled_share <= _FULLEST
+
+
+def pack(rows: HostArray, counts: HostArray) -> Packing:
+    """In place. Problem p has `counts[p]` rows, and then enough to make whole fours."""
     lengths = np.empty((len(rows), rows.shape[1] // PROBES), np.uint32)
     packing = Packing(np.empty(rows.shape, np.uint32), lengths)
     _pack(rows, counts, packing)

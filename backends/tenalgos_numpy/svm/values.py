@@ -12,7 +12,7 @@ from tenalgos_numpy import simd, threads, tile
 from tenalgos_numpy.jit import compiled, frozen, inline, unsigned
 from tenalgos_numpy.powers import exp, exp2_of_small
 from tenalgos_numpy.simd import Vector, fma, load, store
-from tenalgos_numpy.svm.packing import UNPACKED, Packing, pack_if_sparse, packed_products
+from tenalgos_numpy.svm.packing import UNPACKED, Packing, pack, packed_products, pays_to_pack
 from tenalgos_numpy.sweep import PROBES, Scores
 from tenalgos_numpy.tile import lanes
 
@@ -71,10 +71,10 @@ def probes_of(X: HostArray, rows: HostArray, weights: HostArray, function: Funct
         np.empty(len(rows), np.int64),
         UNPACKED,
     )
-    _gather(frozen(X), plain(rows), plain(weights), function, probes)
-    if function.kind == _RBF_BY_DIFFERENCES:
-        return probes
-    return probes._replace(packing=pack_if_sparse(probes.rows, probes.counts))
+    filled_share = _gather(frozen(X), plain(rows), plain(weights), function, probes)
+    if function.kind != _RBF_BY_DIFFERENCES and pays_to_pack(X.shape[1], filled_share):
+        return probes._replace(packing=pack(probes.rows, probes.counts))
+    return probes
 
 
 def plain(array: HostArray) -> HostArray:
@@ -84,15 +84,16 @@ def plain(array: HostArray) -> HostArray:
 @compiled
 def _gather(
     X: HostArray, rows: HostArray, weights: HostArray, function: Function, probes: Probes
-) -> None:
-    like = simd.register_zeros(X)
+) -> float:
+    """Returns the share of their cells that are not 0."""
+    like, n_filled, n_cells = simd.register_zeros(X), 0, 0
     factor = 2 * function.gamma if function.kind == RBF_BY_PRODUCTS else 1.0
     for p in range(len(rows)):
         count = 0
         for j in range(rows.shape[1]):
             probes.seats[p, count], probes.weights[p, count] = j, weights[p, j]
             count += weights[p, j] != 0
-        probes.counts[p] = count
+        probes.counts[p], n_cells = count, n_cells + (count + PROBES) * X.shape[1]
         for j in range(count, count + PROBES):
             probes.seats[p, j], probes.weights[p, j] = 0, 0.0
         for j in range(count + PROBES):
@@ -101,7 +102,9 @@ def _gather(
                 part = simd.load_part(X, (row, f), like) - simd.load_part(function.origin, f, like)
                 simd.store_part(probes.rows, (p, j, f), part * factor)
                 squares = fma(part, part, squares)
+                n_filled += simd.count_true(simd.absolute(part) > 0)
             probes.exponents[p, j] = -function.gamma * simd.lane_sum(squares)
+    return n_filled / n_cells
 
 
 def in_panels(
