@@ -189,7 +189,8 @@ def _plain(model: Estimator, method: str) -> Callable[..., Any]:
 def _snapshot(value: Any) -> Any:
     if isinstance(value, list):
         return [_snapshot(item) for item in value]
-    return value.copy() if isinstance(value, np.ndarray) else value
+    # In its own layout: comparing arrays of two layouts takes many times as long.
+    return value.copy(order="K") if isinstance(value, np.ndarray) else value
 
 
 def _unchanged(before: Any, now: Any) -> bool:
