@@ -25,7 +25,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import cross_val_score
 
 import tenalgos as ta
-from tenalgos.algorithms.svm import faces, signs, sizes
+from tenalgos.algorithms.svm import faces, machine, signs, sizes
 from tenalgos.conformance.svm_reference import as_dense, kernel_values, verdict
 from tenalgos.core.memory import limited_to
 from tenalgos.core.selection import backend_holding
@@ -501,3 +501,13 @@ def test_sparse_rows_with_common_and_rare_features():
     theirs = expect_like_libsvm(model, X, y)
     expected = theirs.decision_function(X.toarray())
     np.testing.assert_allclose(model.decision_function(X), expected, atol=5e-3)
+
+
+def test_a_wide_plane_is_laid_out_once(monkeypatch):
+    """One row has all its features in common, but whole lines of them would not fit the room."""
+    monkeypatch.setattr(machine, "_MOST_DENSE_PLANES", 0)
+    X = sparse.random_array((60, 5000), density=0.01, format="csr", rng=0)
+    model = ta.SVC(kernel="linear", backend=FUSED).fit(X, np.arange(60) % 2)
+    expected = model.decision_function(X)
+    monkeypatch.delattr("tenalgos_numpy.svm.sparse._transposed")
+    np.testing.assert_array_equal(model.decision_function(X), expected)

@@ -20,7 +20,8 @@ from tenalgos_numpy.svm.values import (
     plain,
 )
 
-_COMMON = 0.25  # of the rows; a feature that so many have is quicker to take whole than by a list
+# Of a line's cells. A feature that fills more is quicker as a line, and takes little more room.
+_COMMON = 0.375
 
 
 class _ByFeature(NamedTuple):
@@ -33,8 +34,8 @@ class _ByFeature(NamedTuple):
 
 class _Room(NamedTuple):
     products: HostArray  # zeros between probes
-    lines: HostArray  # of the probe's common features
-    cells: HostArray
+    line_numbers: HostArray  # of the probe's common features,
+    cells: HostArray  # and its values in them
 
 
 def sparse_kernel_rows(
@@ -70,19 +71,23 @@ def sparse_kernel_rows(
 
 def _by_feature(rows: SparseSide, d: int) -> _ByFeature:
     if (kept := rows.scratch.get("by feature")) is None:
-        n_rows = len(rows.norms)
-        columns = sparse.csr_array(rows.entries, (n_rows, d)).tocsc()
-        lists = Entries(
-            columns.data, columns.indices.astype(np.int32), columns.indptr.astype(np.int64)
-        )
-        common = np.flatnonzero(np.diff(lists.bounds) > _COMMON * n_rows)
-        line_of = np.full(d, -1, np.int32)
-        line_of[common] = np.arange(len(common))
-        lines = simd.aligned_zeros((len(common), n_rows + -n_rows % simd.ROW_LANES), np.float64)
-        lines[:, :n_rows] = columns[:, common].T.toarray()
-        kept = _ByFeature(lists, line_of, lines)
-        rows.scratch.keep("by feature", kept, sum(each.nbytes for each in (*lists, *kept[1:])))
+        kept = _transposed(rows, d)
+        arrays = *kept.lists, kept.line_of, kept.lines
+        rows.scratch.keep("by feature", kept, sum(array.nbytes for array in arrays))
     return kept  # type: ignore[no-any-return]
+
+
+def _transposed(rows: SparseSide, d: int) -> _ByFeature:
+    n_spare = -len(rows.norms) % simd.ROW_LANES
+    width, bounds = len(rows.norms) + n_spare, np.pad(rows.bounds, (0, n_spare), "edge")
+    by_feature = sparse.csr_array((rows.data, rows.columns, bounds), (width, d)).T.tocsr()
+    is_common = np.diff(by_feature.indptr) > _COMMON * width
+    lines = simd.aligned((int(is_common.sum()), width), np.float64)
+    by_feature[is_common].toarray(out=lines)
+    rare = by_feature[~is_common]
+    starts = rare.indptr[np.append(0, (~is_common).cumsum())].astype(np.int64)
+    line_of = np.where(is_common, is_common.cumsum(dtype=np.int32) - 1, -1)
+    return _ByFeature(Entries(rare.data, rare.indices.astype(np.int32), starts), line_of, lines)
 
 
 @inline
@@ -92,9 +97,8 @@ def _add_rare(by_feature: _ByFeature, probes: Entries, probe: int, room: _Room) 
     for entry in range(unsigned(probes.bounds[probe]), unsigned(probes.bounds[probe + 1])):
         feature, cell = probes.columns[entry], probes.data[entry]
         if by_feature.line_of[feature] >= 0:
-            room.lines[n_common], room.cells[n_common] = by_feature.line_of[feature], cell
+            room.line_numbers[n_common], room.cells[n_common] = by_feature.line_of[feature], cell
             n_common += 1
-            continue
         for at in range(unsigned(lists.bounds[feature]), unsigned(lists.bounds[feature + 1])):
             room.products[unsigned(np.uint32(lists.columns[at]))] += cell * lists.data[at]
     return n_common
@@ -119,7 +123,7 @@ def _store(
             found = simd.load(room.products, first, zero)
             simd.store(room.products, first, zero)
             for i in range(unsigned(n_common)):
-                line = simd.load(by_feature.lines, (room.lines[i], first), zero)
+                line = simd.load(by_feature.lines, (room.line_numbers[i], first), zero)
                 found = simd.fma(line, room.cells[i], found)
             if function.kind == RBF_BY_PRODUCTS:
                 squares = simd.load_part(norms, first, zero) + probe_norms[probe]

@@ -14,7 +14,7 @@ from tenalgos.core.transfer import host_dtype, load, move
 from tenalgos.kernels.similarity import SparseSide, sparse_kernel_rows
 
 PROBES_AT_ONCE = 256
-_COPY_BYTES = 64  # for each entry, of what a kernel may keep
+_COPY_BYTES = 28  # for each entry, of what a kernel may keep
 
 
 def checked_csr(ops: Backend, matrix: Matrix, may_be_tiny: bool = False) -> Matrix:
