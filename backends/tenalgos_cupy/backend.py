@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tenalgos.core.backend import Array, Backend, DType, HostArray, Kernel
+from tenalgos.core.backend import Array, Backend, DType, HostArray, Kernel, power_below
 from tenalgos_cupy import gate, staging
 from tenalgos_cupy.card import INSTALL, Card, card_at, card_number, import_cupy
 from tenalgos_cupy.primitives import NATIVE
@@ -117,7 +117,7 @@ def holding(array: Array) -> Backend:
 @cache
 def _on(number: int) -> Backend:
     card = card_at(number)
-    memory = 1 << (card.memory.bit_length() - 1)
+    memory = power_below(card.memory)
     return CupyBackend(
         "cupy",
         import_module("array_api_compat.cupy"),

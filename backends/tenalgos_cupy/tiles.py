@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tenalgos.core.backend import power_above
 from tenalgos_cupy.card import Card
 
 type Tile = dict[str, Any]
@@ -40,7 +41,7 @@ def _half_features(n_features: int) -> Tile:
     """The padded width of halves, and how much of it one product takes."""
     if n_features > 128:
         return {"WIDTH": n_features + -n_features % 64, "FEATURES": 64}
-    width = max(_power_above(n_features), 16)
+    width = max(power_above(n_features), 16)
     return {"WIDTH": width, "FEATURES": width}
 
 
@@ -60,7 +61,7 @@ def rough_floors_tile(card: Card, n_features: int, n_queries: int) -> Tile:
 
 
 def totals_tile(n_features: int) -> Tile:
-    features = min(max(_power_above(n_features), 4), 128)
+    features = min(max(power_above(n_features), 4), 128)
     return {"ROWS": 1024 // features, "FEATURES": features, "warps": 4, "vector_loads": True}
 
 
@@ -76,10 +77,6 @@ def pairs_tile(size: int) -> Tile:
 def similarity_tile(itemsize: int) -> Tile:
     tile = {"ROWS": 512 // itemsize, "PROBES": 64, "FEATURES": 16}
     return tile | {"warps": 8, "stages": 2, "vector_loads": True}
-
-
-def _power_above(n: int) -> int:
-    return 1 << (n - 1).bit_length()
 
 
 def selection_tile(n_columns: int) -> Tile:
