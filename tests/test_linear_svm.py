@@ -202,6 +202,21 @@ def test_bad_data(layout):
                 call(layout(X))
 
 
+def _messages(words):
+    path = DATA / "text/SMSSpamCollection"
+    sms = pd.read_csv(path, sep="\t", header=None, quoting=csv.QUOTE_NONE)
+    return words.fit_transform(sms[1]), sms[0]
+
+
+@pytest.mark.real_data
+@pytest.mark.skipif(not DATA.is_dir(), reason="TENALGOS_DATA names no folder")
+def test_a_nearly_hard_margin_takes_few_steps():
+    """Directions that are rough throughout take about 500 and 100."""
+    assert ta.LinearSVC(loss="hinge", C=500).fit(*_messages(CountVectorizer())).n_iter_ < 300
+    pixels = pd.read_csv(DATA / "tabular/mnist_5k.csv.gz", header=None).to_numpy(float)[::8]
+    assert ta.LinearSVC(loss="hinge", C=100).fit(pixels[:, :-1], pixels[:, -1] > 4).n_iter_ < 50
+
+
 @pytest.mark.real_data
 @pytest.mark.skipif(not DATA.is_dir(), reason="TENALGOS_DATA names no folder")
 @pytest.mark.parametrize("loss", LOSSES)
@@ -211,10 +226,7 @@ def test_real_data(name, loss):
         frame = ta.read_table(DATA / "libsvm/a9a.gz")
         y, X = frame.pop("label"), frame.sparse.to_coo().tocsr()
     else:
-        path = DATA / "text/SMSSpamCollection"
-        sms = pd.read_csv(path, sep="\t", header=None, quoting=csv.QUOTE_NONE)
-        words = CountVectorizer() if name == "counts" else TfidfVectorizer()
-        X, y = words.fit_transform(sms[1]), sms[0]
+        X, y = _messages(CountVectorizer() if name == "counts" else TfidfVectorizer())
     ours, theirs = ta.LinearSVC(loss=loss).fit(X, y), liblinear(X, y, loss=loss, tol=1e-4)
     assert_as_low(ours, theirs, X, y)
     assert np.mean(ours.predict(X) == theirs.predict(X)) > 0.999

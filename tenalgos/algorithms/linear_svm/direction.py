@@ -30,11 +30,11 @@ class Directions:
 
     def __init__(self, rows: RowSource, n_cells: int, k: int, constant: float) -> None:
         self._rows, self._constant, d = rows, constant, rows.n_features
-        self._may_factor = 8 * k * d * d <= within_limit(_MATRIX_BYTES, share=0.1) and (
+        self.may_factor = 8 * k * d * d <= within_limit(_MATRIX_BYTES, share=0.1) and (
             d <= WIDEST_FACTORED_SPARSE or not rows.holds_entries
         )
         self._patience = _MOST_PRODUCTS
-        if self._may_factor:  # an exact direction is worth two rough ones
+        if self.may_factor:  # an exact direction is worth two rough ones
             self._patience = min(int(_price(rows, n_cells, k) / 2), _MOST_PRODUCTS)
         self._factors = self._patience < 2
         self._ridge = 8 * math.sqrt(d) * float(rows.ops.xp.finfo(rows.ops.wide).eps)
@@ -45,7 +45,7 @@ class Directions:
         """`enough` is the (k,) squared length of a residual that is as good as none."""
         if not self._factors:
             direction, is_solved = self._by_products(margins, gradient, enough)
-            if is_solved or not self._may_factor:
+            if is_solved or not self.may_factor:
                 return direction
             self._factors = True
         return self._by_factors(margins, gradient)

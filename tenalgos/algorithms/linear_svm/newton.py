@@ -32,7 +32,9 @@ from tenalgos.kernels.primitives import dots
 _RIPE = 0.3  # anchors move once the gradient's part of the gap is at most this times the excess
 # Stiffness makes directions harder to find, so it grows only if a move fails to halve the excess.
 _FIRST_STIFFNESS, _STIFFENING, _MOST_STIFFNESS = 0.25, 2.0, 1e6
-_ROUGH = 0.3  # of the gradient's length may remain in a direction, since the anchors soon move
+# At first a direction may leave this share of the gradient's length, since the anchors soon move.
+# An ill-conditioned problem would crawl with more such directions, or put off factoring for them.
+_ROUGH, _ROUGH_STEPS = 0.3, 12
 _SUFFICIENT = 0.01  # of the fall that the slope promises
 _FLAT, _MOST_TRIALS = 0.1, 30  # a line search ends at this share of the first slope
 _MOST_IDLE_STEPS = 10  # in a row, that gain no more than rounding could
@@ -166,7 +168,8 @@ def minimize(
             if (ripe := goes_on & (point.steepness <= _RIPE * point.excess)).any():
                 point, idle_steps = losses.tighten(ripe, point), np.where(ripe, 0, idle_steps)
             enough = _RIPE / 10 * np.maximum(enough, point.excess)
-            enough = np.maximum(enough, _ROUGH**2 * 2 * point.steepness)
+            if n_iter < _ROUGH_STEPS and not directions.may_factor:
+                enough = np.maximum(enough, _ROUGH**2 * 2 * point.steepness)
         direction = directions.find(point.margins, point.gradient, enough)
         before, point = point, _descend(ops, losses, point, direction, rounding)
         has_gained = before.value - point.value > rounding * abs(before.value)
