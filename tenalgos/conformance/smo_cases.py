@@ -115,7 +115,8 @@ def kernel_sums_match(ops: Backend, name: str) -> None:
 @case(pair_decisions, each=[name for name in _FUNCTIONS if name != "linear64"])
 def pair_decisions_match(ops: Backend, name: str) -> None:
     f = _Function(ops, name)
-    bounds = (0, 70, 71, 90, 111) if name in ("rbf", "poly") else (0, 40, 111)
+    has_four_classes = name in ("rbf", "poly", "rbf_of_mostly_zeros64")
+    bounds = (0, 70, 71, 90, 111) if has_four_classes else (0, 40, 111)
     pairs = list(combinations(range(len(bounds) - 1), 2))
     weights, intercepts = _weights(ops, 111, len(bounds) - 2), np.arange(len(pairs)) + 0.5
     support = Support(put(ops, f.X[100:]), put(ops, weights), put(ops, intercepts), Scratch())

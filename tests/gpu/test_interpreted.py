@@ -66,6 +66,7 @@ OTHER_PROGRAMS = {
     "rows_stop_at_a_leaf_or_a_missing_value:sparse": set(),
     "pair_decisions_match:rbf": {"_kernel_matrices"},
     "pair_decisions_match:poly": {"_kernel_matrices"},
+    "pair_decisions_match:rbf_of_mostly_zeros64": {"_kernel_matrices"},
 }
 # Variants that are left to the portable kernels: general orders, fractions of cases, the selection
 # of a whole row, and an RBF by differences.
