@@ -55,7 +55,7 @@ def gram_product(
         lambda task, sums: _products(*inputs, constant, task, new_listed(), sums),
         block,
         (len(bends), vectors.shape[1]),
-        wanted=bends,
+        only=bends,
     )
 
 
@@ -78,7 +78,7 @@ def gram_outline(
         lambda task, sums: _outlines(*inputs, task, new_listed(), sums),
         block,
         (len(bends), 2, d + 1),
-        wanted=bends,
+        only=bends,
     )
     outlines[:, 0] *= constant
     return outlines

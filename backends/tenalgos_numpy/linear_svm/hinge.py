@@ -139,7 +139,7 @@ def hinge_margins(
         lambda task, table: _margins(*inputs, task, new_listed(), per_row, table),
         block,
         (k, width + 2),
-        wanted=examples.slacks,
+        only=examples.slacks,
     )
     return Margins(per_row[0], per_row[1], Totals(table[:, -2], table[:, -1], table[:, :-2]))
 

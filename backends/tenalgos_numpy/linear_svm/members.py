@@ -68,13 +68,13 @@ def summed(
     block: Block,
     shape: tuple[int, ...],
     cost: float = 1,
-    wanted: HostArray | None = None,
+    only: HostArray | None = None,
 ) -> HostArray:
     """The sum of the (k, ...) tables to which `work(task, table)` adds each part of the rows.
 
     Args:
         cost: Of a cell in one problem, where that of a product with a vector is 1.
-        wanted: (k, rows), if the work reads only the rows for which this is positive. It then
+        only: (k, rows), if the work reads only the rows for which this is positive. It then
             takes each twice.
     """
     n_rows, k, table_cells = block.length, shape[0], math.prod(shape[1:])
@@ -86,8 +86,8 @@ def summed(
         return table
     # Problems share a run of rows while it is in the cache, unless their tables would push it out.
     together = max(min(_CACHED_CELLS // table_cells, k), 1)
-    if wanted is not None and table_cells > _CACHED_CELLS:
-        each *= 2 * np.mean(wanted[:, :: n_rows // _SAMPLED_ROWS | 1] > 0)
+    if only is not None and table_cells > _CACHED_CELLS:
+        each *= 2 * np.mean(only[:, :: n_rows // _SAMPLED_ROWS | 1] > 0)
     # A table costs as much as adding a few entries for each of its cells.
     worth_a_table = max(int(each / (8 * table_cells)), 2 * (k == 1 and each > table_cells))
     n_parts = min(n_tasks * together // k, worth_a_table)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tenalgos.core.backend import Backend, HostArray, leafwise
+from tenalgos.core.backend import Backend, HostArray
 from tenalgos.core.block import Block
 from tenalgos.kernels.similarity import Form, Shape, Support, pairs_of_classes
 from tenalgos_numpy import simd
@@ -65,9 +65,10 @@ def _prepared(
         function, every = function_of(shape, form, vectors.dtype), np.arange(len(vectors))[None, :]
         factors = weights.T if len(bounds) == 3 else np.ones(every.shape)
         probes = probes_of(vectors, every.astype(np.int32), factors, function)
-        kept, sizes = (function, probes, _shares(weights, bounds)), list[int]()
-        leafwise(lambda array: sizes.append(array.nbytes), kept[1:])
-        scratch.keep("probes", kept, sum(sizes))
+        shares = _shares(weights, bounds)
+        arrays = probes.rows, probes.exponents, probes.weights, probes.seats, *probes.packing
+        kept = function, probes, shares
+        scratch.keep("probes", kept, sum(array.nbytes for array in (*arrays, *shares)))
     return kept  # type: ignore[no-any-return]
 
 
