@@ -234,8 +234,13 @@ def _dense_origin(rows: Rows, means: HostArray) -> HostArray:
     If a quarter of a feature is 0, its mean is under two standard deviations from there.
     """
     sample = rows.take(np.linspace(0, rows.n_rows - 1, _SAMPLED_ROWS).astype(np.int64))
-    zeros = (rows.ops.to_host(sample) == 0).mean(axis=0)
+    zeros = rows.ops.to_host(_zero_shares(rows.ops, sample))
     return np.where(zeros < 1 / 4, means, 0.0) if zeros.mean() > 3 / 4 else means
+
+
+@step
+def _zero_shares(ops: Backend, rows: Array) -> Array:
+    return ops.xp.mean(ops.cast(rows == 0, rows.dtype), axis=0)
 
 
 def _reach(rows: Rows, origin: HostArray) -> float:
