@@ -472,8 +472,8 @@ def test_rough_predictions_have_the_signs_of_float64_decisions(backend, monkeypa
         low, high = np.where(is_high, low, middle), np.where(is_high, middle, high)
     queries = np.concatenate([X, low, high, X + 1e30, X * (1 + 1e-3)])
 
-    checked, mended = [], signs._mended
-    monkeypatch.setattr(signs, "_mended", lambda *a: checked.append(len(a[3])) or mended(*a))
+    checked, as_block = [], signs.as_block
+    monkeypatch.setattr(signs, "as_block", lambda rows: checked.append(len(rows)) or as_block(rows))
     np.testing.assert_array_equal(model.predict(queries), model.decision_function(queries) >= 0)
     assert 400 <= sum(checked) < len(queries)
 

@@ -12,10 +12,11 @@ import numpy as np
 
 from tenalgos.algorithms.svm.function import Function
 from tenalgos.core.backend import Array, Backend, step
-from tenalgos.core.block import Block
+from tenalgos.core.block import Block, is_data, points_at
 from tenalgos.core.memory import Scratch
-from tenalgos.core.transfer import move
+from tenalgos.kernels.nearest import as_block
 from tenalgos.kernels.primitives import dots
+from tenalgos.kernels.revise import revise
 from tenalgos.kernels.similarity import Form, Shape, Support, pair_decisions
 
 _EPS = float(np.finfo(np.float32).eps)
@@ -57,13 +58,10 @@ class RoughMachine:
         rough = pair_decisions(
             ops, rounded, self._support, self._shape, form=Form("rbf"), bounds=bounds
         )
-        is_sure = _is_sure(ops, rough, growth, self._grown_size, self._size)
-        if not len(doubtful := np.flatnonzero(~ops.to_host(is_sure)[: block.length])):
-            return rough
-        numbers = move(ops, np.resize(doubtful, ops.coarse(len(doubtful))), ops.index)
-        again = ops.xp.take(block.values, numbers, axis=0)
-        found = exact(Block(again, None, again.shape[0], block.start, Scratch()))
-        return _mended(ops, rough, is_sure, found)
+        doubtful = _in_doubt(ops, rounded, rough, growth, self._grown_size, self._size)
+        return revise(
+            ops, rough, doubtful, lambda some: exact(as_block(points_at(ops, block, some)))
+        )
 
 
 @step
@@ -79,15 +77,10 @@ def _rounded(ops: Backend, rows: Array, origin: Array, scale: float) -> tuple[Ar
 
 
 @step
-def _is_sure(ops: Backend, rough: Array, growth: Array, grown_size: float, size: float) -> Array:
-    return ops.xp.abs(rough[:, 0]) > grown_size * growth - size
-
-
-@step
-def _mended(ops: Backend, rough: Array, is_sure: Array, found: Array) -> Array:
-    xp = ops.xp
-    places = xp.clip(xp.cumulative_sum(ops.cast(~is_sure, ops.index)) - 1, 0, found.shape[0] - 1)
-    return xp.where(is_sure[:, None], rough, xp.take(found, places, axis=0))
+def _in_doubt(
+    ops: Backend, block: Block, rough: Array, growth: Array, grown_size: float, size: float
+) -> Array:
+    return is_data(ops, block) & ~(ops.xp.abs(rough[:, 0]) > grown_size * growth - size)
 
 
 @step
